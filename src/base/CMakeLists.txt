@@ -6,6 +6,7 @@ add_library(ingot_base STATIC
   expr.cpp
   expr_simplify.cpp
   file.cpp
+  file_kind.cpp
   format.cpp
   hash.cpp
   npy.cpp

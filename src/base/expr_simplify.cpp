@@ -62,6 +62,9 @@ Polynomial collect(Polynomial terms) {
 }
 
 Polynomial multiply(const Polynomial& a, const Polynomial& b) {
+  // A few dozen sums, which a file may state in a line, would multiply out to more than any memory holds.
+  constexpr size_t kMaxTerms = 1 << 14;
+  if (a.size() * b.size() > kMaxTerms) fail("a size multiplies out to more than {} terms", kMaxTerms);
   Polynomial terms;
   for (const Term& x : a) {
     for (const Term& y : b) {

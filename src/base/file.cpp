@@ -56,17 +56,6 @@ void release_pages(const Bytes& mapped) {
   if (mapped.size() > 0) madvise(const_cast<std::byte*>(mapped.data()), mapped.size(), MADV_DONTNEED);
 }
 
-std::string_view guess_file_kind(const Bytes& bytes) {
-  const std::string_view text = bytes.text();
-  if (text.empty()) return "empty";
-  if (text.starts_with("version https://git-lfs")) return "a Git LFS pointer, whose content `git lfs pull` fetches";
-  if (text.starts_with("\x1f\x8b")) return "a gzip file, such as a package that has yet to be unpacked";
-  if (text.starts_with("\x93NUMPY")) return "a single NumPy array (.npy)";
-  if (text.starts_with("PK")) return "a zip archive";
-  if (text.starts_with("\177ELF")) return "a program or a library";
-  return {};
-}
-
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   std::error_code error;
   // Renaming would replace a device such as /dev/null instead of writing to it.

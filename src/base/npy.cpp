@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace ingot {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr size_t kMaxRank = 64;  // NumPy's own limit.
+constexpr uint32_t kMaxHeaderBytes = 1 << 16;
 
 struct TypeCode {
   std::string_view code;
@@ -106,7 +107,7 @@ class HeaderParser {
     Dims dims;
     expect("(");
     while (!accept(")")) {
-      if (dims.size() == kMaxRank) fail("it has more than {} axes", kMaxRank);
+      if (dims.size() == kMaxAxes) fail("it has more than {} axes", kMaxAxes);
       const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), dims.emplace_back());
       if (error != std::errc() || (rest_.starts_with('0') && dims.back() != 0)) {
         fail("its header is damaged: expected a dimension");
@@ -174,6 +175,7 @@ NpyLayout read_npy_layout(const TakeBytes& take) {
   const Bytes digits = take(version == 1 ? 2 : 4);
   uint32_t length = 0;
   std::memcpy(&length, digits.data(), digits.size());
+  if (length > kMaxHeaderBytes) fail("its header claims {} bytes, but the limit is {}", length, kMaxHeaderBytes);
   return HeaderParser(take(length).text()).parse();
 }
 
@@ -196,7 +198,7 @@ Tensor parse_npy(const Bytes& bytes) {
 
 std::string npy_header(const Tensor& tensor) {
   const Dims& dims = tensor.dims();
-  if (dims.size() > kMaxRank) fail("NumPy takes at most {} axes, but got {}", kMaxRank, dims.size());
+  if (dims.size() > kMaxAxes) fail("NumPy takes at most {} axes, but got {}", kMaxAxes, dims.size());
   const bool has_byte_order = size_of(tensor.dtype()) > 1 && tensor.dtype() != DType::bf16;
   std::string header =
       strformat("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", has_byte_order ? '<' : '|',

@@ -1,10 +1,13 @@
 #include "base/npz.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
+#include "base/limits.h"
 #include "base/npy.h"
 #include "base/zip_reader.h"
 #include "base/zip_writer.h"
@@ -26,25 +29,30 @@ class Archive {
     }
   }
 
+  std::vector<std::string> names() const { return names_; }
+
   NamedTensors read_all() const {
-    NamedTensors tensors;
-    for (size_t member = 0; member < names_.size(); ++member) tensors.push_back(read_member(member));
-    return tensors;
+    std::vector<size_t> all(names_.size());
+    std::iota(all.begin(), all.end(), 0);
+    return read_members(all);
   }
 
-  NamedTensor read(const std::string& name) const {
-    const auto found = std::ranges::find(names_, name);
-    if (found == names_.end()) {
-      fail("{} has no array '{}' (it has: {})", label_, name, names_.empty() ? "none" : join(names_, ", "));
+  NamedTensors read(std::span<const std::string> names) const {
+    std::vector<size_t> chosen;
+    for (const std::string& name : names) {
+      const auto found = std::ranges::find(names_, name);
+      if (found == names_.end()) {
+        fail("{} has no array '{}' (it has: {})", label_, name, names_.empty() ? "none" : join(names_, ", "));
+      }
+      chosen.push_back(found - names_.begin());
     }
-    return read_member(found - names_.begin());
+    return read_members(chosen);
   }
 
  private:
   static std::vector<ZipMember> open(const Bytes& bytes, std::string_view label) {
     if (!bytes.text().starts_with("PK")) {
-      const std::string_view kind = guess_file_kind(bytes);
-      fail("{} is not an NPZ archive, as numpy.savez writes{}{}", label, kind.empty() ? "" : ": it is ", kind);
+      fail("{} is not an NPZ archive, as numpy.savez writes{}", label, kind_clause(bytes.text()));
     }
     try {
       return list_zip(bytes);
@@ -53,12 +61,23 @@ class Archive {
     }
   }
 
-  NamedTensor read_member(size_t member) const {
-    try {
-      return {names_[member], parse_npy(unpack(members_[member]))};
-    } catch (const Error& error) {
-      fail("can't read array '{}' of {}: {}", names_[member], label_, error.what());
+  NamedTensors read_members(const std::vector<size_t>& chosen) const {
+    uint64_t room = kMaxHeldBytes;
+    for (const size_t member : chosen) {
+      if (members_[member].size > room) {
+        fail("can't read {}: with '{}' its arrays claim more than {} GiB", label_, names_[member], kMaxHeldBytes >> 30);
+      }
+      room -= members_[member].size;
     }
+    NamedTensors tensors;
+    for (const size_t member : chosen) {
+      try {
+        tensors.push_back({names_[member], parse_npy(unpack(members_[member]))});
+      } catch (const Error& error) {
+        fail("can't read array '{}' of {}: {}", names_[member], label_, error.what());
+      }
+    }
+    return tensors;
   }
 
   std::string label_;
@@ -73,10 +92,11 @@ NamedTensors parse_npz(const Bytes& bytes, std::string_view label) { return Arch
 NamedTensors read_npz(const std::filesystem::path& path) { return parse_npz(map_file(path), path.string()); }
 
 NamedTensors read_npz(const std::filesystem::path& path, std::span<const std::string> names) {
-  const Archive archive(map_file(path), path.string());
-  NamedTensors tensors;
-  for (const std::string& name : names) tensors.push_back(archive.read(name));
-  return tensors;
+  return Archive(map_file(path), path.string()).read(names);
+}
+
+std::vector<std::string> list_npz(const std::filesystem::path& path) {
+  return Archive(map_file(path), path.string()).names();
 }
 
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {

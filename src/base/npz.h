@@ -14,6 +14,8 @@ namespace ingot {
 NamedTensors read_npz(const std::filesystem::path& path);
 // Only these arrays, in this order, so the others may be of any type. Throws if one is missing.
 NamedTensors read_npz(const std::filesystem::path& path, std::span<const std::string> names);
+// The arrays' names, in the archive's order.
+std::vector<std::string> list_npz(const std::filesystem::path& path);
 // `label` names the bytes in errors.
 NamedTensors parse_npz(const Bytes& bytes, std::string_view label);
 

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace ingot {
 namespace {
@@ -21,7 +22,6 @@ constexpr size_t kEndRecordSize = 22;
 constexpr size_t kZip64LocatorSize = 20;
 constexpr uint16_t kZip64Field = 1;
 constexpr uint64_t kSeeZip64 = 0xffffffff;
-constexpr uint64_t kMaxDeflateRatio = 1032;  // The most that the format can express.
 
 [[noreturn]] void fail_damaged() { fail("it is truncated or damaged"); }
 
@@ -121,8 +121,10 @@ ZipMember read_entry(Cursor& directory, const Bytes& archive) {
 
 std::vector<ZipMember> list_zip(const Bytes& archive) {
   std::vector<ZipMember> members;
-  for (Cursor directory(find_directory(archive)); !directory.at_end();)
+  for (Cursor directory(find_directory(archive)); !directory.at_end();) {
+    if (members.size() == kMaxMembers) fail("it has more than {} members", kMaxMembers);
     members.push_back(read_entry(directory, archive));
+  }
   return members;
 }
 

@@ -53,8 +53,8 @@ std::string render(const InspectedModel& model, bool /*verbose*/) {
   text += line("opsets", join(about.opsets, ", ", opset));
   text += line("weights", strformat("{} bytes", about.weight_bytes));
   for (const onnx::DynamicAxis& axis : about.dynamic_axes) text += line("dimension", describe_range(axis));
-  for (const auto& [name, type] : about.inputs) text += line("input", strformat("{}: {}", name, type));
-  for (const auto& [name, type] : about.outputs) text += line("output", strformat("{}: {}", name, type));
+  for (const auto& input : about.inputs) text += line("input", strformat("{}: {}", input.name, input.type));
+  for (const auto& output : about.outputs) text += line("output", strformat("{}: {}", output.name, output.type));
   return strformat("{}\n{}\n{}", text, operator_table(about), support(model));
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "base/hash.h"
 #include "base/version.h"
 #include "runtime/plan_codec.h"
@@ -33,10 +34,7 @@ struct FileHeader {
 static_assert(sizeof(FileHeader) == 64);
 
 Plan parse(const Bytes& bytes) {
-  if (!bytes.text().starts_with(kMagic)) {
-    const std::string_view kind = guess_file_kind(bytes);
-    fail("it is not an Ingot engine{}{}", kind.empty() ? "" : ": it is ", kind);
-  }
+  if (!bytes.text().starts_with(kMagic)) fail("it is not an Ingot engine{}", kind_clause(bytes.text()));
   FileHeader header;
   if (bytes.size() < sizeof header) fail("it is truncated inside its header");
   std::memcpy(&header, bytes.data(), sizeof header);

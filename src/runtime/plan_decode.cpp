@@ -10,7 +10,9 @@ namespace {
 // Counting a shared operand each time it is used. It bounds both the work and the depth of walking an expression.
 constexpr size_t kMaxExprSize = 4096;
 constexpr flatbuffers::uoffset_t kMaxNesting = 160;  // Two tables for each of 64 levels of steps, and some to spare.
-constexpr flatbuffers::uoffset_t kMaxTables = 1 << 24;
+constexpr size_t kMaxTables = 1 << 24;
+// Any number of tables may share one text or list, so a plan's size doesn't bound what it decodes to.
+constexpr size_t kMaxDecodedBytes = size_t{2} << 30;
 
 template <class To, class From>
 To decode_enum(From value, std::string_view noun) {
@@ -30,6 +32,7 @@ class Decoder {
   auto decode_all(const flatbuffers::Vector<T>* items) const {
     std::vector<decltype(this->decode(items->Get(0)))> decoded;
     if (items == nullptr) return decoded;
+    account_for(items->size() * sizeof(decoded[0]));
     decoded.reserve(items->size());
     for (const auto item : *items) decoded.push_back(decode(item));
     return decoded;
@@ -80,15 +83,24 @@ class Decoder {
     sizes_.push_back(size);
   }
 
+  void account_for(size_t bytes) const {
+    decoded_bytes_ += bytes;
+    if (decoded_bytes_ > kMaxDecodedBytes) fail("its plan would take more than {} GiB", kMaxDecodedBytes >> 30);
+  }
+
   static int decode(int number) { return number; }
-  static std::string decode(const flatbuffers::String* text) { return flatbuffers::GetString(text); }
+
+  std::string decode(const flatbuffers::String* text) const {
+    if (text != nullptr) account_for(text->size());
+    return flatbuffers::GetString(text);
+  }
 
   Expr decode(uint32_t index) const {
     if (index >= expressions_.size()) fail("it uses expression {} before defining it", index);
     return expressions_[index];
   }
 
-  static Requirements decode(const schema::Requirements* needs) {
+  Requirements decode(const schema::Requirements* needs) const {
     return {.backend = decode_enum<Backend>(needs->backend(), "back end"),
             .processor = decode(needs->processor()),
             .cpu_level = decode(needs->cpu_level()),
@@ -97,7 +109,7 @@ class Decoder {
             .driver = needs->driver()};
   }
 
-  static Dimension decode(const schema::Dimension* dimension) {
+  Dimension decode(const schema::Dimension* dimension) const {
     return {decode(dimension->name()), dimension->min(), dimension->opt(), dimension->max(),
             decode(dimension->meaning())};
   }
@@ -175,7 +187,7 @@ class Decoder {
             .workload = decode(launch->workload())};
   }
 
-  static Origin decode(const schema::Origin* origin) {
+  Origin decode(const schema::Origin* origin) const {
     return {decode(origin->node()),         decode(origin->op_type()), decode(origin->module_path()),
             decode(origin->module_class()), origin->call_index(),      decode(origin->window()),
             decode(origin->shapes())};
@@ -205,13 +217,16 @@ class Decoder {
   Bytes bytes_;
   std::vector<Expr> expressions_;
   std::vector<size_t> sizes_;  // Of each expression.
+  mutable size_t decoded_bytes_ = 0;
 };
 
 }  // namespace
 
 Plan decode_plan(const Bytes& bytes) {
   if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) fail("its plan is larger than 2 GiB");
-  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), kMaxNesting, kMaxTables);
+  // A table takes at least four bytes, and Ingot refers to each only once.
+  const auto tables = static_cast<flatbuffers::uoffset_t>(std::min(bytes.size() / 4, kMaxTables));
+  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), kMaxNesting, tables);
   if (!schema::VerifyPlanBuffer(verifier)) fail("its plan is malformed");
   return Decoder(bytes).run(*schema::GetPlan(bytes.data()));
 }

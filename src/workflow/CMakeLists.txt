@@ -53,6 +53,7 @@ add_library(ingot_workflow STATIC
   generated_source.cpp
   graph_queries.cpp
   histogram.cpp
+  input_arrays.cpp
   inspect.cpp
   installation.cpp
   io_formats.cpp
@@ -95,6 +96,7 @@ add_library(ingot_workflow STATIC
   shell.cpp
   stand_in.cpp
   tarball.cpp
+  text_file.cpp
   trtexec_profile.cpp
   verify.cpp
   verify_dataset.cpp

@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
+#include "base/limits.h"
 #include "base/zip_reader.h"
 
 namespace ingot {
@@ -22,6 +24,7 @@ TakeBytes from_front_of(Bytes rest) {
 // Pages of a mapped file count as the process's memory until they are given back.
 TakeBytes releasing(const Bytes& file, TakeBytes take) {
   return [file, take = std::move(take)](uint64_t size) {
+    if (size > kMaxHeldBytes) fail("{} bytes must be read at once, but the limit is {} GiB", size, kMaxHeldBytes >> 30);
     Bytes bytes = take(size);
     release_pages(file);
     return bytes;
@@ -35,13 +38,17 @@ ArrayStream::ArrayStream(TakeBytes take, uint64_t size) : take_(std::move(take))
     size -= part;
     return take_(part);
   });
-  if (const uint64_t needed = byte_size(dtype(), dims()); size > needed) {
+  const uint64_t needed = byte_size(dtype(), dims());
+  if (size < needed) {
+    fail("it is truncated: {}{} takes {} bytes, but it has {}", name_of(dtype()), to_string(dims()), needed, size);
+  }
+  if (size > needed) {
     fail("it has {} byte(s) after its array of {}; if several were saved to one file, stack them instead",
          size - needed, to_string(dims()));
   }
   if (!layout_.column_major) return;
   // Each sample is spread over the whole array.
-  take_ = from_front_of(decode_npy(layout_, take_(byte_size(dtype(), dims()))).bytes());
+  take_ = from_front_of(decode_npy(layout_, take_(needed)).bytes());
   layout_ = {.dtype = dtype(), .dims = dims()};
 }
 
@@ -54,7 +61,7 @@ std::vector<StoredArray> list_arrays(const std::filesystem::path& path) {
   const Bytes file = map_file(path);
   if (is_npy(file)) return {{"", [file] { return ArrayStream(releasing(file, from_front_of(file)), file.size()); }}};
   if (!file.text().starts_with("PK")) {
-    const std::string_view kind = guess_file_kind(file);
+    const std::string_view kind = guess_file_kind(file.text());
     fail("it is {}", kind.empty() ? "neither an .npy file nor an .npz archive" : kind);
   }
   std::vector<StoredArray> arrays;

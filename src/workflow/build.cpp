@@ -7,6 +7,7 @@
 #include "base/npz.h"
 #include "base/version.h"
 #include "runtime/run_plan.h"
+#include "workflow/input_arrays.h"
 #include "workflow/paths.h"
 #include "workflow/reference.h"
 #include "workflow/reference_plan.h"
@@ -87,7 +88,8 @@ void prepare_onnx(const BuildOptions& options, const PreparedFiles& files, Repor
   if (options.reference.empty() && options.reference_out.empty()) protect_independent_reference(files.reference);
   const DynamicDims dims = name_inputs(options.package.dynamic_dims, files.onnx);
   if (options.inputs.empty()) write_npz(files.inputs, default_inputs(options, dims, reporter));
-  const NamedTensors inputs = read_inputs(files.onnx, files.inputs);
+  Reporter silent;  // Compiling reads them again, and gives the notes.
+  const NamedTensors inputs = read_inputs(files.onnx, files.inputs, silent);
   if (options.reference.empty()) {
     write_reference(files.reference, own_reference(files, inputs, dims, reporter));
   } else {

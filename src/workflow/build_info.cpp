@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "workflow/text_file.h"
 
 namespace ingot {
 namespace {
@@ -81,8 +82,9 @@ std::string to_json(const BuildInfo& info) {
 }
 
 BuildInfo parse_build_info(std::string_view text, std::string_view label) {
+  const std::string decoded = decode_text(text, label, "the record of a build");
   try {
-    const auto json = nlohmann::ordered_json::parse(text);
+    const auto json = nlohmann::ordered_json::parse(checked_json(decoded));
     if (const int version = json.at("format_version"); version != kFormatVersion) {
       fail("it has format version {}, but this Ingot reads version {}", version, kFormatVersion);
     }
@@ -100,7 +102,7 @@ BuildInfo parse_build_info(std::string_view text, std::string_view label) {
             .model_inputs = json.value("model_inputs", Fingerprints()),
             .report = read_report(json)};
   } catch (const std::exception& error) {
-    fail("can't read {}: {}", label, error.what());
+    fail("can't read {}: {}", label, json_problem(error));
   }
 }
 

@@ -50,7 +50,7 @@ void rename(external::PluginName& name, const std::string& text) {
 }  // namespace
 
 BuiltPlugin build_plugin(const BuildPluginOptions& options, Reporter& reporter) {
-  PluginSource source = parse_plugin_source(options.source, std::string(map_file(options.source).text()));
+  PluginSource source = parse_plugin_source(options.source, map_file(options.source).text());
   if (!options.plugin_name.empty()) rename(source.contract.name, options.plugin_name);
   const Target target = target_of(source, options);
   check_outputs({options.output}, {options.source});

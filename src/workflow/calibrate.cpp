@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/npz.h"
 #include "workflow/graph_queries.h"
+#include "workflow/input_arrays.h"
 #include "workflow/measure_ranges.h"
 #include "workflow/paths.h"
 #include "workflow/plugin_library.h"
@@ -19,7 +19,7 @@ struct Feed {
   NamedTensors fixed;
 };
 
-Feed feed_of(const CalibrateOptions& options, const DynamicDims& dims) {
+Feed feed_of(const CalibrateOptions& options, const DynamicDims& dims, Reporter& reporter) {
   const std::vector<onnx::DeclaredInput> declared = onnx::declared_inputs(options.onnx);
   std::vector<std::string> names;
   for (const onnx::DeclaredInput& input : declared) names.push_back(input.name);
@@ -27,7 +27,8 @@ Feed feed_of(const CalibrateOptions& options, const DynamicDims& dims) {
   if (!chosen.empty() && std::ranges::count(names, chosen) == 0) {
     fail("--input-name: the model has no input '{}' (it has: {})", chosen, join(names, ", "));
   }
-  const NamedTensors given = options.npz.empty() ? NamedTensors() : read_npz(options.npz);
+  const NamedTensors given =
+      options.npz.empty() ? NamedTensors() : read_inputs(options.onnx, options.npz, reporter, MissingInputs::skip);
   Feed feed;
   for (const SampleInput& input : sample_inputs(declared, given, dims)) {
     const std::string& name = input.declared.name;
@@ -56,7 +57,7 @@ Calibrated calibrate(const CalibrateOptions& options, Reporter& reporter) {
          engine.target.name);
   }
   const DynamicDims dims = name_inputs(options.dynamic_dims, options.onnx);
-  const Feed feed = feed_of(options, dims);
+  const Feed feed = feed_of(options, dims, reporter);
   const Dataset dataset = scan_dataset(find_dataset(options.dataset), options.refresh_manifest, reporter);
   std::vector<std::filesystem::path> read{options.onnx};
   if (!options.npz.empty()) read.push_back(options.npz);

@@ -9,12 +9,12 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "workflow/text_file.h"
 
 namespace ingot {
 namespace {
 
 constexpr float kSteps = 127;
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::string_view kMagic = "TRT-";
 constexpr std::string_view kBlanks = " \t\r";
 constexpr size_t kDigits = 8;
@@ -64,9 +64,9 @@ void add_entry(std::string_view line, Ranges& ranges) {
 
 }  // namespace
 
-CalibrationCache parse_calibration_cache(std::string_view text, std::string_view label) {
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) fail("{} is in UTF-16; save it as UTF-8", label);
+CalibrationCache parse_calibration_cache(std::string_view bytes, std::string_view label) {
+  const std::string decoded = decode_text(bytes, label, "a calibration cache");
+  std::string_view text = decoded;
   CalibrationCache cache;
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));

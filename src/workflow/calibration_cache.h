@@ -15,8 +15,8 @@ struct CalibrationCache {
   Ranges ranges;           // One that is zero or infinite is of no use, but TensorRT writes such.
 };
 
-// `label` names the text in errors.
-CalibrationCache parse_calibration_cache(std::string_view text, std::string_view label);
+// `label` names the bytes in errors.
+CalibrationCache parse_calibration_cache(std::string_view bytes, std::string_view label);
 
 // A name that would not read back, for a line break in it, is left out.
 std::string to_string(const CalibrationCache& cache);

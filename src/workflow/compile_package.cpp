@@ -6,13 +6,13 @@
 #include "base/file.h"
 #include "base/npz.h"
 #include "base/version.h"
-#include "compiler/onnx/describe.h"
 #include "compiler/onnx/import.h"
 #include "runtime/engine_file.h"
 #include "workflow/build_info.h"
 #include "workflow/careful_compile.h"
 #include "workflow/demo_runs.h"
 #include "workflow/fingerprint.h"
+#include "workflow/input_arrays.h"
 #include "workflow/installation.h"
 #include "workflow/overflow.h"
 #include "workflow/package_layout.h"
@@ -56,7 +56,7 @@ void add_fx_nodes(const fs::path& root, const fs::path& onnx, const Plan& plan) 
 PrecisionReport add_model(const fs::path& root, const fs::path& onnx, const fs::path& npz,
                           const PackageOptions& options, const PackageSpec& spec, Reporter& reporter) {
   reporter.progress("reading the model", 0, 0);
-  const NamedTensors sample = read_inputs(onnx, npz);
+  const NamedTensors sample = read_inputs(onnx, npz, reporter);
   const DynamicDims dims = name_inputs(options.dynamic_dims, onnx);
   const CarefulJob job{
       .graph = onnx::import_model(onnx, sample, npz.string(), reporter, dims, load_plugins(options.plugins)),
@@ -102,12 +102,6 @@ PackageSpec resolve(const PackageOptions& options) {
   }
   if (spec.output.empty()) spec.output = strformat("model.{}.{}.tgz", spec.target.name, name_of(spec.precision));
   return spec;
-}
-
-NamedTensors read_inputs(const fs::path& onnx, const fs::path& npz) {
-  std::vector<std::string> names;
-  for (const onnx::DeclaredValue& input : onnx::describe_model(onnx).inputs) names.push_back(input.name);
-  return read_npz(npz, names);
 }
 
 CompiledPackage compile_package(const fs::path& onnx, const fs::path& npz, const PackageOptions& options,

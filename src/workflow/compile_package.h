@@ -38,9 +38,6 @@ struct PackageSpec {
 // Throws if this installation can't make such a package.
 PackageSpec resolve(const PackageOptions& options);
 
-// The arrays of an NPZ file that are the model's inputs.
-NamedTensors read_inputs(const std::filesystem::path& onnx, const std::filesystem::path& npz);
-
 struct CompiledPackage {
   std::filesystem::path path;
   std::string arch;

@@ -1,7 +1,5 @@
 #include "workflow/csv.h"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -14,9 +12,13 @@ namespace ingot {
 namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kMaxColumns = 1 << 14;  // As in a spreadsheet.
+constexpr size_t kMaxCells = 1 << 26;
+constexpr size_t kLongestNumber = 400;  // Any double, written out.
 
 // Thousands may be set apart, but only in threes.
 std::optional<double> parse_number(std::string_view cell, char decimal_mark) {
+  if (cell.size() > kLongestNumber) return std::nullopt;
   std::string text(trimmed(cell.ends_with('%') ? cell.substr(0, cell.size() - 1) : cell, " "));
   for (const std::string_view gap : {decimal_mark == '.' ? "," : ".", " ", "'", "\u00a0", "\u202f", "\u2019"}) {
     for (size_t at = text.find(gap); at != kNowhere; at = text.find(gap)) {
@@ -35,32 +37,14 @@ std::optional<double> parse_number(std::string_view cell, char decimal_mark) {
 
 }  // namespace
 
-std::string as_utf8(std::string_view bytes, std::string_view label) {
-  if (bytes.starts_with("\xef\xbb\xbf")) return std::string(bytes.substr(3));
-  if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff")) return std::string(bytes);
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) == -1)
-    fail("{} is UTF-16, which this system can't convert; save it as UTF-8", label);
-  std::string text(2 * bytes.size(), '\0');
-  char* from = const_cast<char*>(bytes.data());
-  char* to = text.data();
-  size_t left = bytes.size();
-  size_t room = text.size();
-  iconv(converter, &from, &left, &to, &room);
-  iconv_close(converter);
-  if (left > 0) fail("{} starts as UTF-16, but isn't at byte {}", label, bytes.size() - left);
-  return text.substr(0, text.size() - room);
-}
-
-CsvTable::CsvTable(std::string_view bytes, const std::vector<std::string_view>& reals, std::string_view label)
+CsvTable::CsvTable(std::string_view text, const std::vector<std::string_view>& reals, std::string_view label)
     : label_(label) {
   const std::string_view key = reals.at(0);
-  const std::string text = as_utf8(bytes, label);
   const size_t named = lowered(text).find(key);
   if (named == kNowhere) fail("{} has no column '{}'", label, key);
   const size_t start = text.find_last_of("\r\n", named) + 1;
   const size_t delimiter = text.find_first_of(",;\t|", start);
-  split(std::string_view(text).substr(start), delimiter == kNowhere ? ',' : text[delimiter],
+  split(text.substr(start), delimiter == kNowhere ? ',' : text[delimiter],
         1 + std::ranges::count(text.substr(0, start), '\n'));
   for (const std::string& name : rows_.front().cells) header_.push_back(lowered(trimmed(name, " ")));
   rows_.erase(rows_.begin());
@@ -93,8 +77,10 @@ void CsvTable::find_decimal_mark(const std::vector<std::string_view>& reals) {
 // RFC 4180, with any line ending.
 void CsvTable::split(std::string_view text, char delimiter, size_t first_number) {
   Row row{first_number, {""}};
+  size_t cells = 0;
   const auto end_row = [&] {
     while (!row.cells.empty() && trimmed(row.cells.back(), " ").empty()) row.cells.pop_back();
+    if ((cells += row.cells.size()) > kMaxCells) fail("{} has more than {} cells", label_, kMaxCells);
     if (!row.cells.empty()) rows_.push_back(row);
     row = {row.number + 1, {""}};
   };
@@ -105,6 +91,7 @@ void CsvTable::split(std::string_view text, char delimiter, size_t first_number)
     } else if (text[i] == '"') {
       quoted = !quoted;
     } else if (!quoted && text[i] == delimiter) {
+      if (row.cells.size() == kMaxColumns) fail("{}: row {} has more than {} fields", label_, row.number, kMaxColumns);
       row.cells.emplace_back();
     } else if (!quoted && (text[i] == '\n' || text[i] == '\r')) {
       if (!text.substr(i).starts_with("\r\n")) end_row();

@@ -7,14 +7,11 @@
 
 namespace ingot {
 
-// Drops a byte order mark, and converts the UTF-16 that one announces. `label` names the bytes in errors.
-std::string as_utf8(std::string_view bytes, std::string_view label);
-
 class CsvTable {
  public:
   // `reals` are the columns of real numbers, whose cells show the decimal mark. The line that names the first of them
   // is the header, which shows the delimiter. Lines above the header, and empty rows, are left out.
-  CsvTable(std::string_view bytes, const std::vector<std::string_view>& reals, std::string_view label);
+  CsvTable(std::string_view text, const std::vector<std::string_view>& reals, std::string_view label);
 
   size_t size() const { return rows_.size(); }
   bool has(std::string_view column) const;

@@ -14,6 +14,7 @@
 #include "workflow/compile_package.h"
 #include "workflow/graph_queries.h"
 #include "workflow/held_notes.h"
+#include "workflow/input_arrays.h"
 #include "workflow/layer_ranges.h"
 #include "workflow/measure_ranges.h"
 #include "workflow/overflow.h"
@@ -160,7 +161,7 @@ Diagnosis diagnose(const DiagnoseOptions& options, Reporter& reporter) {
     fail("diagnose takes --dataset only to calibrate on, for -p int8 or fp8 without a --calibration-cache");
   }
   reporter.progress("reading the model", 0, 0);
-  const Sample sample{options.npz, read_inputs(options.onnx, options.npz)};
+  const Sample sample{options.npz, read_inputs(options.onnx, options.npz, reporter)};
   const DynamicDims dims = name_inputs(options.dynamic_dims, options.onnx);
   const ir::Graph graph = onnx::import_model(options.onnx, sample.inputs, sample.name, reporter, dims);
 

@@ -91,9 +91,9 @@ fs::path follow_links(const Listing& members, const fs::path& start) {
 void make_folders(fs::path base, const fs::path& relative) {
   for (const fs::path& part : relative) {
     base /= part;
-    const fs::file_status status = symlink_status(base);
-    if (is_symlink(status)) fail("can't unpack into {}: it is a link, not a folder", base.string());
     std::error_code error;
+    const fs::file_status status = symlink_status(base, error);
+    if (is_symlink(status)) fail("can't unpack into {}: it is a link, not a folder", base.string());
     if (!is_directory(status)) create_directory(base, error);
     if (error) fail("can't create the folder {}: {}", base.string(), error.message());
   }
@@ -105,8 +105,10 @@ void place(TarReader& reader, const TarMember& member, const fs::path& base, con
   make_folders(base, member.kind == Kind::folder ? relative : relative.parent_path());
   const fs::path destination = base / relative;
   if (member.kind == Kind::symlink) {
-    remove(destination);
-    create_symlink(member.link_target, destination);
+    std::error_code error;
+    remove(destination, error);
+    if (!error) create_symlink(member.link_target, destination, error);
+    if (error) fail("can't create the link {}: {}", destination.string(), error.message());
   } else if (member.kind == Kind::file) {
     AtomicFile file(destination);
     reader.read([&](std::string_view piece) { file.write(piece); });

@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "compiler/onnx/import.h"
 #include "runtime/engine_file.h"
-#include "workflow/compile_package.h"
+#include "workflow/input_arrays.h"
 #include "workflow/package_layout.h"
 #include "workflow/seeded_inputs.h"
 
@@ -27,10 +27,11 @@ bool has_known_sizes(const onnx::DeclaredInput& input, const DynamicDims& ranges
   return true;
 }
 
-std::optional<TrialImport> try_import(const fs::path& model, const fs::path& npz, const DynamicDims& ranges) {
+std::optional<TrialImport> try_import(const fs::path& model, const fs::path& npz, const DynamicDims& ranges,
+                                      Reporter& reporter) {
   Reporter silent;
   TrialImport trial{.sample = npz.empty() ? "seeded inputs" : npz.string()};
-  NamedTensors inputs = npz.empty() ? NamedTensors() : read_inputs(model, npz);
+  NamedTensors inputs = npz.empty() ? NamedTensors() : read_inputs(model, npz, reporter);
   try {
     if (npz.empty()) {
       const auto is_known = [&](const onnx::DeclaredInput& input) { return has_known_sizes(input, ranges); };
@@ -44,9 +45,9 @@ std::optional<TrialImport> try_import(const fs::path& model, const fs::path& npz
   return trial;
 }
 
-InspectedModel inspect_model(const fs::path& path, const fs::path& npz) {
+InspectedModel inspect_model(const fs::path& path, const fs::path& npz, Reporter& reporter) {
   InspectedModel model{.description = onnx::describe_model(path)};
-  model.trial = try_import(path, npz, model.description.dynamic_axes);
+  model.trial = try_import(path, npz, model.description.dynamic_axes, reporter);
   std::erase_if(model.description.unsupported, [&](const onnx::UnsupportedNode& node) {
     return model.trial && model.trial->refusal.find(describe(node.origin)) != std::string::npos;
   });
@@ -60,7 +61,7 @@ Inspection inspect(const fs::path& path, const fs::path& npz, Reporter& reporter
   const bool is_package = is_directory(path) || bytes.text().starts_with(kGzipMagic);
   if (!is_package && !bytes.text().starts_with(kEngineMagic)) {
     reporter.progress("reading the model", 0, 0);
-    return inspect_model(path, npz);
+    return inspect_model(path, npz, reporter);
   }
   if (!npz.empty()) fail("--npz is for an ONNX model, but {} is compiled already", path.string());
   if (!is_package) return parse_engine(bytes, path.string());

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "workflow/csv.h"
+#include "workflow/text_file.h"
 
 namespace ingot {
 namespace {
@@ -36,7 +37,8 @@ LayerTime layer_at(const CsvTable& table, size_t row, std::string_view label) {
 
 std::vector<LayerTime> parse_layer_profile(std::string_view csv, std::string_view label) {
   if (csv.empty()) return {};
-  const CsvTable table(csv, {"mean_ms", "percent", "roof_ms", "peak_gb_per_s", "peak_gflop_per_s"}, label);
+  const CsvTable table(decode_text(csv, label, "a profile"),
+                       {"mean_ms", "percent", "roof_ms", "peak_gb_per_s", "peak_gflop_per_s"}, label);
   std::map<double, LayerTime> run;
   bool in_order = true;
   bool several = false;

@@ -6,16 +6,39 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "workflow/text_file.h"
 
 namespace ingot {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Json = nlohmann::json;
 
 constexpr int kFormatVersion = 1;
+constexpr int kMaxModuleDepth = 256;
+
+// The keys of "nodes", in the file's order. nlohmann::ordered_json would take time in the square of their number.
+class NodeNames : public nlohmann::detail::json_sax_acceptor<Json> {
+ public:
+  bool start_object(size_t /*size*/) { return ++depth_ > 0; }
+  bool end_object() { return depth_-- > 0; }
+  bool key(std::string& key) {
+    if (depth_ == 1) in_nodes_ = key == "nodes";
+    if (depth_ == 2 && in_nodes_) names_.push_back(key);
+    return true;
+  }
+  const std::vector<std::string>& names() const { return names_; }
+
+ private:
+  int depth_ = 0;
+  bool in_nodes_ = false;
+  std::vector<std::string> names_;
+};
 
 std::vector<ModuleCall> modules_of(const Origin& origin) {
   const std::string& path = origin.module_path;
+  if (std::ranges::count(path, '.') >= kMaxModuleDepth) {
+    fail("the modules around '{}' are nested more than {} deep", origin.node, kMaxModuleDepth);
+  }
   std::vector<ModuleCall> modules(path.empty() ? 0 : 1);
   for (size_t dot = 0; (dot = path.find('.', dot + 1)) != std::string::npos;) modules.push_back({path.substr(0, dot)});
   modules.push_back({path, origin.module_class, origin.call_index});
@@ -46,20 +69,26 @@ ModelNode node_of(const std::string& name, const Json& fields, const std::map<st
 }  // namespace
 
 ModelNodes parse_model_nodes(std::string_view json, std::string_view label) {
+  constexpr std::string_view kExpected = "the fx_nodes.json of `ingot prepare`";
+  const std::string text = decode_text(json, label, kExpected);
   try {
-    const Json document = Json::parse(json);
+    const Json document = Json::parse(checked_json(text));
     if (const int version = document.at("format_version"); version != kFormatVersion) {
       fail("its format has version {}, but this Ingot reads version {}", version, kFormatVersion);
     }
     ModelNodes nodes;
     std::map<std::string, int> positions;
-    for (const auto& [name, fields] : document.at("nodes").items()) {
-      nodes.push_back(node_of(name, fields, positions));
-      positions.emplace(name, nodes.size() - 1);
+    const Json& listed = document.at("nodes");
+    if (!listed.is_object()) fail("its 'nodes' is not an object");
+    NodeNames order;
+    Json::sax_parse(text, &order);
+    for (const std::string& name : order.names()) {
+      nodes.push_back(node_of(name, listed.at(name), positions));
+      if (!positions.emplace(name, nodes.size() - 1).second) fail("it has two nodes named '{}'", name);
     }
     return nodes;
   } catch (const Json::exception& error) {
-    fail("{} is not the fx_nodes.json of `ingot prepare`: {}", label, error.what());
+    fail("{} is not {}: {}", label, kExpected, json_problem(error));
   } catch (const Error& error) {
     fail("{}: {}", label, error.what());
   }

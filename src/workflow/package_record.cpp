@@ -6,7 +6,9 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/limits.h"
 #include "base/npz.h"
+#include "runtime/engine_file.h"
 #include "workflow/package_layout.h"
 #include "workflow/tarball.h"
 
@@ -21,7 +23,8 @@ using Files = std::map<std::string, Bytes>;
 
 struct Contents {
   Files files;
-  std::string engine_hash;  // Empty if there is no engine.
+  std::string engine_hash;            // Empty if there is no engine.
+  std::optional<Bytes> loose_engine;  // A folder's, which no archive's checksum covers.
 };
 
 fs::path find_root(const fs::path& folder) {
@@ -41,12 +44,14 @@ Contents read_folder(const fs::path& folder, const Names& names) {
   for (const char* name : names) {
     if (exists(root / name)) files[name] = map_file(root / name);
   }
-  const fs::path engine = root / layout::kEngine;
-  return {std::move(files), exists(engine) ? content_hash(map_file(engine).text()) : ""};
+  if (!exists(root / layout::kEngine)) return {std::move(files)};
+  const Bytes engine = map_file(root / layout::kEngine);
+  return {std::move(files), content_hash(engine.text()), engine};
 }
 
 Contents read_archive(const fs::path& path, const Names& names, Reporter& reporter) {
   Contents contents;
+  uint64_t held = 0;
   TarReader reader(path, reporter);
   while (const std::optional<TarMember> member = reader.next()) {
     const auto is = [&](const char* name) { return ("/" + member->path.string()).ends_with(strformat("/{}", name)); };
@@ -54,13 +59,17 @@ Contents read_archive(const fs::path& path, const Names& names, Reporter& report
     const bool keep = name != names.end();
     if (!keep && !is(layout::kEngine)) continue;
     if (keep && contents.files.contains(*name)) fail("{} holds {} more than once", path.string(), *name);
-    std::string content;
+    if (keep && (held += member->size) > kMaxHeldBytes) {
+      fail("can't read {}: with {} it claims more than {} GiB", path.string(), *name, kMaxHeldBytes >> 30);
+    }
+    Bytes content = Bytes::allocate(keep ? member->size : 0);
+    size_t filled = 0;
     ContentHasher hasher;
     reader.read([&](std::string_view piece) {
       hasher.add(piece);
-      if (keep) content += piece;
+      if (keep) filled += piece.copy(reinterpret_cast<char*>(content.mutable_data()) + filled, content.size() - filled);
     });
-    if (keep) contents.files[*name] = Bytes::copy_of(content);
+    if (keep) contents.files[*name] = content.slice(0, filled);
     if (is(layout::kEngine)) contents.engine_hash = hasher.result();
   }
   return contents;
@@ -95,7 +104,11 @@ PackageRecord read_package_record(const fs::path& path, Reporter& reporter, With
                        .stale = is_of_another_engine(files[layout::kBenchmarkLog].text(), contents.engine_hash),
                        .engine = files[layout::kEngine],
                        .fx_nodes = files[layout::kFxNodes]};
-  if (record.stale) return record;
+  if (record.stale) {
+    // Damage changes an engine's hash too, and is then the cause to report.
+    if (contents.loose_engine) parse_engine(*contents.loose_engine, label(layout::kEngine));
+    return record;
+  }
   if (files.contains(layout::kSampleOutputs)) {
     record.results = split_results(arrays(layout::kSampleOutputs), label(layout::kSampleOutputs));
   }

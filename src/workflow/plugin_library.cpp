@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "compiler/external/contract_yaml.h"
 #include "compiler/toolchain/toolchain.h"
 #include "ingot/plugin.h"
@@ -53,11 +54,13 @@ void check_is_plugin(const Bytes& file) {
   const std::string_view bytes = file.text();
   Elf64_Ehdr header{};
   if (!bytes.starts_with(ELFMAG) || bytes.size() < sizeof header) {
-    const std::string_view kind = guess_file_kind(file);
+    const std::string_view kind = guess_file_kind(bytes);
     fail("it is {}; `ingot build-plugin` makes a plugin of a source file", kind.empty() ? "not a shared object" : kind);
   }
   std::memcpy(&header, bytes.data(), sizeof header);
-  if (header.e_shoff + uint64_t{header.e_shnum} * header.e_shentsize > bytes.size()) fail("it is cut short");
+  if (header.e_shoff > bytes.size() || uint64_t{header.e_shnum} * header.e_shentsize > bytes.size() - header.e_shoff) {
+    fail("it is cut short");
+  }
   const auto has = [&](std::string_view text) { return bytes.find(text) != std::string_view::npos; };
   if (has(kEntry)) return;
   if (std::ranges::any_of(kSignsOfTensorRt, has)) {

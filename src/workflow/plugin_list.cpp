@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "workflow/text_file.h"
 
 namespace ingot {
 namespace {
@@ -23,10 +24,15 @@ ListedPlugin plugin_of(const json& entry) {
   for (const json& variant : entry.at("variants")) {
     plugin.variants.push_back({variant.at("signature"), variant.at("files"), edges_of(variant.at("inputs")),
                                edges_of(variant.at("outputs")), variant.at("weights").size()});
+    if (const std::string& files = plugin.variants.back().files; files.find('/') != std::string::npos) {
+      fail("the files of a variant must lie beside it, but '{}' has a folder", files);
+    }
   }
   if (plugin.variants.empty()) fail("{} has no variant", plugin.name.name);
   for (const json& node : entry.at("nodes")) {
-    ++plugin.variants.at(node.at("variant")).nodes;
+    const size_t variant = node.at("variant");
+    if (variant >= plugin.variants.size()) fail("{} has no variant {}", plugin.name.name, variant);
+    ++plugin.variants[variant].nodes;
     for (const json& other : node.at("parted_from")) plugin.parted_from.push_back(other);
   }
   return plugin;
@@ -35,9 +41,10 @@ ListedPlugin plugin_of(const json& entry) {
 }  // namespace
 
 std::vector<ListedPlugin> read_plugin_list(const std::filesystem::path& path) {
-  const Bytes bytes = map_file(path);
+  constexpr std::string_view kExpected = "a list of plugins from `ingot prepare`";
+  const std::string text = decode_text(map_file(path).text(), path.string(), kExpected);
   try {
-    const json document = json::parse(bytes.text());
+    const json document = json::parse(checked_json(text));
     if (const int version = document.at("format_version"); version != kFormatVersion) {
       fail("its format has version {}, but this Ingot reads version {}", version, kFormatVersion);
     }
@@ -45,7 +52,7 @@ std::vector<ListedPlugin> read_plugin_list(const std::filesystem::path& path) {
     for (const json& entry : document.at("plugins")) plugins.push_back(plugin_of(entry));
     return plugins;
   } catch (const std::exception& error) {
-    fail("{} is not a list of plugins from `ingot prepare`: {}", path.string(), error.what());
+    fail("{} is not {}: {}", path.string(), kExpected, json_problem(error));
   }
 }
 

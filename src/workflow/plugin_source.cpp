@@ -7,6 +7,7 @@
 #include "compiler/external/contract_yaml.h"
 #include "compiler/external/parameters.h"
 #include "compiler/kernels/embedded.h"
+#include "workflow/text_file.h"
 
 namespace ingot {
 namespace {
@@ -34,9 +35,9 @@ std::vector<std::string> kernels_of(const external::Contract& contract) {
 
 }  // namespace
 
-PluginSource parse_plugin_source(std::filesystem::path path, std::string text) {
+PluginSource parse_plugin_source(const std::filesystem::path& path, std::string_view bytes) {
+  std::string text = decode_text(bytes, path.string(), "a source file");
   try {
-    if (text.find('\0') != std::string::npos) fail("it is not a source file");
     const size_t opening = text.find(kOpening);
     if (opening == std::string::npos && text.find("nvinfer1") != std::string::npos) {
       fail("it is a TensorRT plugin; keep its kernels, and see \"Porting a TensorRT plugin\" in docs/plugins.md");

@@ -16,8 +16,8 @@ struct PluginSource {
   external::Contract contract;
 };
 
-// `path` only names the text.
-PluginSource parse_plugin_source(std::filesystem::path path, std::string text);
+// `path` only names the bytes.
+PluginSource parse_plugin_source(const std::filesystem::path& path, std::string_view bytes);
 
 // The comment in which `parse_plugin_source` finds this contract.
 std::string contract_comment(const external::Contract& contract);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "base/npz.h"
 #include "workflow/paths.h"
 #include "workflow/python.h"
@@ -10,8 +11,10 @@
 namespace ingot {
 
 PreparedFiles prepare(const PrepareOptions& options, Reporter& reporter) {
-  if (map_file(options.model).text().find('\0') != std::string_view::npos) {
-    fail("{} is not Python source; expected a file that defines Model and get_fwd_args()", options.model.string());
+  if (const Bytes source = map_file(options.model);
+      source.text().find('\0') != std::string_view::npos || !guess_file_kind(source.text()).empty()) {
+    fail("{} is not Python source{}; expected a file that defines Model and get_fwd_args()", options.model.string(),
+         kind_clause(source.text()));
   }
   PreparedFiles files{.onnx = options.onnx,
                       .origins = options.onnx.parent_path() / "fx_nodes.json",

@@ -9,10 +9,10 @@
 #include "compiler/onnx/describe.h"
 #include "compiler/onnx/import.h"
 #include "runtime/engine_file.h"
-#include "workflow/csv.h"
 #include "workflow/package_layout.h"
 #include "workflow/plugin_list.h"
 #include "workflow/seeded_inputs.h"
+#include "workflow/text_file.h"
 #include "workflow/trtexec_profile.h"
 
 namespace ingot {
@@ -74,14 +74,11 @@ Sources read_times(const fs::path& path, Reporter& reporter) {
     whole.resize(whole.size() - std::string_view(layout::kLayerProfile).size());
     if (exists(fs::path(whole) / layout::kEngine)) return read_package(whole, reporter);
   }
-  const std::string text = as_utf8(bytes.text(), path.string());
+  constexpr std::string_view kExpected = "a package, a profile_layers.csv or the JSON of trtexec --exportProfile";
+  const std::string text = decode_text(bytes.text(), path.string(), kExpected);
   const size_t start = text.find_first_not_of(" \t\r\n");
-  if (start != std::string::npos && text[start] == '[') return {parse_trtexec_profile(text, path.string()), true};
-  if (text.find('\0') != std::string::npos || start == std::string::npos || text[start] == '{') {
-    const std::string_view kind = guess_file_kind(bytes);
-    fail("{} is not a package, a profile_layers.csv or the JSON of trtexec --exportProfile{}{}", path.string(),
-         kind.empty() ? "" : ": it is ", kind);
-  }
+  if (start == std::string::npos || text[start] == '{') fail("{} is not {}", path.string(), kExpected);
+  if (text[start] == '[') return {parse_trtexec_profile(text, path.string()), true};
   return {parse_layer_profile(text, path.string())};
 }
 

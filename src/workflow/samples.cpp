@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
 #include "workflow/array_stream.h"
 #include "workflow/held_notes.h"
+#include "workflow/input_arrays.h"
 
 namespace ingot {
 namespace {
@@ -16,6 +18,7 @@ using Inputs = std::vector<SampleInput>;
 using Visit = SampleVisitor;
 
 constexpr std::string_view kStage = "running the samples";
+constexpr int64_t kMaxSamples = 1'000'000'000;  // Empty ones take no room, so the file's size doesn't bound them.
 
 template <class Work>
 auto naming(const std::string& subject, Work work) {
@@ -53,24 +56,44 @@ std::vector<ArrayStream> open_arrays(const std::filesystem::path& path, const In
 
 void check_fits(const onnx::DeclaredInput& input, const ArrayStream& array, const Dims& sample) {
   const auto fits = [](int64_t declared, int64_t size) { return declared < 0 || declared == size; };
-  if (array.dtype() != input.dtype || !std::ranges::equal(input.dims, sample, fits)) refuse(input, array);
+  if (!is_convertible(array.dtype(), input.dtype) || !std::ranges::equal(input.dims, sample, fits)) {
+    refuse(input, array);
+  }
 }
 
+// One note for an input, however many files have it in another type.
+class Conversions {
+ public:
+  Conversions(std::string dataset, Reporter& reporter) : dataset_(std::move(dataset)), reporter_(reporter) {}
+
+  void note(const onnx::DeclaredInput& input, const ArrayStream& array) {
+    if (array.dtype() == input.dtype || !noted_.insert(input.name).second) return;
+    reporter_.note(conversion_note(input.name, dataset_, array.dtype(), input.dtype));
+  }
+
+ private:
+  std::string dataset_;
+  Reporter& reporter_;
+  std::set<std::string> noted_;
+};
+
 NamedTensor read_input(const onnx::DeclaredInput& input, ArrayStream& array, const Dims& dims) {
-  Tensor tensor = array.read(dims);
+  Tensor tensor = converted({input.name, array.read(dims)}, input.dtype);
   for (int64_t i = 0; is_float(input.dtype) && i < tensor.count(); ++i) {
     if (std::isnan(tensor.double_at(i))) fail("'{}' has a NaN, at element {}", input.name, i);
   }
   return {input.name, std::move(tensor)};
 }
 
-void visit_file(const std::filesystem::path& path, const std::string& name, const Inputs& inputs, const Visit& visit) {
+void visit_file(const std::filesystem::path& path, const std::string& name, const Inputs& inputs,
+                Conversions& conversions, const Visit& visit) {
   std::vector<ArrayStream> arrays = open_arrays(path, inputs);
   Sample sample{name};
   for (size_t i = 0; i < inputs.size(); ++i) {
     Dims dims = arrays[i].dims();
     if (dims.size() + 1 == inputs[i].declared.dims.size()) dims.insert(dims.begin(), 1);
     check_fits(inputs[i].declared, arrays[i], dims);
+    conversions.note(inputs[i].declared, arrays[i]);
     sample.inputs.push_back(read_input(inputs[i].declared, arrays[i], dims));
   }
   visit(sample);
@@ -94,6 +117,9 @@ Cut cut_of(const SampleInput& input, const ArrayStream& array) {
     cut.sample.erase(cut.sample.begin());
   }
   check_fits(input.declared, array, cut.sample);
+  if (cut.count() > kMaxSamples) {
+    fail("'{}' claims {} samples, but the limit is {}", input.declared.name, cut.count(), kMaxSamples);
+  }
   if (cut.count() == 0) {
     fail("'{}' has {} row(s), but one sample takes {}", input.declared.name, cut.rows, cut.rows_each);
   }
@@ -120,6 +146,8 @@ std::vector<Cut> cuts_of(const Inputs& inputs, const std::vector<ArrayStream>& a
 void visit_stack(const std::filesystem::path& path, const Inputs& inputs, Reporter& reporter, const Visit& visit) {
   std::vector<ArrayStream> arrays = naming(path, [&] { return open_arrays(path, inputs); });
   const std::vector<Cut> cuts = naming(path, [&] { return cuts_of(inputs, arrays, reporter); });
+  Conversions conversions(path, reporter);
+  for (size_t i = 0; i < inputs.size(); ++i) conversions.note(inputs[i].declared, arrays[i]);
   const int64_t step = cuts[0].rows_each;
   for (int64_t number = 0; number < cuts[0].count(); ++number) {
     const std::string rows =
@@ -162,10 +190,11 @@ Inputs sample_inputs(std::vector<onnx::DeclaredInput> declared, const NamedTenso
 void for_each_sample(const Dataset& dataset, const Inputs& inputs, Reporter& reporter, const Visit& visit) {
   if (inputs.empty()) fail("the model has no inputs for a dataset to fill");
   if (dataset.is_stacked()) return visit_stack(dataset.path, inputs, reporter, visit);
+  Conversions conversions(dataset.path, reporter);
   int64_t done = 0;
   for (const DatasetFile& file : dataset.files) {
     const std::filesystem::path path = dataset.path_of(file);
-    naming(path, [&] { visit_file(path, file.name, inputs, visit); });
+    naming(path, [&] { visit_file(path, file.name, inputs, conversions, visit); });
     reporter.progress(kStage, ++done, std::ssize(dataset.files));
   }
 }

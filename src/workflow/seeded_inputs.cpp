@@ -4,12 +4,14 @@
 #include <cmath>
 #include <random>
 
-#include "base/format.h"
+#include "base/error.h"
 #include "compiler/onnx/describe.h"
 #include "compiler/onnx/import.h"
 
 namespace ingot {
 namespace {
+
+constexpr int64_t kMaxElements = 1 << 30;  // Of all inputs together.
 
 int64_t size_in(const onnx::DynamicAxis& range) {
   return range.opt.value_or(std::clamp<int64_t>(1, range.min, range.max));
@@ -45,8 +47,13 @@ NamedTensors seeded_inputs(const std::filesystem::path& model, const DynamicDims
   // The standard fixes this engine's sequence, but not what its distributions make of it.
   std::mt19937 random(0);
   NamedTensors tensors;
+  int64_t room = kMaxElements;
   for (const onnx::DeclaredInput& input : onnx::declared_inputs(model)) {
     const Dims shape = choose_dims(input, ranges, reporter);
+    if ((room -= element_count(shape)) < 0) {
+      fail("{}: with '{}' {}, its inputs have more than the {} elements that Ingot makes up; pass them with --npz",
+           model.string(), input.name, to_string(shape), kMaxElements);
+    }
     std::vector<double> values(element_count(shape));
     for (double& value : values) {
       const auto bits = static_cast<uint32_t>(random());

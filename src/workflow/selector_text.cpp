@@ -10,6 +10,7 @@ namespace {
 
 using Kind = Pattern::Kind;
 
+constexpr size_t kLongestSelector = 1 << 20;
 constexpr std::string_view kModule = "mod:";
 constexpr std::string_view kCall = "call:";
 constexpr std::string_view kAround = ":around";
@@ -122,6 +123,9 @@ std::string text_of(const Pattern& pattern) {
 }  // namespace
 
 Selector parse_selector(std::string_view text) {
+  if (text.size() > kLongestSelector) fail("--plugin: a selector has at most {} bytes", kLongestSelector);
+  // As a line of a file that was saved with CRLF has.
+  while (text.ends_with('\r') || text.ends_with('\n')) text.remove_suffix(1);
   try {
     const size_t equals = text.find('=');
     if (equals == std::string_view::npos) fail("expected NAMESPACE::Name=TARGET");

@@ -12,6 +12,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
+#include "base/limits.h"
 
 namespace ingot {
 namespace {
@@ -22,6 +24,7 @@ constexpr size_t kPieceBytes = 1 << 20;
 // A file past this size is mostly weights. These have no repeats worth a search, but their exponents are skewed, so
 // Huffman coding alone saves as much as full deflate in a fraction of the time.
 constexpr size_t kWeightsBytes = 8 << 20;
+constexpr size_t kLongestPath = 4096;  // Linux's own limit.
 
 using Gzip = std::unique_ptr<gzFile_s, int (*)(gzFile)>;
 using Archive = std::unique_ptr<archive, int (*)(archive*)>;
@@ -131,6 +134,8 @@ struct TarReader::State {
   fs::path path;
   Reporter& reporter;
   int64_t size = 0;
+  size_t members = 0;
+  uint64_t content_bytes = 0;
   std::string failure;  // Of the gzip layer; libarchive would replace it with a vaguer one.
   std::vector<char> inflated = std::vector<char>(kPieceBytes);
   std::vector<char> piece = std::vector<char>(kPieceBytes);
@@ -153,6 +158,19 @@ struct TarReader::State {
     fail("can't read {}: {}", path.string(), failure.empty() ? reason_of(tar.get()) : failure);
   }
 
+  void check_limits(const TarMember& member) {
+    if (++members > kMaxMembers) fail("can't read {}: it has more than {} members", path.string(), kMaxMembers);
+    if (std::max(member.path.native().size(), member.link_target.native().size()) > kLongestPath) {
+      fail("can't read {}: a member has a path of more than {} bytes", path.string(), kLongestPath);
+    }
+    // The holes of a sparse member take no room, but would be written out as zeros.
+    if (member.size > static_cast<uint64_t>(size) * kMaxDeflateRatio - content_bytes) {
+      fail("can't read {}: it is cut short or damaged: '{}' claims {} bytes, which the archive can't hold",
+           path.string(), member.path.string(), member.size);
+    }
+    content_bytes += member.size;
+  }
+
   void report() const {
     reporter.progress(strformat("reading {}", path.filename().string()), gzoffset(gzip.get()), size);
   }
@@ -161,8 +179,7 @@ struct TarReader::State {
 TarReader::TarReader(const fs::path& path, Reporter& reporter) : state_(new State{.path = path, .reporter = reporter}) {
   const Bytes bytes = map_file(path);
   if (!bytes.text().starts_with("\x1f\x8b")) {
-    const std::string_view kind = guess_file_kind(bytes);
-    fail("{} is not a package (.tgz){}{}", path.string(), kind.empty() ? "" : ": it is ", kind);
+    fail("{} is not a package (.tgz){}", path.string(), kind_clause(bytes.text()));
   }
   state_->size = static_cast<int64_t>(bytes.size());
   state_->gzip.reset(gzopen(path.c_str(), "rbe"));
@@ -190,10 +207,13 @@ std::optional<TarMember> TarReader::next() {
     return std::nullopt;
   }
   const auto or_empty = [](const char* text) { return text != nullptr ? text : ""; };
-  return TarMember{.path = or_empty(archive_entry_pathname(entry)),
+  TarMember member{.path = or_empty(archive_entry_pathname(entry)),
                    .kind = kind_of(entry),
                    .link_target = or_empty(archive_entry_symlink(entry)),
-                   .executable = (archive_entry_perm(entry) & S_IXUSR) != 0};
+                   .executable = (archive_entry_perm(entry) & S_IXUSR) != 0,
+                   .size = static_cast<uint64_t>(archive_entry_size(entry))};
+  state_->check_limits(member);
+  return member;
 }
 
 void TarReader::read(const std::function<void(std::string_view)>& consume) {

@@ -22,6 +22,7 @@ struct TarMember {
   Kind kind = Kind::other;     // A hard link is `other`.
   std::filesystem::path link_target;
   bool executable = false;
+  uint64_t size = 0;  // No more than the archive can hold.
 };
 
 // Reads members in their order. Every error names the file.

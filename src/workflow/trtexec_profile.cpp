@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "workflow/text_file.h"
 
 namespace ingot {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kLongestName = 1 << 16;  // Finding the nodes in one takes time in the square of its length.
 constexpr std::string_view kRange = "{ForeignNode[";
 
 // What may stand before and after a node's name. " to " ends "Reformatting CopyNode for Input Tensor 0 to ".
@@ -42,7 +44,7 @@ std::string with_names_escaped(std::string_view text) {
 
 std::vector<LayerTime> parse_trtexec_profile(std::string_view json, std::string_view label) {
   try {
-    const Json rows = Json::parse(Json::accept(json) ? std::string(json) : with_names_escaped(json));
+    const Json rows = Json::parse(checked_json(Json::accept(json) ? std::string(json) : with_names_escaped(json)));
     if (!rows.is_array() || rows.empty() || !rows[0].contains("count")) fail(R"(it doesn't start with {{"count": N}})");
     const double count = rows[0].at("count");
     if (count < 1) fail("its count of runs is {}", count);
@@ -51,11 +53,12 @@ std::vector<LayerTime> parse_trtexec_profile(std::string_view json, std::string_
       const double ms = rows[i].contains("averageMs") ? rows[i].at("averageMs").get<double>()
                                                       : rows[i].at("timeMs").get<double>() / count;
       layers.push_back({.label = rows[i].at("name"), .mean_ms = ms});
+      if (layers.back().label.size() > kLongestName) fail("layer {} has a name of more than {} bytes", i, kLongestName);
       if (ms < 0) fail("'{}' has a negative time", layers.back().label);
     }
     return layers;
   } catch (const std::exception& error) {
-    fail("{} is not a profile from trtexec --exportProfile: {}", label, error.what());
+    fail("{} is not a profile from trtexec --exportProfile: {}", label, json_problem(error));
   }
 }
 

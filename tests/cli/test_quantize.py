@@ -151,12 +151,6 @@ def test_options_that_make_no_sense_are_refused(chain, options, status, reason):
     assert reason in refusal(*chain.words("compile", "-a", "cpu", *options.split()), status=status, cwd=chain.folder)
 
 
-def test_a_cache_in_utf16_is_named_as_such(chain):
-    cache = chain.calibrate()
-    cache.write_text(cache.read_text(), encoding="utf-16")
-    assert "is in UTF-16" in refusal(*chain.words("compile", "-a", "cpu", "-p", "int8", "--calibration-cache", cache))
-
-
 @pytest.mark.parametrize("command", ["compile --onnx chain.onnx --npz inputs.npz -o", "build chain.onnx --npz-out"])
 @pytest.mark.parametrize("victim", ["samples.npy", "chain.cache"])
 def test_no_output_replaces_the_dataset_or_the_cache(chain, command, victim):

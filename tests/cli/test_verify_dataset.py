@@ -113,7 +113,7 @@ def test_a_name_stands_for_its_path_and_a_sample_may_lack_its_batch_axis(single,
     ("array", "reason"),
     [
         (ones(1, 5), "the input 'x' is float32[1,4], but the array is float32[1,5]"),
-        (np.ones((1, 4)), "the input 'x' is float32[1,4], but the array is float64[1,4]"),
+        (np.ones((1, 4), np.uint8), "the input 'x' is float32[1,4], but the array is uint8[1,4]"),
         (np.float32([[1, 2, np.nan, 4]]), "'x' has a NaN, at element 2"),
     ],
 )
@@ -126,7 +126,7 @@ def test_a_bad_sample_is_named(single, array, reason):
 def test_a_damaged_file_is_named(batched, tmp_path):
     np.save("s.npy", ones(100, 4))
     (tmp_path / "s.npy").write_bytes((tmp_path / "s.npy").read_bytes()[:700])
-    assert "s.npy[33:36]: it is truncated" in refusal("verify", "--dataset=s.npy", *batched)
+    assert "s.npy: it is truncated" in refusal("verify", "--dataset=s.npy", *batched)
 
     # The flipped bit is in a row that is read before the archive's checksum can be.
     np.savez("s.npz", x=ones(100, 4))

@@ -53,7 +53,13 @@ TEST(CalibrationCache, NamesTheLineThatIsWrong) {
 TEST(CalibrationCache, RefusesOtherFiles) {
   EXPECT_THAT(refusal("\n"), HasSubstr("a.cache is not a calibration cache: it is empty"));
   EXPECT_THAT(refusal("x: 3f800000\n"), HasSubstr("expected a header"));
-  EXPECT_THAT(refusal("PK\3\4" + std::string(1000, 'x')), HasSubstr("found 'PK??xx"));
+  EXPECT_THAT(refusal("AB\3\4" + std::string(1000, 'x')), HasSubstr("found 'AB??xx"));
+}
+
+TEST(CalibrationCache, ReadsUtf16) {
+  std::string bytes = "\xff\xfe";
+  for (const char c : std::string_view("TRT-8600-MinMaxCalibration\r\nx: 3f800000\r\n")) bytes += {c, '\0'};
+  EXPECT_EQ(parse_calibration_cache(bytes, "").ranges, (Ranges{{"x", 127}}));
 }
 
 }  // namespace

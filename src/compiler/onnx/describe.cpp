@@ -65,7 +65,9 @@ class Survey {
 std::vector<DeclaredValue> describe_all(const std::vector<ValueInfoProto>& infos) {
   std::vector<DeclaredValue> values;
   values.reserve(infos.size());
-  for (const ValueInfoProto& info : infos) values.push_back({std::string(info.name), describe_type(info)});
+  for (const ValueInfoProto& info : infos) {
+    values.push_back({std::string(info.name), describe_type(info), dtype_from_number(info.data_type)});
+  }
   return values;
 }
 

@@ -3,10 +3,12 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "base/dtype.h"
 #include "base/origin.h"
 #include "compiler/onnx/dynamic_axes.h"
 
@@ -14,7 +16,8 @@ namespace ingot::onnx {
 
 struct DeclaredValue {
   std::string name;
-  std::string type;  // "float32[batch,3,?]"
+  std::string type;            // "float32[batch,3,?]"
+  std::optional<DType> dtype;  // Nothing for one that Ingot lacks.
 };
 
 struct UnsupportedNode {

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 
 namespace ingot::onnx {
 namespace {
@@ -110,10 +111,15 @@ Bytes ModelFile::external_bytes(const TensorProto& tensor, DType dtype) {
 
 const Bytes& ModelFile::external_file(std::string_view location) {
   if (const auto found = external_files_.find(location); found != external_files_.end()) return found->second;
-  return external_files_.emplace(location, map_file(find_external_file(path_, location))).first->second;
+  Bytes file = map_file(find_external_file(path_, location));
+  // Its text would pass for the elements of a small tensor.
+  if (is_lfs_pointer(file.text())) fail("'{}' is not its external data{}", location, kind_clause(file.text()));
+  return external_files_.emplace(location, std::move(file)).first->second;
 }
 
 fs::path find_external_file(const fs::path& model, std::string_view location) {
+  // The system would take the name to end there, after the whole of it was checked.
+  if (location.find('\0') != std::string_view::npos) fail("the name of its external data has a zero byte");
   const fs::path folder = resolved(fs::absolute(model).parent_path());
   fs::path file = resolved(folder / location);
   // A download cache keeps the model and its data as links into one store, so that folder counts as the model's too.

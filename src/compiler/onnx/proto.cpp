@@ -6,16 +6,30 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "base/error.h"
+#include "base/file_kind.h"
+#include "base/limits.h"
 
 namespace ingot::onnx {
 namespace {
 
 using protozero::pbf_wire_type;
 
+// A message of two bytes becomes a struct of hundreds, so the file's size doesn't bound the memory that it takes.
+struct Tally {
+  std::string_view noun;
+  int64_t limit = 0;
+  int64_t count = 0;
+};
+struct Tallies {
+  Tally nodes{"nodes", kMaxNodes};
+  Tally attributes{"attributes", 8 * kMaxNodes};
+  Tally declarations{"initializers, inputs, outputs and functions", 4 * kMaxNodes};
+};
+
 // One message, field by field. protozero only asserts on a field's wire type, so this checks it.
 class Fields {
  public:
-  explicit Fields(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
+  Fields(std::string_view bytes, Tallies& tallies) : reader_(bytes.data(), bytes.size()), tallies_(&tallies) {}
 
   bool next() { return reader_.next(); }
   uint32_t number() const { return reader_.tag(); }
@@ -27,7 +41,12 @@ class Fields {
     const protozero::data_view view = expect(pbf_wire_type::length_delimited).get_view();
     return {view.data(), view.size()};
   }
-  Fields message() { return Fields(bytes()); }
+  Fields message() { return {bytes(), *tallies_}; }
+  Fields message(Tally Tallies::*kind) {
+    Tally& tally = tallies_->*kind;
+    if (++tally.count > tally.limit) fail("it has more than {} {}", tally.limit, tally.noun);
+    return message();
+  }
 
   // A writer may pack a repeated field or not.
   void append_integers(std::vector<int64_t>& values) {
@@ -52,6 +71,7 @@ class Fields {
   }
 
   protozero::pbf_reader reader_;
+  Tallies* tallies_;
 };
 
 std::string_view domain_of(std::string_view spelling) { return spelling == "ai.onnx" ? "" : spelling; }
@@ -100,6 +120,7 @@ TensorProto parse_tensor(Fields fields) {
       default: fields.skip();
     }
   }
+  if (tensor.dims.size() > kMaxAxes) fail("the tensor '{}' has more than {} axes", tensor.name, kMaxAxes);
   return tensor;
 }
 
@@ -115,17 +136,16 @@ ValueInfoProto::Axis parse_axis(Fields fields) {
   return axis;
 }
 
-// The messages in field 1, for a message whose other fields do not matter.
-std::vector<Fields> first_field_of(Fields fields) {
-  std::vector<Fields> messages;
+// Visits the messages in field 1, for a message whose other fields do not matter.
+template <class Visit>
+void for_each_first_field(Fields fields, Visit visit) {
   while (fields.next()) {
     if (fields.number() == 1) {
-      messages.push_back(fields.message());
+      visit(fields.message());
     } else {
       fields.skip();
     }
   }
-  return messages;
 }
 
 void parse_tensor_type(Fields fields, ValueInfoProto& info) {
@@ -135,7 +155,10 @@ void parse_tensor_type(Fields fields, ValueInfoProto& info) {
       case 1: info.data_type = fields.integer(); break;
       case 2:
         info.shape.emplace();
-        for (const Fields& axis : first_field_of(fields.message())) info.shape->push_back(parse_axis(axis));
+        for_each_first_field(fields.message(), [&](const Fields& axis) {
+          if (info.shape->size() == kMaxAxes) fail("'{}' has more than {} axes", info.name, kMaxAxes);
+          info.shape->push_back(parse_axis(axis));
+        });
         break;
       default: fields.skip();
     }
@@ -147,9 +170,7 @@ ValueInfoProto parse_value_info(Fields fields) {
   while (fields.next()) {
     switch (fields.number()) {
       case 1: info.name = fields.bytes(); break;
-      case 2:
-        for (const Fields& type : first_field_of(fields.message())) parse_tensor_type(type, info);
-        break;
+      case 2: for_each_first_field(fields.message(), [&](const Fields& type) { parse_tensor_type(type, info); }); break;
       default: fields.skip();
     }
   }
@@ -192,7 +213,7 @@ NodeProto parse_node(Fields fields, int depth) {
       case 2: node.outputs.push_back(fields.bytes()); break;
       case 3: node.name = fields.bytes(); break;
       case 4: node.op.name = fields.bytes(); break;
-      case 5: node.attributes.push_back(parse_attribute(fields.message(), depth)); break;
+      case 5: node.attributes.push_back(parse_attribute(fields.message(&Tallies::attributes), depth)); break;
       case 7: node.op.domain = domain_of(fields.bytes()); break;
       case 8: node.op.overload = fields.bytes(); break;
       case 9: node.metadata.push_back(parse_property(fields.message())); break;
@@ -207,10 +228,10 @@ GraphProto parse_graph(Fields fields, int depth) {
   GraphProto graph;
   while (fields.next()) {
     switch (fields.number()) {
-      case 1: graph.nodes.push_back(parse_node(fields.message(), depth)); break;
-      case 5: graph.initializers.push_back(parse_tensor(fields.message())); break;
-      case 11: graph.inputs.push_back(parse_value_info(fields.message())); break;
-      case 12: graph.outputs.push_back(parse_value_info(fields.message())); break;
+      case 1: graph.nodes.push_back(parse_node(fields.message(&Tallies::nodes), depth)); break;
+      case 5: graph.initializers.push_back(parse_tensor(fields.message(&Tallies::declarations))); break;
+      case 11: graph.inputs.push_back(parse_value_info(fields.message(&Tallies::declarations))); break;
+      case 12: graph.outputs.push_back(parse_value_info(fields.message(&Tallies::declarations))); break;
       case 15: fail("sparse initializers are not supported");
       default: fields.skip();
     }
@@ -226,10 +247,10 @@ FunctionProto parse_function(Fields fields) {
       case 4: function.inputs.push_back(fields.bytes()); break;
       case 5: function.outputs.push_back(fields.bytes()); break;
       case 6: function.attributes.push_back(fields.bytes()); break;
-      case 7: function.nodes.push_back(parse_node(fields.message(), 0)); break;
+      case 7: function.nodes.push_back(parse_node(fields.message(&Tallies::nodes), 0)); break;
       case 9: parse_opset(fields.message(), function.opset); break;
       case 10: function.op.domain = domain_of(fields.bytes()); break;
-      case 11: function.defaults.push_back(parse_attribute(fields.message(), 0)); break;
+      case 11: function.defaults.push_back(parse_attribute(fields.message(&Tallies::attributes), 0)); break;
       case 13: function.op.overload = fields.bytes(); break;
       default: fields.skip();
     }
@@ -250,7 +271,7 @@ ModelProto parse_model(Fields fields) {
         break;
       case 8: model.opsets.insert(parse_opset(fields.message(), model.opset)); break;
       case 14: model.metadata.push_back(parse_property(fields.message())); break;
-      case 25: model.functions.push_back(parse_function(fields.message())); break;
+      case 25: model.functions.push_back(parse_function(fields.message(&Tallies::declarations))); break;
       default: fields.skip();
     }
   }
@@ -273,15 +294,14 @@ const FunctionProto* find_function(const ModelProto& model, const OperatorName& 
 }
 
 ModelProto parse_model(std::string_view bytes) {
-  if (bytes.empty()) fail("not an ONNX model: the file is empty");
-  if (bytes.starts_with("PK\x03\x04")) fail("not an ONNX model: it is a zip archive, such as a .pt or .npz file");
-  if (bytes.starts_with("version https://git-lfs"))
-    fail("not an ONNX model: it is a Git LFS pointer; run git lfs pull");
+  // A model's first field is its IR version. What follows may look like anything, such as the mark of a tar file.
+  if (!bytes.starts_with('\x08') && !guess_file_kind(bytes).empty()) fail("not an ONNX model{}", kind_clause(bytes));
   if (bytes.size() > std::numeric_limits<int32_t>::max()) {
     fail("an ONNX file holds at most 2 GiB; save the model with external data");
   }
   try {
-    return parse_model(Fields(bytes));
+    Tallies tallies;
+    return parse_model(Fields(bytes, tallies));
   } catch (const protozero::end_of_buffer_exception&) {
     fail("the file is truncated, or is not an ONNX model: a field reaches past the end of its message");
   } catch (const protozero::exception& error) {

@@ -8,6 +8,8 @@
 namespace ingot {
 namespace {
 
+constexpr size_t kLongestSpec = 128;  // It becomes part of a package's name.
+
 // The number in a part such as "sm90".
 std::optional<int> number_after(std::string_view prefix, std::string_view part) {
   if (!part.starts_with(prefix)) return std::nullopt;
@@ -99,6 +101,7 @@ class SpecReader {
 }  // namespace
 
 ArchSpec parse_arch_spec(std::string_view text) {
+  if (text.size() > kLongestSpec) fail("it has more than {} bytes", kLongestSpec);
   SpecReader reader;
   for (size_t start = 0; start <= text.size();) {
     const size_t end = std::min(text.find('-', start), text.size());

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "inputs.h"
 #include "options.h"
 #include "report.h"
 
@@ -30,10 +31,17 @@ std::string describe(const ingot::Array& array) {
   return array.name + ": " + ingot::dtype_name(array.dtype) + " [" + shape + "]";
 }
 
-std::vector<ingot::Array> load_inputs(const ingot::Engine& engine, const std::string& path) {
+std::vector<ingot::Array> load_inputs(const ingot::Engine& engine, const Options& options) {
   std::vector<std::string> names(engine.input_count());
   for (size_t i = 0; i < names.size(); ++i) names[i] = engine.input(i).name;
-  return ingot::load_npz(path, names);
+  std::vector<ingot::Array> inputs = ingot::load_npz(options.input, names);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::string given = ingot::dtype_name(inputs[i].dtype);
+    if (!convert(inputs[i], engine.input(i).dtype, options.input)) continue;
+    say(options, Verbosity::warning,
+        "'" + names[i] + "' is " + given + ", and is converted to " + ingot::dtype_name(inputs[i].dtype));
+  }
+  return inputs;
 }
 
 size_t bytes_of(const ingot::Array& array) {
@@ -74,7 +82,7 @@ void run(const Options& options) {
   const ingot::Engine engine(options.engine);
   ingot::Context context(engine);
 
-  const std::vector<ingot::Array> inputs = load_inputs(engine, options.input);
+  const std::vector<ingot::Array> inputs = load_inputs(engine, options);
   for (const ingot::Array& input : inputs) say(options, Verbosity::verbose, "  input " + describe(input));
   std::vector<ingot::Array> results = run_model(engine, context, inputs);
   say(options, Verbosity::info,

@@ -1,0 +1,18 @@
+// Tells what a file is from its first bytes, for the error of a reader that can't make sense of it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace ingot {
+
+// The few lines of text that a clone without Git LFS has in place of a large file.
+bool is_lfs_pointer(std::string_view bytes);
+
+// To follow "it is": "empty", "a Git LFS pointer, ...". Empty if there is no telling.
+std::string_view guess_file_kind(std::string_view bytes);
+
+// To end an error: ": it is empty", or nothing.
+std::string kind_clause(std::string_view bytes);
+
+}  // namespace ingot
