@@ -1,5 +1,7 @@
 #include "compiler/onnx/describe.h"
 
+#include <algorithm>
+
 #include "compiler/onnx/external_nodes.h"
 #include "compiler/onnx/inputs.h"
 #include "compiler/onnx/operators.h"
@@ -36,8 +38,16 @@ class Survey {
     if (depth > kMaxNesting) fail("functions and subgraphs are nested more than {} deep", kMaxNesting);
     if (++nodes_ > kMaxNodes) fail("with its functions inlined it has more than {} nodes", kMaxNodes);
     const Origin origin = origin_of(node, parent);
+    description_.has_kernels |= node.op.domain == kIngotDomain && node.op.name == "Kernel";
     if (const FunctionProto* function = find_function(model_, node.op)) {
       for (const NodeProto& inner : function->nodes) visit(inner, &origin, depth + 1);
+      for (const AttributeProto& fallback : function->defaults) {
+        // A reference may lead to nothing, and then the default applies.
+        const auto replaces = [&](const AttributeProto& own) {
+          return own.name == fallback.name && own.reference.empty();
+        };
+        if (std::ranges::none_of(node.attributes, replaces)) visit(fallback, origin, depth);
+      }
     } else {
       description_.nodes.push_back(origin);
       ++description_
@@ -48,12 +58,14 @@ class Survey {
         description_.unsupported.push_back({origin, why_unsupported(node.op), open_subgraphs_ > 0});
       }
     }
-    for (const AttributeProto& attribute : node.attributes) {
-      add_weight(attribute.tensor);
-      ++open_subgraphs_;
-      visit(attribute.graph, &origin, depth + 1);
-      --open_subgraphs_;
-    }
+    for (const AttributeProto& attribute : node.attributes) visit(attribute, origin, depth);
+  }
+
+  void visit(const AttributeProto& attribute, const Origin& origin, int depth) {
+    add_weight(attribute.tensor);
+    ++open_subgraphs_;
+    visit(attribute.graph, &origin, depth + 1);
+    --open_subgraphs_;
   }
 
   const ModelProto& model_;

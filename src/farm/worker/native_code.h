@@ -4,7 +4,7 @@
 
 namespace ingot::farm {
 
-// Throws if the model has a node that carries a kernel of its own, whether or not anything reaches that node.
+// Throws if the model has a node that carries a kernel of its own, even in a branch that is never taken.
 void refuse_native_code(const std::filesystem::path& model);
 
 }  // namespace ingot::farm
