@@ -3,12 +3,13 @@
 import argparse
 import contextlib
 import hashlib
-import http.client
 import json
 import os
 import re
 import secrets
+import socket
 import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from typing import Any
 import numpy as np
 import onnx
 from case import find_ingot
+from processes import peak_megabytes, processor_seconds
 
 CLIENTS = 8
 SOURCE = b"every task's input"
@@ -56,18 +58,25 @@ def start_router(folder: Path, options: list[str]) -> Iterator[Router]:
 
 
 class Connection:
+    """With http.client, the load would take nearly as much of the processor as the router."""
+
     def __init__(self, router: Router) -> None:
-        self.http = http.client.HTTPConnection(router.address)
-        self.headers = {"Authorization": f"Bearer {router.key}"}
+        host, port = router.address.split(":")
+        self.socket = socket.create_connection((host, int(port)))
+        self.replies = self.socket.makefile("rb")
+        self.headers = {"Host": router.address, "Authorization": f"Bearer {router.key}"}
 
     def call(self, method: str, path: str, body: object = b"") -> Any:
-        self.http.request(method, path, body if isinstance(body, bytes) else json.dumps(body).encode(), self.headers)
-        response = self.http.getresponse()
-        answer = json.loads(response.read())
-        if response.status == 503:
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        head = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
+        self.socket.sendall(f"{method} {path} HTTP/1.1\r\n{head}Content-Length: {len(content)}\r\n\r\n".encode() + content)
+        status = int(self.replies.readline().split()[1])
+        headers = dict(line.lower().split(b":", 1) for line in iter(self.replies.readline, b"\r\n"))
+        answer = json.loads(self.replies.read(int(headers[b"content-length"])))
+        if status == 503:
             time.sleep(0.1)
             return self.call(method, path, body)
-        if response.status != 200:
+        if status != 200:
             sys.exit(f"error: {method} {path}: {answer}")
         return answer
 
@@ -103,25 +112,46 @@ def tasks_per_second(router: Router, count: int) -> float:
 
 
 def store_ended_tasks(database: str | None, folder: Path, count: int) -> None:
-    """Copies of one that has ended, each with a row for its result."""
-    numbers = f"WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})"
+    """Copies of one that has ended, each with a row for its result. Their ids are random, as real ones are."""
     columns = "owner, kind, arch, hardware, routing, tags, request, may_run_code, state, attempt, created, ended"
-    script = f"""
-        {numbers} INSERT INTO tasks (id, {columns})
-          SELECT substr(CAST(1000000000000000 + CAST(i AS BIGINT) * 7919 AS TEXT), 1, 16), {columns}
-          FROM n, (SELECT * FROM tasks WHERE state = 'completed' LIMIT 1) AS one;
-        {numbers} INSERT INTO files SELECT 'copy' || i, 'task ' || i || ' 1', hash, size, state, upload, used
-          FROM n, (SELECT * FROM files LIMIT 1) AS one;"""
+    script = ["BEGIN; CREATE TEMPORARY TABLE copies (id TEXT, object TEXT);"]
+    script += [
+        f"INSERT INTO copies VALUES ('{secrets.token_hex(8)}', '{number:012x}{secrets.token_hex(10)}');"
+        for number in range(count)
+    ]
+    script.append(f"""
+        INSERT INTO tasks (id, {columns}) SELECT copies.id, {columns}
+          FROM copies, (SELECT * FROM tasks WHERE state = 'completed' LIMIT 1) AS one;
+        INSERT INTO files SELECT copies.object, 'task ' || number || ' 1', hash, size, one.state, upload, used
+          FROM copies JOIN tasks USING (id), (SELECT * FROM files LIMIT 1) AS one;
+        COMMIT;""")
+    # Both end as they would long have done, had the tasks come one by one.
     if database:
-        subprocess.run(["psql", "-Xq", "-v", "ON_ERROR_STOP=1", database, "-c", script], check=True)
+        command = ["psql", "-Xq", "-v", "ON_ERROR_STOP=1", database]
+        subprocess.run(command, input="\n".join([*script, "VACUUM ANALYZE;"]), text=True, check=True)
     else:
         with contextlib.closing(sqlite3.connect(folder / "router.db")) as connection:
-            connection.executescript(script)
+            connection.executescript("\n".join([*script, "PRAGMA wal_checkpoint(TRUNCATE);"]))
+    os.sync()
 
 
-def peak_megabytes(process: "subprocess.Popen[str]") -> float:
-    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-    return int(found[1]) * 1024 / 1e6 if found else 0
+def spread(values: list[float], digits: int = 0) -> str:
+    low, median, high = statistics.quantiles(values, n=4)
+    return f"{median:.{digits}f} (quartiles {low:.{digits}f} and {high:.{digits}f})"
+
+
+def compare(routers: dict[str, Router], rounds: int, count: int) -> None:
+    """They take turns, in both orders, so that whatever else slows the machine slows both."""
+    rates: dict[str, list[float]] = {name: [] for name in routers}
+    before = {name: processor_seconds(router.process) for name, router in routers.items()}
+    for number in range(rounds):
+        for name in sorted(routers, reverse=number % 2 == 1):
+            rates[name].append(tasks_per_second(routers[name], count))
+    for name, router in routers.items():
+        cost = (processor_seconds(router.process) - before[name]) / (rounds * count) * 1e3
+        print(f"{name}: {spread(rates[name])} tasks a second, and {cost:.2f} ms of the router's processor for each")
+    ratios = [full / empty for empty, full in zip(rates["empty"], rates["full"], strict=True)]
+    print(f"full over empty, round by round: {spread(ratios, 2)}", flush=True)
 
 
 def pass_large_file(router: Router, folder: Path, size: int) -> dict[str, float]:
@@ -155,20 +185,24 @@ def pass_large_file(router: Router, folder: Path, size: int) -> dict[str, float]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--database", help="the URL of an empty PostgreSQL database, instead of SQLite")
+    parser.add_argument("--database", nargs=2, metavar="URL", help="two empty PostgreSQL databases, instead of SQLite")
     parser.add_argument("--storage", help="an s3:// URL, instead of a folder")
-    parser.add_argument("--tasks", type=int, default=2000, help="how many to time")
-    parser.add_argument("--ended", type=int, default=100_000, help="how many to store before timing again")
+    parser.add_argument("--rounds", type=int, default=20, help="how many turns each of the two routers gets")
+    parser.add_argument("--tasks", type=int, default=240, help="how many make a turn")
+    parser.add_argument("--ended", type=int, default=100_000, help="how many ended tasks the full router has")
     parser.add_argument("--bytes", type=int, default=2 << 30, help="the size of the large file, or 0 for none")
     arguments = parser.parse_args()
-    options = [f"--{name}={value}" for name in ("database", "storage") if (value := getattr(arguments, name))]
-    with tempfile.TemporaryDirectory() as scratch, start_router(Path(scratch, "data"), options) as router:
-        tasks_per_second(router, arguments.tasks // 4)  # To warm up.
-        print(f"{tasks_per_second(router, arguments.tasks):.0f} tasks a second", flush=True)
-        store_ended_tasks(arguments.database, Path(scratch, "data"), arguments.ended)
-        print(f"{tasks_per_second(router, arguments.tasks):.0f} with {arguments.ended} more ended tasks", flush=True)
+    databases = dict(zip(("empty", "full"), arguments.database or (None, None), strict=True))
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        routers = {}
+        for name, database in databases.items():
+            options = [f"--{key}={url}" for key, url in (("database", database), ("storage", arguments.storage)) if url]
+            routers[name] = stack.enter_context(start_router(Path(scratch, name), options))
+            tasks_per_second(routers[name], arguments.tasks)  # To warm up.
+        store_ended_tasks(databases["full"], Path(scratch, "full"), arguments.ended)
+        compare(routers, arguments.rounds, arguments.tasks)
         if arguments.bytes:
-            peaks = pass_large_file(router, Path(scratch), arguments.bytes)
+            peaks = pass_large_file(routers["full"], Path(scratch), arguments.bytes)
             print("peak resident memory:", ", ".join(f"{name} {peak:.0f} MB" for name, peak in peaks.items()))
 
 

@@ -129,7 +129,7 @@ paths:
       summary: Which parts of the user's file are missing
       security: *tasks
       responses: &missing
-        "200":
+        "200": &parts
           description: The parts still to send. With none, the file is whole and has been checked.
           content: {application/json: {schema: {properties: {missing: {type: array, items: {type: integer}}}}}}
         default: *error
@@ -138,7 +138,14 @@ paths:
       security: *tasks
       parameters: [&part {$ref: "#/components/parameters/Part"}]
       requestBody: &bytes {content: {application/octet-stream: {}}}
-      responses: *missing
+      responses: &received
+        "200": *parts
+        "202":
+          description: >
+            Storing the part or joining the file takes long. Blanks keep the connection alive until the body follows,
+            which is that of 200, or an error with its `status`.
+          content: {application/json: {}}
+        default: *error
 
   /v1/workers:
     get:
@@ -208,6 +215,9 @@ paths:
           application/json:
             schema: {properties: {result: {$ref: "#/components/schemas/File"}, error: {type: string, maxLength: 8192}}}
       responses: *empty
+  /v1/tasks/{id}/attempts/{number}/release:
+    parameters: [*id, *number, *claim]
+    post: {summary: "End the attempt's lease now, if it still has one", security: *worker, responses: *empty}
   /v1/tasks/{id}/attempts/{number}/inputs/{sha256}:
     parameters: [*id, *number, *hash, *claim]
     get: {summary: One of the task's files, security: *worker, parameters: [*range], responses: *file}
@@ -219,7 +229,7 @@ paths:
       security: *worker
       parameters: [*part]
       requestBody: *bytes
-      responses: *missing
+      responses: *received
 
 components:
   securitySchemes:
@@ -227,7 +237,7 @@ components:
   responses:
     Error:
       description: A refusal. 413 is past a size, 429 past the rate, and 507 a full disk.
-      content: {application/json: {schema: {properties: {error: {type: string}}}}}
+      content: {application/json: {schema: {properties: {error: {type: string}, status: {type: integer}}}}}
   parameters:
     Id: {name: id, in: path, required: true, schema: {type: string, pattern: "^[0-9a-f]{16}$"}}
     Hash: {name: sha256, in: path, required: true, schema: {type: string, pattern: "^[0-9a-f]{64}$"}}

@@ -37,6 +37,8 @@ add_executable(ingot-farm
   farm/workers.cpp
 )
 target_link_libraries(ingot-farm PRIVATE ingot_console ingot_farm)
+# The linker keeps the first copy of each template, and the router's are the optimised ones.
+target_link_options(ingot-farm PRIVATE "LINKER:--whole-archive,$<TARGET_FILE:ingot_farm>,--no-whole-archive")
 
 # An installation has them all.
 add_dependencies(ingot ingot_bridge ingot-farm)

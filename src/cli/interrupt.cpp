@@ -1,6 +1,7 @@
 #include "cli/interrupt.h"
 
 #include <semaphore.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
@@ -15,6 +16,7 @@ namespace {
 // A handler may do little more than post a semaphore, so a thread does the work.
 sem_t interrupted;
 std::atomic<int> received = 0;
+std::atomic<const std::function<void()>*> farewell = nullptr;  // Never destroyed, since a signal may come during exit.
 
 void on_signal(int number) {
   received = number;
@@ -24,9 +26,11 @@ void on_signal(int number) {
 void clean_up_and_die() {
   while (sem_wait(&interrupted) != 0 && errno == EINTR) {
   }
+  if (const auto* call = farewell.load()) (*call)();
   abandon_temporaries();
   std::signal(received, SIG_DFL);
   std::raise(received);
+  _exit(128 + received);  // The first process of a container is immune to that.
 }
 
 }  // namespace
@@ -38,5 +42,7 @@ void clean_up_on_interrupt() {
     if (std::signal(number, on_signal) == SIG_IGN) std::signal(number, SIG_IGN);
   }
 }
+
+void before_dying(std::function<void()> last_words) { farewell = new std::function(std::move(last_words)); }
 
 }  // namespace ingot::cli

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <functional>
+
 namespace ingot::cli {
 
 // Has Ctrl-C, SIGTERM and SIGHUP remove the temporary files, which may be as large as the model, before they kill the
 // process. A signal that is being ignored, as under nohup, stays so.
 void clean_up_on_interrupt();
+
+// Has such a signal first call this, on a thread of its own. It can be set once.
+void before_dying(std::function<void()> last_words);
 
 }  // namespace ingot::cli

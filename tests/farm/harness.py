@@ -39,6 +39,8 @@ class Api:
 
     def __call__(self, method, path, body=b"", status=200, headers=None) -> dict:
         found, content = self.raw(method, path, body, headers)
+        if found == 202:
+            found = json.loads(content).get("status", 200)
         assert found == status, content
         return json.loads(content)
 

@@ -1,8 +1,11 @@
 """Files stream, resume, are checked, and expire."""
 
 import random
+import re
+import signal
 
 import numpy as np
+import pytest
 
 from farm import models
 from farm.harness import PART, Api, Puppet, identify, plugin_task
@@ -55,6 +58,34 @@ def test_the_client_sends_only_the_missing_parts(small_farm, tmp_path):
     assert "can't upload inputs.npz: the file was to have the SHA-256" in failed.stderr
     assert small_farm.admin.task(failed.stdout.strip())["state"] == "cancelled"
     small_farm.ingot("compile", *model, "-a", "cpu")
+
+
+@pytest.mark.parametrize("farm", ["postgres"], indirect=True)
+def test_an_answer_that_takes_long_is_begun_early_and_still_tells_the_outcome(farm, tmp_path):
+    farm.start_router("--with-worker")
+    model = models.linear(tmp_path)
+    farm.ingot("compile", *model, "-a", "cpu")
+    clients = []
+    for seed, is_damaged in enumerate([False, True]):
+        inputs = tmp_path / f"{seed}.npz"
+        np.savez(inputs, x=np.full((4, 64), seed, np.float32), unused=np.zeros(PART, np.uint8))
+        content = inputs.read_bytes()
+        farm.admin("PUT", f"{route_of(content)}&part=0", bytes(PART) if is_damaged else content[:PART])
+        clients.append(("compile", *model[:3], inputs, "-a", "cpu"))
+
+    def count_early_answers():
+        found = re.search(rb'code="202"} (\d+)', farm.admin.raw("GET", "/metrics")[1])
+        return int(found[1]) if found else 0
+
+    due = count_early_answers() + 2
+    farm.s3.server.process.send_signal(signal.SIGSTOP)
+    try:
+        right, wrong = (farm.spawn(*words, environment=farm.client_environment()) for words in clients)
+        wait_until(lambda: count_early_answers() >= due)
+    finally:
+        farm.s3.server.process.send_signal(signal.SIGCONT)
+    assert (right.process.wait(120), wrong.process.wait(120)) == (0, 1)
+    assert re.search(r"can't upload 1.npz: the file was to have the SHA-256 .*HTTP 422", wrong.output())
 
 
 def test_a_download_goes_on_from_where_it_broke_off_and_is_checked(small_farm, tmp_path):

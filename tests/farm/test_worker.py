@@ -1,18 +1,24 @@
 """What a worker lets a task do."""
 
 import contextlib
+import os
 import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from farm import models
 from farm.harness import plugin_task
 from farm.relay import Relay
 from farm.servers import wait_until
+
+
+def read_pid(folder: Path) -> str:
+    return (folder / "pid").read_text() if (folder / "pid").exists() else ""
 
 
 def start_endless_task(farm, folder):
@@ -21,7 +27,7 @@ def start_endless_task(farm, folder):
     client = farm.spawn(
         "compile", *models.with_kernel(folder, body), "-a", "cpu", environment=farm.client_environment()
     )
-    pid = wait_until(lambda: (folder / "pid").exists() and (folder / "pid").read_text())
+    pid = wait_until(lambda: read_pid(folder))
     return client, client.output().split()[0], Path("/proc", pid)
 
 
@@ -56,6 +62,23 @@ def test_a_task_outlasts_its_lease_but_not_its_worker(small_farm, tmp_path):
     assert small_farm.admin.task(task)["attempt"] == 1
     worker.kill()
     wait_until(lambda: has_ended(process))
+
+
+def test_a_worker_that_is_stopped_hands_its_task_back(farm, tmp_path):
+    farm.start_router("--lease=1h", "--attempts=2")
+    worker = farm.start_worker()
+    _, task, process = start_endless_task(farm, tmp_path)
+    worker.process.terminate()
+    assert worker.process.wait(120) == -signal.SIGTERM
+    assert farm.admin.task(task)["state"] == "pending"
+    wait_until(lambda: has_ended(process))
+
+    # As a service manager would, which signals every process. This is the last attempt.
+    (tmp_path / "pid").unlink()
+    worker.start()
+    os.killpg(os.getpgid(int(wait_until(lambda: read_pid(tmp_path)))), signal.SIGTERM)
+    worker.process.terminate()
+    assert farm.admin.wait_for(task, "failed")["error"] == "its worker was lost in each of 2 attempt(s)"
 
 
 def test_a_worker_that_comes_back_late_drops_the_task(small_farm, tmp_path):
@@ -125,6 +148,27 @@ def test_a_model_with_a_kernel_inside_is_native_code_too(small_farm, tmp_path):
     assert not (tmp_path / "ran").exists()
     small_farm.ingot(*compile, api=small_farm.key("tasks", "plugins"))
     assert (tmp_path / "ran").exists()
+
+
+def test_external_data_in_a_functions_default_is_sent(small_farm, tmp_path):
+    small_farm.start_router("--with-worker")
+    words = models.save(tmp_path, [helper.make_node("Shift", ["x"], ["y"], domain="ingot")], [])
+    offsets = np.arange(64, dtype=np.float32)
+    offsets.tofile(tmp_path / "offsets")
+    tensor = numpy_helper.from_array(offsets)
+    tensor.ClearField("raw_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="offsets")
+    constant = helper.make_node("Constant", [], ["c"])
+    constant.attribute.add(name="value", ref_attr_name="by", type=onnx.AttributeProto.TENSOR)
+    nodes, defaults = [constant, helper.make_node("Add", ["x", "c"], ["z"])], [helper.make_attribute("by", tensor)]
+    model = onnx.load(words[1])
+    model.functions.append(helper.make_function("ingot", "Shift", ["x"], ["z"], nodes, model.opset_import, [], defaults))
+    words[1].write_bytes(model.SerializeToString())
+    small_farm.ingot("compile", *words, "-a", "cpu", "-o", "model.tgz")
+    small_farm.ingot("transfer", "extract", "model.tgz", "sample_outputs.npz", "-o", "out")
+    found = np.load(tmp_path / "out/sample_outputs.npz")["y"]
+    np.testing.assert_array_equal(found, np.load(words[3])["x"] + offsets)
 
 
 def test_a_kernel_in_a_functions_default_is_found(small_farm, tmp_path):

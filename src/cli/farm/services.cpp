@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "cli/farm/commands.h"
+#include "cli/interrupt.h"
 #include "farm/router/router.h"
 #include "farm/worker/native_code.h"
 #include "farm/worker/worker.h"
@@ -68,7 +69,7 @@ Command worker_command() {
       throw UsageError("the tag 'routing' needs a name; leave it out to join the shared pool");
     }
     ServiceLog log;
-    farm::run_worker(*options, log);
+    farm::run_worker(*options, log, before_dying);
   };
   return {.name = "worker",
           .example = "ingot worker --router-host https://farm.example.com --router-key-file worker.key",

@@ -95,8 +95,12 @@ http::Reply Client::try_once(http::Call call) const {
   } catch (const http::Unreachable& error) {
     refuse(Status::unavailable, "can't reach the router at {}: {}", host_, error.what());
   }
-  if (reply.succeeded()) return reply;
+  if (reply.succeeded() && reply.status != 202) return reply;
   const Json json = Json::parse(reply.body, nullptr, /*allow_exceptions=*/false);
+  if (reply.status == 202) {  // It was sent before the outcome was known.
+    if (!json.contains("status")) return reply;
+    reply.status = static_cast<int>(count_field(json, "status"));
+  }
   const auto reason = json.find("error");
   const bool explained = reason != json.end() && reason->is_string();
   refuse(static_cast<Status>(reply.status), "{} (HTTP {} from {})",

@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <future>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "base/text.h"
@@ -20,6 +22,8 @@ constexpr unsigned kIdleSeconds = 60;
 constexpr size_t kConnectionBytes = 128 << 10;  // Half of it takes the headers, and then a piece of the body at a time.
 // An answer before the body closes the connection, so a short body is read even if it is refused.
 constexpr int64_t kMostDiscardedBytes = 64 << 10;
+constexpr std::chrono::seconds kLongestSilence{5};
+static_assert(static_cast<uint64_t>(kUnknownSize) == MHD_SIZE_UNKNOWN);
 
 struct State {
   Request request;
@@ -30,6 +34,7 @@ struct State {
 struct Stream {
   std::function<std::string(int64_t)> read;
   std::string piece;
+  bool has_size = true;
   uint64_t piece_offset = 0;
 };
 
@@ -41,6 +46,7 @@ ssize_t read_stream(void* self, uint64_t offset, char* to, size_t room) {
       stream.piece_offset = offset;
     }
     if (!stream.piece.empty()) return static_cast<ssize_t>(stream.piece.copy(to, room, offset - stream.piece_offset));
+    if (!stream.has_size) return MHD_CONTENT_READER_END_OF_STREAM;
   } catch (const std::exception&) {
     // The client resumes where the body broke off, and that request gets the reason.
   }
@@ -51,9 +57,10 @@ MHD_Result answer(MHD_Connection* connection, Response response, Handler& handle
   handler.answered(response.status);
   MHD_Response* made =
       response.stream
-          ? MHD_create_response_from_callback(response.stream_size, kConnectionBytes, read_stream,
-                                              new Stream{std::move(response.stream), std::move(response.body)},
-                                              [](void* stream) { delete static_cast<Stream*>(stream); })
+          ? MHD_create_response_from_callback(
+                response.stream_size, kConnectionBytes, read_stream,
+                new Stream{std::move(response.stream), std::move(response.body), response.stream_size != kUnknownSize},
+                [](void* stream) { delete static_cast<Stream*>(stream); })
           : MHD_create_response_from_buffer(response.body.size(), response.body.data(), MHD_RESPMEM_MUST_COPY);
   if (made == nullptr) return MHD_NO;
   for (const auto& [name, value] : response.headers) MHD_add_response_header(made, name.c_str(), value.c_str());
@@ -86,6 +93,26 @@ void admit(State& state, Handler& handler) {
   state.exchange = handler.admit(request);
 }
 
+// The work goes on if the client leaves, so that its next try finds it done.
+Response finish_patiently(const State& state, Handler& handler) {
+  std::packaged_task<Response()> work([finish = state.exchange.finish, request = state.request, &handler] {
+    try {
+      return finish();
+    } catch (const std::exception& error) {
+      return handler.explain(request, error);
+    }
+  });
+  const auto outcome = std::make_shared<std::future<Response>>(work.get_future());
+  std::thread(std::move(work)).detach();
+  if (outcome->wait_for(kLongestSilence) == std::future_status::ready) return outcome->get();
+  const auto stream = [outcome](int64_t /*offset*/) -> std::string {
+    if (!outcome->valid()) return "";
+    // Several, since clients take less than a byte a second for silence.
+    return outcome->wait_for(std::chrono::seconds(1)) == std::future_status::ready ? outcome->get().body : "    ";
+  };
+  return {.status = 202, .body = " ", .stream = stream, .stream_size = kUnknownSize};
+}
+
 // It is called for the headers, for each piece of the body, and once more at the end.
 MHD_Result advance(Handler& handler, MHD_Connection* connection, const char* path, const char* method,
                    std::string_view piece, void*& slot) {
@@ -99,7 +126,11 @@ MHD_Result advance(Handler& handler, MHD_Connection* connection, const char* pat
     if (first) {
       admit(state, handler);
     } else if (!state.refusal) {
-      if (piece.empty()) return answer(connection, state.exchange.finish(), handler);
+      if (piece.empty()) {
+        return answer(connection,
+                      state.exchange.may_take_long ? finish_patiently(state, handler) : state.exchange.finish(),
+                      handler);
+      }
       state.exchange.take(piece);
     }
   } catch (const std::exception& error) {

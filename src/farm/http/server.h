@@ -18,19 +18,23 @@ struct Request {
   int64_t size = 0;                            // Of the body.
 };
 
+constexpr int64_t kUnknownSize = -1;
+
 struct Response {
   int status = 200;
   std::string body;
   std::map<std::string, std::string> headers{{"Content-Type", "application/json"}};
   // If set, `body` is only the first piece, and this gives one byte or more from an offset on.
   std::function<std::string(int64_t offset)> stream;
-  int64_t stream_size = 0;
+  int64_t stream_size = 0;  // If it is kUnknownSize, an empty piece ends the body.
 };
 
 // What becomes of a request that was admitted.
 struct Exchange {
   Sink take;  // May be empty if there is no body.
   std::function<Response()> finish;
+  // If `finish` does, the answer is 202 with blanks until the real body follows, so that no client or proxy gives up.
+  bool may_take_long = false;
 };
 
 class Handler {

@@ -58,7 +58,14 @@ http::Exchange Api::admit(const http::Request& request) {
     if (!captures || route.method != request.method) continue;
     Visit visit{.request = request, .captures = std::move(*captures)};
     if (!route.scopes.empty()) visit.caller = check_key(visit, route);
-    return route.admit(visit);
+    http::Exchange exchange = route.admit(visit);
+    // Even an answer that only reads may tell of another request's commit.
+    exchange.finish = [this, finish = std::move(exchange.finish)] {
+      http::Response response = finish();
+      services_.database.settle();
+      return response;
+    };
+    return exchange;
   }
   refuse(known ? Status::method_not_allowed : Status::not_found, "there is no route {} {}", request.method,
          request.path.substr(0, 200));
@@ -70,7 +77,8 @@ http::Response Api::explain(const http::Request& request, const std::exception& 
   if (status == Status::internal || status == Status::disk_full) {
     log_.note(strformat("{} {}: {}", request.method, request.path, error.what()));
   }
-  http::Response response{.status = static_cast<int>(status), .body = to_text({{"error", error.what()}})};
+  const int code = static_cast<int>(status);
+  http::Response response{.status = code, .body = to_text({{"error", error.what()}, {"status", code}})};
   if (status == Status::unauthorized) response.headers["WWW-Authenticate"] = "Bearer";
   if (status == Status::too_many_requests || status == Status::unavailable) response.headers["Retry-After"] = "1";
   if (status == Status::method_not_allowed) {

@@ -33,7 +33,8 @@ Database::Database(const std::string& url) {
     free_ = kPostgresConnections;
   } else if (constexpr std::string_view kScheme = "sqlite:"; url.starts_with(kScheme) && url != kScheme) {
     // It has one writer at a time, and threads take turns sooner at a mutex than at its lock.
-    open_ = [file = url.substr(kScheme.size())] { return open_sqlite(file); };
+    sqlite_file_ = url.substr(kScheme.size());
+    open_ = [this] { return open_sqlite(sqlite_file_); };
   } else {
     fail("the database must be sqlite:PATH or postgresql://USER@HOST/NAME");
   }
@@ -51,6 +52,18 @@ void Database::transaction(const std::function<void(Connection&)>& work) {
     work(connection);
     connection.query("COMMIT");
   });
+}
+
+void Database::settle() {
+  // The system reports a failed write only once.
+  if (lost_writes_)
+    refuse(Status::internal, "the disk of the router's database has failed a write; restart the router");
+  try {
+    if (!sqlite_file_.empty()) sync_sqlite(sqlite_file_);
+  } catch (const Refusal& refusal) {
+    if (refusal.status() != Status::unavailable) lost_writes_ = true;
+    throw;
+  }
 }
 
 void Database::borrow(const std::function<void(Connection&)>& work) {

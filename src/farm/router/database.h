@@ -4,8 +4,12 @@
 //   {serial}       the type of a primary key that counts up
 //   {skip_locked}  ends a SELECT whose rows are about to be changed, and passes over those that another has taken
 //   {exclusive}    a statement that waits until no other transaction that has run it is open
+//
+// Plans are kept while tables grow, so a statement must leave no bad one to choose. `column || ''` and `column + 0`
+// keep an index from being used, and a subquery that gives a value, unlike EXISTS, never becomes a join.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <map>
@@ -39,6 +43,8 @@ class Connection {
 };
 
 std::unique_ptr<Connection> open_sqlite(const std::string& file);
+// Puts all that has been committed to that database on disk.
+void sync_sqlite(const std::string& file);
 std::unique_ptr<Connection> open_postgres(const std::string& url);
 
 // A pool of connections, for any thread.
@@ -50,11 +56,16 @@ class Database {
   Rows query(const std::string& sql, const Parameters& parameters = {});
   // Commits unless `work` throws. It must use only the connection that it is given.
   void transaction(const std::function<void(Connection&)>& work);
+  // A commit outlasts its process at once, but a loss of power only after this, which must come before anything outside
+  // the database relies on it. SQLite has one writer, and so commits share their waits for the disk.
+  void settle();
 
  private:
   void borrow(const std::function<void(Connection&)>& work);
 
   std::function<std::unique_ptr<Connection>()> open_;
+  std::string sqlite_file_;
+  std::atomic<bool> lost_writes_ = false;
   std::mutex mutex_;
   std::condition_variable returned_;
   std::vector<std::unique_ptr<Connection>> idle_;

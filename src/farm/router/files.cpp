@@ -1,8 +1,10 @@
 #include "farm/router/files.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include <charconv>
+#include <chrono>
 
 #include "farm/digest.h"
 
@@ -10,15 +12,23 @@ namespace ingot::farm {
 namespace {
 
 constexpr int64_t kReadBytes = 4 << 20;
+constexpr int64_t kSpooledInMemory = 32 << 10;  // For each connection.
 constexpr int64_t kSweptAtOnce = 200;
-constexpr size_t kObjectDigits = 32;
+
+// The time comes first, so that new rows are neighbours in the index however many there are.
+std::string new_object_name() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+  return strformat("{:012x}{}", now, random_hex(20));
+}
 
 // A file with no name, which a crash doesn't leave behind.
 struct Spool {
   Descriptor file;
   Sha256 hash;
 
-  explicit Spool(const std::filesystem::path& folder) {
+  Spool(const std::filesystem::path& folder, int64_t size) {
+    if (size <= kSpooledInMemory) file = Descriptor(memfd_create("ingot-upload", MFD_CLOEXEC));
+    if (file) return;
     std::string name = folder / "upload-XXXXXX";
     file = Descriptor(mkostemp(name.data(), O_CLOEXEC));
     if (!file) refuse_for_errno("receive a file on the router");
@@ -41,6 +51,13 @@ int64_t start_of(std::string_view range) {
 
 }  // namespace
 
+std::string is_whole(std::string_view space, std::string_view hash, std::string_view size) {
+  return strformat(
+      "((SELECT 1 FROM files WHERE files.space = {} AND files.hash = {} AND files.size = {} AND files.state = 'whole' "
+      "LIMIT 1) IS NOT NULL)",
+      space, hash, size);
+}
+
 Files::Files(Database& database, Storage& storage, std::filesystem::path spool, int64_t most_bytes)
     : database_(database), storage_(storage), spool_(std::move(spool)), most_bytes_(most_bytes) {}
 
@@ -50,10 +67,7 @@ void Files::check_size(const FileId& file) const {
 }
 
 bool Files::has(const std::string& space, const FileId& file) {
-  return !database_
-              .query("SELECT 1 FROM files WHERE space = $1 AND hash = $2 AND size = $3 AND state = 'whole'",
-                     {space, file.hash, file.size})
-              .empty();
+  return !database_.query("SELECT 1 WHERE " + is_whole("$1", "$2", "$3"), {space, file.hash, file.size}).empty();
 }
 
 // If two have begun at once, both go on with the same one.
@@ -95,17 +109,17 @@ http::Exchange Files::receive(const std::string& space, const FileId& file, int6
     refuse(body_bytes > due ? Status::too_large : Status::bad_request, "part {} must have {} bytes, not {}", part, due,
            body_bytes);
   }
-  const bool is_whole = count_parts(file.size) == 1;
-  const auto spool = std::make_shared<Spool>(spool_);
+  const bool is_only_part = count_parts(file.size) == 1;
+  const auto spool = std::make_shared<Spool>(spool_, body_bytes);
   const auto take = [=](std::string_view piece) {
     if (!spool->file.write_all(piece)) refuse_for_errno("receive a file on the router");
-    if (is_whole) spool->hash.add(piece);
+    if (is_only_part) spool->hash.add(piece);
   };
   const auto finish = [=, this] {
     const FileRange content{spool->file.number(), 0, body_bytes};
-    if (is_whole) {
+    if (is_only_part) {
       if (const std::string found = spool->hash.finish(); found != file.hash) refuse_content(file.hash, found);
-      if (!has(space, file)) store_whole(space, file, content);
+      if (store_whole(space, file, content)) return http::Response{.body = to_text({{"missing", Json::array()}})};
     } else if (!has(space, file)) {
       try {
         store_part(space, file, part, content);
@@ -115,23 +129,34 @@ http::Exchange Files::receive(const std::string& space, const FileId& file, int6
     }
     return http::Response{.body = to_text(status(space, file))};
   };
-  return {take, finish};
+  // Any part may be the one that completes the file, which is then joined and hashed.
+  return {.take = take, .finish = finish, .may_take_long = !is_only_part};
 }
 
-void Files::store_whole(const std::string& space, const FileId& file, FileRange content) {
-  const std::string object = random_hex(kObjectDigits);
-  database_.query("INSERT INTO files VALUES ($1, $2, $3, $4, 'partial', '', {now})",
-                  {object, space, file.hash, file.size});
+bool Files::store_whole(const std::string& space, const FileId& file, FileRange content) {
+  const std::string object = new_object_name();
+  const std::string sql =
+      strformat("INSERT INTO files SELECT $1, $2, $3, $4, 'partial', '', {{now}} WHERE NOT {} RETURNING object",
+                is_whole("$2", "$3", "$4"));
+  if (database_.query(sql, {object, space, file.hash, file.size}).empty()) return true;
+  database_.settle();
   storage_.put(object, content);
-  database_.query("UPDATE files SET state = 'whole', used = {now} WHERE object = $1 AND state = 'partial'", {object});
+  return mark_whole(object);
+}
+
+bool Files::mark_whole(const std::string& object) {
+  const char* sql =
+      "UPDATE files SET state = 'whole', used = {now} WHERE object = $1 AND state = 'partial' RETURNING object";
+  return !database_.query(sql, {object}).empty();
 }
 
 void Files::store_part(const std::string& space, const FileId& file, int64_t part, FileRange content) {
   Rows found = find_upload(space, file);
   if (found.empty()) {
-    const std::string object = random_hex(kObjectDigits);
+    const std::string object = new_object_name();
     found = database_.query("INSERT INTO files VALUES ($1, $2, $3, $4, 'partial', $5, {now}) RETURNING *",
                             {object, space, file.hash, file.size, storage_.begin_parts(object)});
+    database_.settle();
   }
   const Row& upload = found[0];
   const std::string& object = upload.text("object");
@@ -166,7 +191,7 @@ void Files::join_and_check(const Row& upload, const Rows& parts) {
   for (int64_t at = 0; at < size; at += kReadBytes)
     hash.add(storage_.read(object, at, std::min(kReadBytes, size - at)));
   if (const std::string found = hash.finish(); found != upload.text("hash")) refuse_content(upload.text("hash"), found);
-  database_.query("UPDATE files SET state = 'whole', used = {now} WHERE object = $1 AND state = 'partial'", {object});
+  mark_whole(object);
 }
 
 http::Response Files::send(const std::string& space, const std::string& hash, const std::string& range) {
@@ -193,6 +218,7 @@ http::Response Files::send(const std::string& space, const std::string& hash, co
 }
 
 void Files::remove(const Row& file) {
+  database_.settle();
   storage_.remove(file.text("object"), file.text("upload"));
   database_.query("DELETE FROM parts WHERE object = $1", {file.text("object")});
   database_.query("DELETE FROM files WHERE object = $1", {file.text("object")});

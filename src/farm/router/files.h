@@ -9,9 +9,11 @@
 namespace ingot::farm {
 
 inline std::string space_of_user(const std::string& user) { return "user " + user; }
-inline std::string space_of_attempt(const std::string& task, int64_t attempt) {
-  return strformat("task {} {}", task, attempt);
-}
+// SQL, over a row of `tasks`. Unlike its random id, its number keeps new files together in their index.
+constexpr std::string_view kSpaceOfAttempt = "('task ' || tasks.number || ' ' || tasks.attempt)";
+
+// SQL that says whether a file is whole and checked, from SQL for what names it.
+std::string is_whole(std::string_view space, std::string_view hash, std::string_view size);
 
 class Files {
  public:
@@ -31,11 +33,13 @@ class Files {
   bool sweep(int64_t keep_milliseconds);
 
  private:
-  void store_whole(const std::string& space, const FileId& file, FileRange content);
+  // Says whether the file is whole now.
+  bool store_whole(const std::string& space, const FileId& file, FileRange content);
   void store_part(const std::string& space, const FileId& file, int64_t part, FileRange content);
   Rows find_upload(const std::string& space, const FileId& file);
   Rows parts_of(const Row& upload);
   void join_and_check(const Row& upload, const Rows& parts);
+  bool mark_whole(const std::string& object);
   void remove(const Row& file);
 
   Database& database_;

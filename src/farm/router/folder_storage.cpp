@@ -1,4 +1,4 @@
-// An object is the file FOLDER/ab/ab12..., and the parts of its upload lie in a folder beside it.
+// An object is the file FOLDER/ab/...12ab, and the parts of its upload lie in a folder beside it.
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -96,7 +96,7 @@ class FolderStorage final : public Storage {
   }
 
  private:
-  fs::path path_of(const std::string& object) const { return folder_ / object.substr(0, 2) / object; }
+  fs::path path_of(const std::string& object) const { return folder_ / object.substr(object.size() - 2) / object; }
   fs::path parts_of(const std::string& object, const std::string& upload) const {
     return path_of(object) += "." + upload;
   }

@@ -11,6 +11,11 @@ namespace {
 constexpr Oid kBigint = 20;
 constexpr Oid kText = 25;
 
+// By default a table is vacuumed once a fifth of it is dead, and until then each claim steps over the dead entries.
+constexpr std::string_view kVacuumTasksOften =
+    "ALTER TABLE tasks SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000, "
+    "vacuum_index_cleanup = on)";
+
 std::string first_line(std::string_view text) { return std::string(text.substr(0, text.find('\n'))); }
 
 // By the class of a SQLSTATE. A connection that broke has none.
@@ -45,11 +50,17 @@ class Postgres final : public Connection {
     }
     PQsetNoticeProcessor(
         connection_.get(), [](void* /*unused*/, const char* /*notice*/) {}, nullptr);
+    // A plan is kept, and one made while a table was small would go on reading all of it. Bitmap scans also never
+    // clear an index of a queue's dead rows. What must scan anyway then looks so dear that it would be compiled.
+    check(PQexec(connection_.get(), "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off"));
   }
 
  private:
+  using Result = std::unique_ptr<PGresult, void (*)(PGresult*)>;
+
   const Dialect& dialect() const override {
-    static const Dialect words{{"{now}", "CAST(extract(epoch FROM statement_timestamp()) * 1000 AS BIGINT)"},
+    static const Dialect words{{"{vacuum_tasks_often}", kVacuumTasksOften},
+                               {"{now}", "CAST(date_part('epoch', statement_timestamp()) * 1000 AS BIGINT)"},
                                {"{serial}", "BIGSERIAL PRIMARY KEY"},
                                {"{skip_locked}", "FOR UPDATE SKIP LOCKED"},
                                {"{begin}", "BEGIN"},
@@ -57,26 +68,34 @@ class Postgres final : public Connection {
     return words;
   }
 
+  Result check(PGresult* given) const {
+    Result result(given, PQclear);
+    if (PQresultStatus(given) == PGRES_TUPLES_OK || PQresultStatus(given) == PGRES_COMMAND_OK) return result;
+    const char* state = PQresultErrorField(given, PG_DIAG_SQLSTATE);
+    refuse(status_of(state != nullptr ? state : ""), "the router's database: {}",
+           first_line(PQerrorMessage(connection_.get())));
+  }
+
+  // Returns its name. There are few, since no value is ever part of the text.
+  const std::string& prepared(const std::string& sql, const Parameters& parameters) {
+    if (const auto found = names_.find(sql); found != names_.end()) return found->second;
+    std::vector<Oid> types;
+    for (const auto& one : parameters) types.push_back(std::holds_alternative<int64_t>(one) ? kBigint : kText);
+    const std::string name = strformat("s{}", names_.size());
+    check(PQprepare(connection_.get(), name.c_str(), sql.c_str(), static_cast<int>(types.size()), types.data()));
+    return names_.emplace(sql, name).first->second;
+  }
+
   Rows execute(const std::string& sql, const Parameters& parameters) override {
     std::vector<std::string> texts;
-    std::vector<Oid> types;
     for (const auto& parameter : parameters) {
       texts.push_back(std::visit([](const auto& value) { return strformat("{}", value); }, parameter));
-      types.push_back(std::holds_alternative<int64_t>(parameter) ? kBigint : kText);
     }
     std::vector<const char*> values;
     values.reserve(texts.size());
     for (const std::string& text : texts) values.push_back(text.c_str());
-    const std::unique_ptr<PGresult, void (*)(PGresult*)> result(
-        PQexecParams(connection_.get(), sql.c_str(), static_cast<int>(values.size()), types.data(), values.data(),
-                     nullptr, nullptr, 0),
-        PQclear);
-    const ExecStatusType status = PQresultStatus(result.get());
-    if (status != PGRES_TUPLES_OK && status != PGRES_COMMAND_OK) {
-      const char* state = PQresultErrorField(result.get(), PG_DIAG_SQLSTATE);
-      refuse(status_of(state != nullptr ? state : ""), "the router's database: {}",
-             first_line(PQerrorMessage(connection_.get())));
-    }
+    const Result result = check(PQexecPrepared(connection_.get(), prepared(sql, parameters).c_str(),
+                                               static_cast<int>(values.size()), values.data(), nullptr, nullptr, 0));
     Rows rows(PQntuples(result.get()));
     for (int row = 0; row < std::ssize(rows); ++row) {
       for (int column = 0; column < PQnfields(result.get()); ++column) {
@@ -87,6 +106,7 @@ class Postgres final : public Connection {
   }
 
   std::unique_ptr<PGconn, void (*)(PGconn*)> connection_{nullptr, PQfinish};
+  std::map<std::string, std::string> names_;
 };
 
 }  // namespace

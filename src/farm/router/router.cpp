@@ -143,7 +143,9 @@ void run_router(RouterOptions options, Reporter& log) {
   const Services services{database, keys, files, tasks, workers, counters};
   Api api(services, options.requests_per_second, log);
 
-  write_secret(options.data / "admin.key", keys.admin_key() + "\n");
+  const std::string admin_key = keys.admin_key();
+  database.settle();
+  write_secret(options.data / "admin.key", admin_key + "\n");
   const http::Server server(options.listen, tls, api);
   log.note("the admin key is in " + (options.data / "admin.key").string());
   if (tls.key.empty() && !server.is_on_loopback()) {

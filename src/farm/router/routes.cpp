@@ -114,10 +114,7 @@ void add_worker_routes(std::vector<Route>& routes, Services s) {
   const auto add = [&](std::string_view method, std::string_view path, Admit admit) {
     routes.push_back({method, path, {scope::kWorker}, std::move(admit)});
   };
-  const auto held_space = [s](const Visit& v) {
-    s.workers.check_held(attempt_of(v));
-    return attempt_of(v).space();
-  };
+  const auto held_space = [s](const Visit& v) { return s.workers.check_held(attempt_of(v)); };
   add("PUT", "/v1/workers/{id}",
       json([s](const Visit& v, const Json& body) { return s.workers.announce(v.caller, v.captures[0], body); }));
   add("POST", "/v1/workers/{id}/claim", json([s](const Visit& v, const Json&) {
@@ -127,6 +124,8 @@ void add_worker_routes(std::vector<Route>& routes, Services s) {
       json([s](const Visit& v, const Json& body) { return s.workers.heartbeat(attempt_of(v), body); }));
   add("POST", "/v1/tasks/{id}/attempts/{number}/finish",
       json([s](const Visit& v, const Json& body) { return s.workers.finish(attempt_of(v), body); }));
+  add("POST", "/v1/tasks/{id}/attempts/{number}/release",
+      json([s](const Visit& v, const Json&) { return s.workers.release(attempt_of(v)); }));
   add("GET", "/v1/tasks/{id}/attempts/{number}/inputs/{sha256}",
       respond([s](const Visit& v) { return s.workers.input(attempt_of(v), v.captures[2], v.header("Range")); }));
   add("GET", "/v1/tasks/{id}/attempts/{number}/files/{sha256}",

@@ -51,8 +51,9 @@ const std::vector<std::vector<const char*>> kVersions{{
          ended BIGINT NOT NULL DEFAULT 0))",
     "CREATE INDEX tasks_by_owner ON tasks (owner, number)",
     "CREATE INDEX tasks_new ON tasks (created) WHERE state = 'new'",
-    "CREATE INDEX tasks_pending ON tasks (routing, number) WHERE state = 'pending'",
+    "CREATE INDEX tasks_pending ON tasks (routing, created, number) WHERE state = 'pending'",
     "CREATE INDEX tasks_started ON tasks (holder) WHERE state = 'started'",
+    "{vacuum_tasks_often}",
 
     // The files of tasks that have not ended, or have only just.
     R"(CREATE TABLE inputs (

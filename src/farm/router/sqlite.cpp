@@ -1,6 +1,8 @@
 #include <fcntl.h>
 #include <sqlite3.h>
 
+#include <filesystem>
+
 #include "base/descriptor.h"
 #include "farm/refusal.h"
 #include "farm/router/database.h"
@@ -26,7 +28,8 @@ class Sqlite final : public Connection {
     check(code);
     sqlite3_busy_timeout(opened, kBusyMilliseconds);
     query("PRAGMA journal_mode = WAL");
-    query("PRAGMA synchronous = FULL");
+    query("PRAGMA synchronous = NORMAL");  // With sync_sqlite, as safe as FULL.
+    query("PRAGMA cache_size = -16384");   // In KiB. Random ids lead all over their indexes.
   }
 
  private:
@@ -35,7 +38,8 @@ class Sqlite final : public Connection {
                                {"{serial}", "INTEGER PRIMARY KEY"},
                                {"{skip_locked}", ""},
                                {"{begin}", "BEGIN IMMEDIATE"},
-                               {"{exclusive}", "SELECT 1"}};
+                               {"{exclusive}", "SELECT 1"},
+                               {"{vacuum_tasks_often}", "SELECT 1"}};
     return words;
   }
 
@@ -89,5 +93,13 @@ class Sqlite final : public Connection {
 }  // namespace
 
 std::unique_ptr<Connection> open_sqlite(const std::string& file) { return std::make_unique<Sqlite>(file); }
+
+// SQLite's locks are on its other files, so closing this one drops none. It syncs what it moves out of the log itself.
+void sync_sqlite(const std::string& file) {
+  const Descriptor log(open((std::filesystem::canonical(file) += "-wal").c_str(), O_RDONLY | O_CLOEXEC));
+  if (!log && errno == ENOENT) return;
+  if (!log) refuse(Status::unavailable, "the router can't open the log of its database: {}", system_reason());
+  if (fdatasync(log.number()) != 0) refuse_for_errno("write the router's database");
+}
 
 }  // namespace ingot::farm

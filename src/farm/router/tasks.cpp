@@ -9,8 +9,14 @@ namespace {
 // All but the request, which may be large.
 constexpr std::string_view kColumns =
     "number, id, kind, arch, routing, tags, state, attempt, error, result_hash, result_size, created, started, ended";
+constexpr std::string_view kIsOwn = "id = $1 AND owner || '' = $2";
 constexpr int64_t kMostListed = 1000;
 constexpr int64_t kMostLogPieces = 200;
+
+// Of the task $1.
+std::string select_missing_inputs() {
+  return "SELECT hash FROM inputs WHERE task = $1 AND NOT " + is_whole("inputs.space", "inputs.hash", "inputs.size");
+}
 
 Json time_of(const Row& task, std::string_view column) {
   return task.number(column) == 0 ? Json() : Json(task.number(column));
@@ -37,19 +43,15 @@ Json describe_task(const Row& task) {
 }
 
 Row Tasks::find(const Caller& caller, const std::string& id) {
-  Rows found =
-      database_.query(strformat("SELECT {} FROM tasks WHERE id = $1 AND owner = $2", kColumns), {id, caller.user});
+  Rows found = database_.query(
+      strformat("SELECT {}, {} AS space FROM tasks WHERE {}", kColumns, kSpaceOfAttempt, kIsOwn), {id, caller.user});
   if (found.empty()) refuse(Status::not_found, "{} has no task {}", caller.user, id);
   return std::move(found[0]);
 }
 
 Json Tasks::missing_inputs(const std::string& id) {
   Json missing = Json::array();
-  const Rows rows = database_.query(
-      "SELECT hash FROM inputs WHERE task = $1 AND NOT EXISTS (SELECT 1 FROM files WHERE files.space = inputs.space "
-      "AND files.hash = inputs.hash AND files.size = inputs.size AND files.state = 'whole')",
-      {id});
-  for (const Row& row : rows) missing.push_back(row.text("hash"));
+  for (const Row& row : database_.query(select_missing_inputs(), {id})) missing.push_back(row.text("hash"));
   return missing;
 }
 
@@ -80,11 +82,15 @@ Json Tasks::create(const Caller& caller, const std::string& id, const Json& requ
     // In the order of their hashes, so that two tasks with the same files can't deadlock.
     for (const auto& [hash, size] : sizes) {
       sql.query("INSERT INTO inputs VALUES ($1, $2, $3, $4)", {id, space, hash, size});
-      sql.query("UPDATE files SET used = {now} WHERE space = $1 AND hash = $2 AND state = 'whole'", {space, hash});
+      // A second ahead, or all the tasks that share a file would queue for its row.
+      sql.query(
+          "UPDATE files SET used = {now} + 1000 WHERE space = $1 AND hash = $2 AND state = 'whole' AND used + 0 < "
+          "{now}",
+          {space, hash});
     }
   });
   if (made.empty()) {
-    made = database_.query(strformat("SELECT {} FROM tasks WHERE id = $1 AND owner = $2 AND request = $3", kColumns),
+    made = database_.query(strformat("SELECT {} FROM tasks WHERE {} AND request = $3", kColumns, kIsOwn),
                            {id, caller.user, text});
     if (made.empty()) refuse(Status::conflict, "another task has the id {}", id);
   }
@@ -94,20 +100,23 @@ Json Tasks::create(const Caller& caller, const std::string& id, const Json& requ
 }
 
 Json Tasks::start(const Caller& caller, const std::string& id) {
+  const Rows changed = database_.query(
+      strformat(
+          "UPDATE tasks SET state = 'pending' WHERE {} AND state || '' = 'new' AND ({} LIMIT 1) IS NULL RETURNING {}",
+          kIsOwn, select_missing_inputs(), kColumns),
+      {id, caller.user});
+  if (!changed.empty()) return describe_task(changed[0]);
   const Row task = find(caller, id);
   if (task.text("state") != "new") return describe_task(task);
-  if (const Json missing = missing_inputs(id); !missing.empty()) {
-    refuse(Status::conflict, "{} of the task's files have not been uploaded, such as {}", missing.size(),
-           missing[0].get<std::string>());
-  }
-  database_.query("UPDATE tasks SET state = 'pending' WHERE id = $1 AND state = 'new'", {id});
-  return describe_task(find(caller, id));
+  const Json missing = missing_inputs(id);
+  if (missing.empty()) refuse(Status::unavailable, "the task's last file has only just come; start it again");
+  refuse(Status::conflict, "{} of the task's files have not been uploaded, such as {}", missing.size(),
+         missing[0].get<std::string>());
 }
 
 Json Tasks::cancel(const Caller& caller, const std::string& id) {
   const Rows changed = database_.query(
-      strformat("UPDATE tasks SET state = 'cancelled', ended = {{now}} WHERE id = $1 AND owner = $2 AND ended = 0 "
-                "RETURNING {}",
+      strformat("UPDATE tasks SET state = 'cancelled', ended = {{now}} WHERE {} AND ended = 0 RETURNING {}", kIsOwn,
                 kColumns),
       {id, caller.user});
   if (changed.empty()) refuse(Status::conflict, "task {} has ended: it is {}", id, find(caller, id).text("state"));
@@ -143,7 +152,7 @@ http::Response Tasks::result(const Caller& caller, const std::string& id, const 
   if (task.text("state") != "completed") {
     refuse(Status::conflict, "task {} has no result: it is {}", id, text_field(describe_task(task), "state"));
   }
-  return files_.send(space_of_attempt(id, task.number("attempt")), task.text("result_hash"), range);
+  return files_.send(task.text("space"), task.text("result_hash"), range);
 }
 
 std::map<std::string, int64_t> Tasks::count_open() {

@@ -18,6 +18,17 @@ std::string holder_of(const Caller& caller, const std::string& claim) {
   return sha256(caller.key + claim);
 }
 
+// An UPDATE, up to its WHERE, for tasks that have lost their workers.
+std::string put_back(std::string_view most_attempts) {
+  return strformat(
+      "UPDATE tasks SET holder = '', "
+      "  state = CASE WHEN attempt < {0} THEN 'pending' ELSE 'failed' END,"
+      "  ended = CASE WHEN attempt < {0} THEN 0 ELSE {{now}} END,"
+      "  error = CASE WHEN attempt < {0} THEN '' ELSE 'its worker was lost in each of ' || attempt || ' attempt(s)' "
+      "END",
+      most_attempts);
+}
+
 [[noreturn]] void refuse_lost(const AttemptId& attempt) {
   refuse(Status::conflict, "attempt {} doesn't hold task {}: the task was cancelled, or its lease ran out",
          attempt.number, attempt.task);
@@ -66,19 +77,22 @@ Json Workers::list_live() {
 
 Json Workers::claim(const Caller& caller, const std::string& worker, const std::string& claim) {
   const std::string holder = holder_of(caller, claim);
-  const Rows own =
-      database_.query("SELECT hardware, routing FROM workers WHERE id = $1 AND key_id = $2", {worker, caller.key});
-  if (own.empty()) refuse(Status::not_found, "worker {} has not registered with this key", worker);
   Rows taken = database_.query(
-      "SELECT id, attempt, request, may_run_code FROM tasks WHERE state = 'started' AND holder = $1", {holder});
+      "UPDATE tasks SET state = 'started', attempt = attempt + 1, worker = $1, holder = $3, lease = {now} + $4, "
+      "started = {now} WHERE number = ("
+      "  SELECT number FROM tasks WHERE state = 'pending'"
+      "    AND routing = (SELECT routing FROM workers WHERE id = $1 AND key_id = $2)"
+      "    AND (SELECT hardware FROM workers WHERE id = $1) LIKE '% ' || hardware || ' %'"
+      "    AND (SELECT 1 FROM tasks WHERE state = 'started' AND holder = $3 LIMIT 1) IS NULL"
+      "  ORDER BY created, number LIMIT 1 {skip_locked}) "
+      "RETURNING id, attempt, request, may_run_code",
+      {worker, caller.key, holder, lease_});
   if (taken.empty()) {
+    if (database_.query("SELECT 1 FROM workers WHERE id = $1 AND key_id = $2", {worker, caller.key}).empty()) {
+      refuse(Status::not_found, "worker {} has not registered with this key", worker);
+    }
     taken = database_.query(
-        "UPDATE tasks SET state = 'started', attempt = attempt + 1, worker = $1, holder = $2, lease = {now} + $3, "
-        "started = {now} WHERE number = ("
-        "  SELECT number FROM tasks WHERE state = 'pending' AND routing = $4 AND $5 LIKE '% ' || hardware || ' %'"
-        "  ORDER BY number LIMIT 1 {skip_locked}) "
-        "RETURNING id, attempt, request, may_run_code",
-        {worker, holder, lease_, own[0].text("routing"), own[0].text("hardware")});
+        "SELECT id, attempt, request, may_run_code FROM tasks WHERE state = 'started' AND holder = $1", {holder});
   }
   if (taken.empty()) return {{"task", nullptr}};
   return {{"task", taken[0].text("id")},
@@ -87,9 +101,11 @@ Json Workers::claim(const Caller& caller, const std::string& worker, const std::
           {"may_run_code", taken[0].number("may_run_code") != 0}};
 }
 
-void Workers::check_held(const AttemptId& attempt) {
-  const std::string sql = strformat("SELECT 1 FROM tasks WHERE {}", kIsHeld);
-  if (database_.query(sql, {attempt.task, attempt.number, attempt.holder}).empty()) refuse_lost(attempt);
+std::string Workers::check_held(const AttemptId& attempt) {
+  const std::string sql = strformat("SELECT {} AS space FROM tasks WHERE {}", kSpaceOfAttempt, kIsHeld);
+  const Rows found = database_.query(sql, {attempt.task, attempt.number, attempt.holder});
+  if (found.empty()) refuse_lost(attempt);
+  return found[0].text("space");
 }
 
 // A piece that is sent again has the same offset.
@@ -116,21 +132,24 @@ Json Workers::finish(const AttemptId& attempt, const Json& outcome) {
   const Json& given = field(outcome, "result", Json::value_t::object);
   if (error.empty() == given.is_null()) refuse(Status::bad_request, "an attempt ends with a 'result' or an 'error'");
   const FileId result = error.empty() ? parse_file_id(given) : FileId();
-  if (error.empty() && !files_.has(attempt.space(), result)) {
-    check_held(attempt);
-    refuse(Status::bad_request, "the result has not been uploaded");
-  }
-  add_to_log(attempt, outcome);
   const Parameters ending{attempt.task, attempt.number, attempt.holder, error.empty() ? "completed" : "failed",
                           error,        result.hash,    result.size};
   const std::string end = strformat(
-      "UPDATE tasks SET state = $4, error = $5, result_hash = $6, result_size = $7, ended = {{now}} WHERE {} RETURNING "
-      "id",
-      kIsHeld);
+      "UPDATE tasks SET state = $4, error = $5, result_hash = $6, result_size = $7, ended = {{now}} "
+      "WHERE {} AND ($4 = 'failed' OR {}) RETURNING id",
+      kIsHeld, is_whole(kSpaceOfAttempt, "$6", "$7"));
+  if (!database_.query(end, ending).empty()) return Json::object();
   const char* ended_so =
       "SELECT 1 FROM tasks WHERE id = $1 AND attempt = $2 AND holder = $3 AND state = $4 AND error = $5 AND "
       "result_hash = $6 AND result_size = $7";
-  if (database_.query(end, ending).empty() && database_.query(ended_so, ending).empty()) refuse_lost(attempt);
+  if (!database_.query(ended_so, ending).empty()) return Json::object();
+  check_held(attempt);
+  refuse(Status::bad_request, "the result has not been uploaded");
+}
+
+Json Workers::release(const AttemptId& attempt) {
+  database_.query(strformat("{} WHERE {}", put_back("$4"), kIsHeld),
+                  {attempt.task, attempt.number, attempt.holder, most_attempts_});
   return Json::object();
 }
 
@@ -143,13 +162,8 @@ http::Response Workers::input(const AttemptId& attempt, const std::string& hash,
 
 int64_t Workers::expire_leases(int64_t now) {
   database_.query("DELETE FROM workers WHERE lease < {now} - 86400000");
-  return std::ssize(database_.query(
-      "UPDATE tasks SET holder = '', "
-      "  state = CASE WHEN attempt < $1 THEN 'pending' ELSE 'failed' END,"
-      "  ended = CASE WHEN attempt < $1 THEN 0 ELSE {now} END,"
-      "  error = CASE WHEN attempt < $1 THEN '' ELSE 'its worker was lost in each of ' || attempt || ' attempt(s)' END "
-      "WHERE state = 'started' AND lease < $2 RETURNING id",
-      {most_attempts_, now}));
+  const std::string sql = put_back("$1") + " WHERE state = 'started' AND lease < $2 RETURNING id";
+  return std::ssize(database_.query(sql, {most_attempts_, now}));
 }
 
 }  // namespace ingot::farm

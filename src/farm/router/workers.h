@@ -14,7 +14,6 @@ struct AttemptId {
   std::string holder;
 
   AttemptId(std::string task, int64_t number, const Caller& caller, const std::string& claim);
-  std::string space() const { return space_of_attempt(task, number); }
 };
 
 class Workers {
@@ -29,11 +28,13 @@ class Workers {
   // "task" is null if there is none. The same `claim` gets the same task again, in case the answer was lost.
   Json claim(const Caller& caller, const std::string& worker, const std::string& claim);
   // These refuse an attempt that no longer holds its task.
-  void check_held(const AttemptId& attempt);
+  std::string check_held(const AttemptId& attempt);  // Returns the space of its files.
   Json heartbeat(const AttemptId& attempt, const Json& news);
   Json finish(const AttemptId& attempt, const Json& outcome);
   http::Response input(const AttemptId& attempt, const std::string& hash, const std::string& range);
 
+  // Ends the attempt's lease now, if it still has one.
+  Json release(const AttemptId& attempt);
   // Puts back the tasks whose leases have run out, or fails those that have had all their attempts. Returns how many.
   int64_t expire_leases(int64_t now);
 

@@ -1,5 +1,6 @@
 #include "farm/worker/attempt.h"
 
+#include <csignal>
 #include <thread>
 
 #include "base/file.h"
@@ -57,6 +58,16 @@ void Attempt::beat() {
   }
 }
 
+void Attempt::release() {
+  Client client = for_beats_;
+  client.set_time_limit(3s);
+  try {
+    client.call("POST", route_ + "/release");
+  } catch (const Error&) {
+    // Its lease will run out instead.
+  }
+}
+
 // It waits for good for a router that is away. But one that takes heartbeats while its storage fails, as a full one
 // may without saying why, would keep the task started for ever.
 void Attempt::transfer(const std::function<void(Client&)>& move) {
@@ -91,6 +102,8 @@ void Attempt::execute(const std::vector<std::string>& command, const fs::path& f
     std::this_thread::sleep_for(pause);
   }
   if (ending->succeeded()) return;
+  // A service manager signals all of a worker's processes. The task is then to be released, not failed.
+  if (ending->signal == SIGTERM) std::this_thread::sleep_for(4s);
   const std::string error = ending->signal == 0 ? log_.last_error() : "";
   fail("{}", error.empty() ? "its command " + ending->describe_ending() : error);
 }

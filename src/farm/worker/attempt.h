@@ -18,6 +18,8 @@ class Attempt {
   std::string run();
   // Renews the lease and sends the log so far. For another thread, while `run` works.
   void beat();
+  // Lets another worker have the task at once. For another thread, when the process is about to end.
+  void release();
 
  private:
   FileId produce();

@@ -45,6 +45,13 @@ class Worker {
     }
   }
 
+  // No claim follows it. One that is under way gets a moment to be answered.
+  void stop() {
+    stopping_ = true;
+    const std::unique_lock lock(claiming_, 2s);
+    if (const std::shared_ptr<Attempt> attempt = attempt_) attempt->release();
+  }
+
  private:
   void announce(Client& client) {
     lease_ = milliseconds(count_field(client.call("PUT", route_, description_), "lease_ms"));
@@ -54,6 +61,8 @@ class Worker {
   milliseconds beat_limit() const { return std::max(lease_.load() / 3, 2000ms); }
 
   bool take_task() {
+    std::unique_lock lock(claiming_);
+    if (stopping_) return false;
     Client client = client_.with(kClaimHeader, random_hex(32));
     Json claimed;
     try {
@@ -68,6 +77,7 @@ class Worker {
     if (claimed.at("task").is_null()) return false;
     const auto attempt = std::make_shared<Attempt>(client, std::move(claimed), options_.limits, beat_limit());
     attempt_ = attempt;
+    lock.unlock();
     log_.note(attempt->run());
     attempt_.store(nullptr);
     return true;
@@ -93,7 +103,7 @@ class Worker {
     }
   }
 
-  const WorkerOptions& options_;
+  const WorkerOptions options_;
   Reporter& log_;
   const Json description_;
   Client client_;
@@ -101,14 +111,18 @@ class Worker {
   const std::string route_ = "/v1/workers/" + id_;
   std::atomic<milliseconds> lease_;
   std::atomic<std::shared_ptr<Attempt>> attempt_;
+  std::timed_mutex claiming_;
+  std::atomic<bool> stopping_ = false;
 };
 
 }  // namespace
 
-void run_worker(WorkerOptions options, Reporter& log) {
+void run_worker(WorkerOptions options, Reporter& log, const OnStop& on_stop) {
   int64_t& memory = options.limits.memory_bytes;
   if (memory == 0) memory = sysconf(_SC_PHYS_PAGES) / 4 * 3 * sysconf(_SC_PAGESIZE);
-  Worker(options, log).run();
+  const auto worker = std::make_shared<Worker>(options, log);
+  on_stop([worker] { worker->stop(); });
+  worker->run();
 }
 
 }  // namespace ingot::farm

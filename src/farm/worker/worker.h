@@ -17,7 +17,10 @@ struct WorkerOptions {
   Limits limits;
 };
 
+// Is given a function that hands the worker's task back, to be called from another thread before the process ends.
+using OnStop = std::function<void(std::function<void()>)>;
+
 // Takes one task at a time, until the process is killed or its key is refused. `log` is called from two threads.
-[[noreturn]] void run_worker(WorkerOptions options, Reporter& log);
+[[noreturn]] void run_worker(WorkerOptions options, Reporter& log, const OnStop& on_stop);
 
 }  // namespace ingot::farm
