@@ -45,6 +45,9 @@ void rename(external::PluginName& name, const std::string& text) {
   if (!external::is_identifier(name.name)) {
     fail("--plugin-name must be Name or NAMESPACE::Name, with letters, digits and '_' in the name, not '{}'", text);
   }
+  if (!external::is_namespace(name.space)) {
+    fail("--plugin-name takes letters, digits, '_', '-' and '.' in the namespace, not '{}'", name.space);
+  }
 }
 
 }  // namespace

@@ -93,10 +93,7 @@ void parse_name(std::string_view text, Selector& selector) {
   if (colons != std::string_view::npos) selector.space = text.substr(0, colons);
   if (!external::is_identifier(selector.name))
     fail("the name '{}' should be letters, digits and '_', and start with no digit", selector.name);
-  std::string plain = "_" + selector.space;
-  std::ranges::replace_if(
-      plain, [](char c) { return c == '.' || c == '-'; }, '_');
-  if (!external::is_identifier(plain))
+  if (!external::is_namespace(selector.space))
     fail("the namespace '{}' should be letters, digits, '_', '-' and '.'", selector.space);
 }
 
