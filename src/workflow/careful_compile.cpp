@@ -69,9 +69,14 @@ class CarefulCompiler {
       return find_overflows(graph_, options_, compiled_, samples, reporter_);
     } catch (const Error& error) {
       // Compiling for another machine needs no C++ compiler on this one, nor a sample that runs.
-      if (options_.target.present || job_.dataset) throw;
-      reporter_.note(strformat("overflow in fp16 is not ruled out, since this machine's CPU can't run the model: {}",
-                               error.what()));
+      if (options_.target.present) throw;
+      const std::string kernel = find_gpu_kernel(graph_);
+      const std::string reason = kernel.empty() ? strformat("this machine's CPU can't run the model: {}", error.what())
+                                                : strformat("{} runs only on a GPU; compile on {} to have it checked",
+                                                            kernel, options_.target.name);
+      if (job_.dataset && kernel.empty()) throw;
+      if (job_.dataset) fail("--dataset can't be used to look for overflow here, since {}", reason);
+      reporter_.note("overflow in fp16 is not ruled out, since " + reason);
       return {};
     }
   }

@@ -1,8 +1,10 @@
 #include "workflow/graph_queries.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/format.h"
+#include "compiler/ir/external.h"
 #include "compiler/passes/analysis.h"
 
 namespace ingot {
@@ -32,6 +34,26 @@ ir::Values find_weighted_products(const ir::Graph& graph) {
   return products;
 }
 
+std::string find_gpu_kernel(const ir::Graph& graph) {
+  const auto needs_gpu = [](const ir::ExternalLaunch& launch) {
+    using Language = ir::ExternalCode::Language;
+    const ir::ExternalCode& code = launch.code;
+    return code.language == Language::binary ? code.needs.backend == Backend::cuda : code.language != Language::cpp;
+  };
+  for (const ir::Node& node : graph.nodes) {
+    const auto* external = node.as<ir::External>();
+    if (external != nullptr && std::ranges::any_of(external->kernel->launches, needs_gpu))
+      return external->kernel->name;
+    std::vector<std::shared_ptr<const ir::Graph>> bodies;
+    if (const auto* loop = node.as<ir::Loop>()) bodies = {loop->body};
+    if (const auto* branch = node.as<ir::If>()) bodies.assign(branch->branches.begin(), branch->branches.end());
+    for (const auto& body : bodies) {
+      if (std::string name = find_gpu_kernel(*body); !name.empty()) return name;
+    }
+  }
+  return "";
+}
+
 std::string short_name(const Origin& origin) {
   if (!origin.module_path.empty()) return origin.module_path;
   return origin.node.empty() ? origin.op_type : origin.node;
@@ -39,9 +61,10 @@ std::string short_name(const Origin& origin) {
 
 std::vector<std::string> short_names(const ir::Graph& graph, std::span<const int> origins) {
   std::vector<std::string> names;
+  std::set<std::string> seen;
   for (const int origin : origins) {
     std::string name = short_name(graph.origins[origin]);
-    if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+    if (seen.insert(name).second) names.push_back(std::move(name));
   }
   return names;
 }

@@ -14,6 +14,9 @@ ir::Value unshuffled(const ir::Graph& graph, ir::Value value);
 // The MatMuls and Convs of data with constant weights.
 ir::Values find_weighted_products(const ir::Graph& graph);
 
+// The name of a plugin or a custom kernel in it that only a GPU can run. Empty if there is none.
+std::string find_gpu_kernel(const ir::Graph& graph);
+
 // What users know a node by, and --keep-precision takes: its torch module, else its name in the ONNX file.
 std::string short_name(const Origin& origin);
 // Each distinct one, in order.

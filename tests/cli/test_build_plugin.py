@@ -1,6 +1,7 @@
 """`build-plugin` and `--custom-plugin`, on an ONNX file that has a plugin's node already."""
 
 import ctypes
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,8 @@ def test_cuda_is_built_and_compiled_in_for_an_absent_gpu(folder):
     built = ingot("build-plugin", "-s", "scale.cu", "-o", "scale.so", "-a", "sm75").stdout
     assert built == "wrote scale.so: version 1 of acme::Scale, with 1 kernel(s) for sm75\n"
     compile_with("scale.so", arch="sm75")
+    words = ("compile", "--onnx", "m.onnx", "--npz", "in.npz", "-a", "sm75", "-p", "fp16", "--custom-plugin", "scale.so")
+    assert "not ruled out, since acme::Scale runs only on a GPU; compile on sm75" in ingot(*words).stderr
     assert "its plugin was built for sm75" in compile_with("scale.so", command=refusal)
 
 
@@ -112,12 +115,14 @@ def test_the_interface_can_be_read_as_the_header_says(folder):
         ("", "", "--input-format cuda -a cpu", "is CUDA, so it can't be built for cpu"),
         ("", "", "--input-format ptx", "must be cuda or cpp, not 'ptx'"),
         ("", "", "--plugin-name a-b", "--plugin-name must be Name or NAMESPACE::Name"),
+        ("", "", "--plugin-name 'my lab::Scale'", "in the namespace, not 'my lab'"),
+        ("namespace: acme", "namespace: my lab", "", "'my lab' can't be a plugin's namespace"),
     ],
 )
 def test_a_flawed_source_is_refused(folder, old, new, options, message):
     source = Path("scale.cpp")
     source.write_text(source.read_text().replace(old, new))
-    assert message in refusal("build-plugin", "-s", source, "-o", "scale.so", *options.split())
+    assert message in refusal("build-plugin", "-s", source, "-o", "scale.so", *shlex.split(options))
     assert not Path("scale.so").exists()
 
 
