@@ -21,11 +21,7 @@ std::optional<DeviceInfo> find_device(int index) {
   if (index < 0 || index >= device_count()) return std::nullopt;
   CUdevice device = 0;
   INGOT_CUDA(cuDeviceGet, &device, index);
-  const auto attribute = [&](CUdevice_attribute which) {
-    int value = 0;
-    INGOT_CUDA(cuDeviceGetAttribute, &value, which, device);
-    return value;
-  };
+  const auto attribute = [&](CUdevice_attribute which) { return device_attribute(index, which); };
   std::array<char, 256> name{};
   INGOT_CUDA(cuDeviceGetName, name.data(), static_cast<int>(name.size()) - 1, device);
   return DeviceInfo{.name = name.data(),

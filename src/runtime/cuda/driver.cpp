@@ -46,7 +46,20 @@ std::string describe(CUresult result) {
   return strformat("{} ({})", meaning, name);
 }
 
-void fail_call(const char* function, CUresult result) { fail("{} failed: {}", function, describe(result)); }
+int device_attribute(int index, CUdevice_attribute which) {
+  CUdevice device = 0;
+  int value = 0;
+  INGOT_CUDA(cuDeviceGet, &device, index);
+  INGOT_CUDA(cuDeviceGetAttribute, &value, which, device);
+  return value;
+}
+
+void fail_call(const char* function, CUresult result) {
+  // A context, a module or a graph takes the GPU's memory too, and callers look for one phrase.
+  const bool is_full =
+      result == CUDA_ERROR_OUT_OF_MEMORY && std::string_view(function).find("Host") == std::string_view::npos;
+  fail("{}{} failed: {}", is_full ? "out of GPU memory: " : "", function, describe(result));
+}
 
 void fail_missing(const char* function) {
   fail("the NVIDIA driver, which is for CUDA {}, lacks {}; update it", cuda_version_name(driver().version), function);

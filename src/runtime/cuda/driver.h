@@ -84,6 +84,8 @@ struct Driver {
 // Loaded on first use, and never unloaded.
 const Driver& driver();
 
+int device_attribute(int index, CUdevice_attribute which);
+
 // "out of memory (CUDA_ERROR_OUT_OF_MEMORY)"
 std::string describe(CUresult result);
 

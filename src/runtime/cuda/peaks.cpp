@@ -1,3 +1,4 @@
+#include "runtime/cuda/device.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/roofline.h"
 
@@ -19,20 +20,12 @@ int fp32_flops(int sm) { return sm <= 80 ? 128 : 256; }
 }  // namespace
 
 Peaks rated_peaks(int device) {
-  CUdevice handle = 0;
-  INGOT_CUDA(cuDeviceGet, &handle, device);
-  const auto attribute = [&](CUdevice_attribute which) {
-    int value = 0;
-    INGOT_CUDA(cuDeviceGetAttribute, &value, which, handle);
-    return value;
-  };
-  const int sm = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  const DeviceInfo info = require_device(device);
+  const int sm = info.sm;
   // Clocks are in kHz, and the memory moves a bus's width of bits twice in each of its own.
-  const double clocks =
-      1e3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  const double bits =
-      2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
+  const double clocks = 1e3 * device_attribute(device, CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * info.multiprocessors;
+  const double bits = 2e3 * device_attribute(device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                      device_attribute(device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
   const double tensor = clocks * tensor_flops(sm);
   return {bits / 8, {clocks * fp32_flops(sm), tensor / 2, tensor, 2 * tensor}, kLaunchSeconds};
 }
