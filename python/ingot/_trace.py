@@ -1,6 +1,7 @@
 """Writes a run's kernels in the Trace Event Format, which Perfetto and Chrome read."""
 
 import json
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,6 +28,9 @@ def write(path: Path, name: str, program: _native.Program, milliseconds: Sequenc
         start += length + 1
     trace = {"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"ingot_version": __version__}}
     try:
-        path.write_text(json.dumps(trace) + "\n", encoding="ascii")
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ingot-") as staging:
+            whole = Path(staging, "trace")
+            whole.write_text(json.dumps(trace) + "\n", encoding="ascii")
+            whole.replace(path)
     except OSError as error:
         raise Error(f"can't write the trace {path}: {error.strerror}; trace_name chooses another file") from error

@@ -6,32 +6,25 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <mutex>
-#include <set>
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/temporaries.h"
 
 namespace ingot {
 namespace {
 
-// The files and folders that must not outlast the process. The mutex is held while one is created or removed.
-struct Temporaries {
-  std::mutex mutex;
-  std::set<std::filesystem::path> paths;
-};
+constexpr std::string_view kOpenFiles = "/proc/self/fd/";
 
-// Never destroyed, since a signal may come while the process exits.
-Temporaries& temporaries() {
-  static auto* const instance = new Temporaries;
-  return *instance;
-}
-
-void remove_temporary(const std::filesystem::path& path) {
-  const std::scoped_lock lock(temporaries().mutex);
-  std::error_code ignored;
-  std::filesystem::remove_all(path, ignored);
-  temporaries().paths.erase(path);
+// Makes a temporary file beside `path` through `create`, which gets names until it takes one or fails for good.
+template <class Create>
+std::filesystem::path create_beside(const std::filesystem::path& path, Create create) {
+  static std::atomic<unsigned> serial = 0;
+  while (true) {
+    std::filesystem::path name = path.parent_path() / strformat(".ingot-{}-{}.partial", getpid(), serial++);
+    if (create(name.c_str())) return *temporaries().paths.insert(std::move(name)).first;
+    if (errno != EEXIST) fail("can't write {}: {}", path.string(), system_reason());
+  }
 }
 
 }  // namespace
@@ -68,14 +61,16 @@ AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
     std::filesystem::create_directories(path_.parent_path(), error);
     if (error) fail("can't create the folder of {}: {}", path_.string(), error.message());
   }
+  // A file with no name is gone even after SIGKILL, but not every file system has them.
+  const std::filesystem::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+  descriptor_ = Descriptor(open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+  temporary_ = strformat("{}{}", kOpenFiles, descriptor_.number());
+  if (descriptor_ && access(temporary_.c_str(), W_OK) == 0) return;
   // Unlike mkstemp, this gives the file the permissions that the umask asks for.
-  static std::atomic<unsigned> serial = 0;
-  do {
-    temporary_ = path_.parent_path() / strformat(".ingot-{}-{}.partial", getpid(), serial++);
-    descriptor_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  } while (!descriptor_ && errno == EEXIST);
-  if (!descriptor_) fail("can't write {}: {}", path_.string(), system_reason());
-  temporaries().paths.insert(temporary_);
+  temporary_ = create_beside(path_, [&](const char* name) {
+    descriptor_ = Descriptor(open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    return static_cast<bool>(descriptor_);
+  });
 }
 
 AtomicFile::~AtomicFile() { remove_temporary(temporary_); }
@@ -86,6 +81,19 @@ void AtomicFile::write(std::string_view bytes) {
 
 void AtomicFile::commit() {
   INGOT_CHECK(descriptor_);
+  const std::scoped_lock lock(temporaries().mutex);
+  if (temporary_.native().starts_with(kOpenFiles)) {
+    // A link can't replace a file. Some sandboxes refuse this one, and then a copy must do.
+    temporary_ = create_beside(path_, [&](const char* name) {
+      if (linkat(AT_FDCWD, temporary_.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0) return true;
+      if (errno == EEXIST) return false;
+      std::error_code error;
+      if (std::filesystem::copy_file(temporary_, name, error)) return true;
+      unlink(name);
+      errno = error.value();
+      return false;
+    });
+  }
   // A network file system may report a full disk only when a descriptor is closed.
   if (close(dup(descriptor_.number())) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) {
     fail("can't write {}: {}", path_.string(), system_reason());

@@ -94,6 +94,7 @@ add_library(ingot_workflow STATIC
   selector_match.cpp
   selector_text.cpp
   shell.cpp
+  staging_folder.cpp
   stand_in.cpp
   tarball.cpp
   text_file.cpp

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "workflow/package_layout.h"
+#include "workflow/staging_folder.h"
 #include "workflow/tarball.h"
 
 namespace ingot {
@@ -128,10 +129,7 @@ std::vector<fs::path> extract(const ExtractOptions& options, Reporter& reporter)
   const fs::path named = options.member.empty() ? fs::path() : find_member(members, options);
   const fs::path chosen = named.empty() ? named : follow_links(members, named);
 
-  std::error_code error;
-  create_directories(options.folder, error);
-  if (error) fail("can't create the folder {}: {}", options.folder.string(), error.message());
-
+  const StagingFolder staging(options.folder);
   std::set<fs::path> tops;
   TarReader reader(options.package, reporter);
   while (const std::optional<TarMember> member = reader.next()) {
@@ -139,9 +137,14 @@ std::vector<fs::path> extract(const ExtractOptions& options, Reporter& reporter)
     if (path.empty()) continue;
     if (std::mismatch(chosen.begin(), chosen.end(), path.begin(), path.end()).first != chosen.end()) continue;
     const fs::path relative = tidy(named.filename() / path.lexically_relative(chosen));
-    place(reader, *member, options.folder, relative);
+    try {
+      place(reader, *member, staging.path(), relative);
+    } catch (const Error& error) {
+      throw Error(without_staging(error.what()));
+    }
     tops.insert(*relative.begin());
   }
+  staging.publish();
 
   std::vector<fs::path> written;
   for (const fs::path& top : tops) {

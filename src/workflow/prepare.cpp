@@ -1,5 +1,7 @@
 #include "workflow/prepare.h"
 
+#include <list>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "base/file_kind.h"
@@ -7,25 +9,13 @@
 #include "workflow/paths.h"
 #include "workflow/python.h"
 #include "workflow/reference.h"
+#include "workflow/staging_folder.h"
 
 namespace ingot {
+namespace {
 
-PreparedFiles prepare(const PrepareOptions& options, Reporter& reporter) {
-  if (const Bytes source = map_file(options.model);
-      source.text().find('\0') != std::string_view::npos || !guess_file_kind(source.text()).empty()) {
-    fail("{} is not Python source{}; expected a file that defines Model and get_fwd_args()", options.model.string(),
-         kind_clause(source.text()));
-  }
-  PreparedFiles files{.onnx = options.onnx,
-                      .origins = options.onnx.parent_path() / "fx_nodes.json",
-                      .inputs = options.inputs,
-                      .reference = options.reference.empty() ? reference_beside(options.onnx) : options.reference};
+void export_to(const PreparedFiles& files, const PrepareOptions& options, Reporter& reporter) {
   const CarveOptions& carving = options.carving;
-  std::vector<std::filesystem::path> written{files.onnx, files.origins, files.inputs, files.reference};
-  if (!carving.selectors.empty()) written.push_back(files.plugins = options.onnx.parent_path() / "plugins.json");
-  if (!carving.script.empty()) written.push_back(carving.script);
-  check_outputs(written, {options.model});
-
   // The paths are absolute because the user's code may change the working folder.
   const TemporaryFolder scratch;
   const std::filesystem::path outputs = scratch.path() / "outputs.npz";
@@ -50,6 +40,38 @@ PreparedFiles prepare(const PrepareOptions& options, Reporter& reporter) {
                                     .inputs = fingerprint(read_npz(files.inputs)),
                                     .source = result["source"],
                                     .benchmark_device = result["benchmark_device"]});
+}
+
+}  // namespace
+
+PreparedFiles prepare(const PrepareOptions& options, Reporter& reporter) {
+  if (const Bytes source = map_file(options.model);
+      source.text().find('\0') != std::string_view::npos || !guess_file_kind(source.text()).empty()) {
+    fail("{} is not Python source{}; expected a file that defines Model and get_fwd_args()", options.model.string(),
+         kind_clause(source.text()));
+  }
+  PreparedFiles files{.onnx = options.onnx,
+                      .origins = options.onnx.parent_path() / "fx_nodes.json",
+                      .inputs = options.inputs,
+                      .reference = options.reference.empty() ? reference_beside(options.onnx) : options.reference};
+  const CarveOptions& carving = options.carving;
+  std::vector<std::filesystem::path> written{files.onnx, files.origins, files.inputs, files.reference};
+  if (!carving.selectors.empty()) written.push_back(files.plugins = options.onnx.parent_path() / "plugins.json");
+  if (!carving.script.empty()) written.push_back(carving.script);
+  check_outputs(written, {options.model});
+
+  // A failure must not leave a new ONNX file beside the inputs or the reference of an older one.
+  std::list<StagingFolder> folders;
+  const auto staged = [&](const std::filesystem::path& path) {
+    return folders.emplace_back(path.parent_path()).path() / path.filename();
+  };
+  try {
+    export_to({.onnx = staged(files.onnx), .inputs = staged(files.inputs), .reference = staged(files.reference)},
+              options, reporter);
+  } catch (const Error& error) {
+    throw Error(without_staging(error.what()));
+  }
+  for (const StagingFolder& folder : folders) folder.publish();
   return files;
 }
 

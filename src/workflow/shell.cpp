@@ -24,8 +24,11 @@ std::string shell_path(const fs::path& path) {
 }
 
 void write_script(const fs::path& path, std::string_view text) {
-  write_file(path, text);
-  permissions(path, fs::perms::owner_exec | fs::perms::group_exec | fs::perms::others_exec, fs::perm_options::add);
+  AtomicFile file(path);
+  file.write(text);
+  permissions(file.temporary_path(), fs::perms::owner_exec | fs::perms::group_exec | fs::perms::others_exec,
+              fs::perm_options::add);
+  file.commit();
 }
 
 }  // namespace ingot

@@ -1,7 +1,9 @@
 """Exports a model file. `ingot prepare` runs this, then seals the outputs into a reference with the inputs' hashes."""
 
 import argparse
+import ctypes
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -48,6 +50,12 @@ def _prepare(options: argparse.Namespace, events: Events) -> None:
     events.result(source=f"torch {torch.__version__}", benchmark_device=device)
 
 
+def _end_with_parent() -> None:
+    """Or a killed `ingot` would leave this process exporting into folders that nobody will remove."""
+    pr_set_pdeathsig = 1
+    ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m ingot._prepare", description=__doc__)
     parser.add_argument("model", type=Path)
@@ -63,6 +71,7 @@ def main() -> int:
 
     # Standard output belongs to the `ingot` program, whose JSON a print in the model would spoil.
     os.dup2(2, 1)
+    _end_with_parent()
     events = Events(options.events)
     try:
         _prepare(options, events)

@@ -58,6 +58,23 @@ bool has_later_columns(const std::string& path) {
   throw std::runtime_error("can't append to " + path + ": it holds something other than a profile");
 }
 
+// In one write, which is taken back if it fails, so that no row is ever cut short.
+void append_whole(const std::filesystem::path& path, const std::string& text) {
+  std::error_code absent;
+  std::error_code ignored;
+  const uintmax_t before = std::filesystem::file_size(path, absent);
+  const bool existed = std::filesystem::exists(path, ignored);
+  std::filesystem::create_directories(path.parent_path(), ignored);
+  std::ofstream file(path, std::ios::app);
+  file << text;
+  file.close();
+  if (file) return;
+  const std::string reason = std::strerror(errno);
+  if (!absent) std::filesystem::resize_file(path, before, ignored);
+  if (!existed) std::filesystem::remove(path, ignored);
+  throw std::runtime_error("can't write " + path.string() + ": " + reason);
+}
+
 void write_later_columns(std::ostream& file, const std::optional<ingot::Roofline>& roof, double mean) {
   if (roof) {
     file << ',' << roof->bytes << ',' << roof->flops << ',' << std::setprecision(6) << roof->least_ms << ','
@@ -105,10 +122,9 @@ void print_profile(const ingot::Engine& engine, const Profile& profile) {
 }
 
 void append_profile_csv(const std::string& path, const ingot::Engine& engine, const Profile& profile, int iterations) {
-  std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
-  std::ofstream file(path, std::ios::app | std::ios::ate);
-  const bool is_new = file.tellp() <= 0;
+  std::error_code absent;
+  const bool is_new = std::filesystem::file_size(path, absent) == 0 || absent;
+  std::ostringstream file;
   if (is_new) file << kFirstColumns << kLaterColumns << '\n';
   const bool in_full = is_new || has_later_columns(path);
   const std::vector<double>& means = profile.means;
@@ -122,7 +138,7 @@ void append_profile_csv(const std::string& path, const ingot::Engine& engine, co
     if (in_full) write_later_columns(file, profile.rooflines[i], means[i]);
     file << '\n';
   }
-  if (!file.flush()) throw std::runtime_error("can't write " + path + ": " + std::strerror(errno));
+  append_whole(path, file.str());
 }
 
 }  // namespace demo
