@@ -4,8 +4,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <map>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -15,6 +17,20 @@ namespace ingot {
 namespace {
 
 constexpr std::string_view kOpenFiles = "/proc/self/fd/";
+
+// A fault maps the pages around it too, so this much is released on both sides of what was read.
+constexpr size_t kFaultAround = 64 << 10;
+
+struct Mappings {
+  std::mutex mutex;
+  std::map<const std::byte*, size_t, std::greater<>> sizes;  // By their starts.
+};
+
+// Never destroyed, since a static may hold a mapping.
+Mappings& mappings() {
+  static auto* const instance = new Mappings;
+  return *instance;
+}
 
 // Makes a temporary file beside `path` through `create`, which gets names until it takes one or fails for good.
 template <class Create>
@@ -41,12 +57,26 @@ Bytes map_file(const std::filesystem::path& path) {
   if (size == 0) return {};
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (start == MAP_FAILED) fail("can't read {}: {}", path.string(), system_reason());
-  std::shared_ptr<const void> owner(start, [size](void* mapping) { munmap(mapping, size); });
+  std::shared_ptr<const void> owner(start, [size](void* mapping) {
+    const std::scoped_lock lock(mappings().mutex);
+    mappings().sizes.erase(static_cast<const std::byte*>(mapping));
+    munmap(mapping, size);
+  });
+  const std::scoped_lock lock(mappings().mutex);
+  mappings().sizes.emplace(static_cast<const std::byte*>(start), size);
   return {std::move(owner), {static_cast<const std::byte*>(start), size}};
 }
 
 void release_pages(const Bytes& mapped) {
-  if (mapped.size() > 0) madvise(const_cast<std::byte*>(mapped.data()), mapped.size(), MADV_DONTNEED);
+  const std::scoped_lock lock(mappings().mutex);
+  const auto found = mappings().sizes.lower_bound(mapped.data());
+  if (found == mappings().sizes.end()) return;
+  const auto [start, size] = *found;
+  const size_t offset = reinterpret_cast<uintptr_t>(mapped.data()) - reinterpret_cast<uintptr_t>(start);
+  if (offset >= size) return;
+  const size_t first = (std::max(offset, kFaultAround) - kFaultAround) / kFaultAround * kFaultAround;
+  const size_t end = std::min(size, offset + mapped.size() + kFaultAround);
+  madvise(const_cast<std::byte*>(start) + first, end - first, MADV_DONTNEED);
 }
 
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {

@@ -12,8 +12,8 @@ namespace ingot {
 // Maps a file read-only.
 Bytes map_file(const std::filesystem::path& path);
 
-// Takes all that `map_file` gave, and nothing else. What has been read of it stops counting as this process's memory,
-// and is fetched again if it is needed.
+// If these are from `map_file`, what has been read of them stops counting as this process's memory, and is fetched
+// again if it is needed. Other bytes are left alone.
 void release_pages(const Bytes& mapped);
 
 // What a file that a reader can't make sense of seems to be, to follow "it is": "empty", "a Git LFS pointer, ...".

@@ -66,11 +66,20 @@ void note_missing_tensor_cores(const passes::Formats& formats, Reporter& reporte
                           name_of(formats.precision)));
 }
 
+std::map<int, Precision> pins_within(const Piece& piece, const std::map<int, Precision>& pinned) {
+  std::map<int, Precision> own;
+  for (int origin = 0; origin < std::ssize(piece.origins); ++origin) {
+    if (const auto pin = pinned.find(piece.origins[origin]); pin != pinned.end()) own.emplace(origin, pin->second);
+  }
+  return own;
+}
+
 // Takes a piece as far as the choice of its kernels, which have no binaries yet.
 codegen::CompiledPiece choose_kernels(Piece piece, const CompileOptions& options, const Toolchain& toolchain,
                                       Dump& dump, Reporter& reporter) {
   const Target& target = options.target;
-  const passes::Formats formats{target, options.precision, options.choices.pinned};
+  const std::map<int, Precision> pinned = pins_within(piece, options.choices.pinned);
+  const passes::Formats formats{target, options.precision, pinned};
   piece.graph = run_passes(std::move(piece.graph), formats, dump);
   const ir::Graph& graph = piece.graph;
   codegen::Fusion fusion = codegen::fuse(graph);

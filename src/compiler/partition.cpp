@@ -26,6 +26,19 @@ void assign(Steps& steps, std::vector<Assignment> assignments) {
   if (!assignments.empty()) steps.push_back({step::Assign{std::move(assignments)}});
 }
 
+// With all of the model's in each piece, memory would grow as the square of the model.
+void take_origins(Piece& piece, std::span<const Origin> all) {
+  std::set<int> used;
+  for (const ir::Node& node : piece.graph.nodes) used.insert(node.origins.begin(), node.origins.end());
+  piece.origins.assign(used.begin(), used.end());
+  for (const int origin : used) piece.graph.origins.push_back(all[origin]);
+  for (ir::Node& node : piece.graph.nodes) {
+    for (int& origin : node.origins) {
+      origin = static_cast<int>(std::ranges::lower_bound(piece.origins, origin) - piece.origins.begin());
+    }
+  }
+}
+
 // Handles one graph: the model's, or a control node's. Values are computed only when a control node or the end of the
 // graph needs them, so that as much as possible lands in one piece.
 class Cutter {
@@ -67,7 +80,7 @@ class Cutter {
     ir::Extract cut = ir::extract(graph_, {}, results, {}, [&](Value value) { return places_.contains(value); });
     Piece piece{std::move(cut.graph), {}, std::move(outputs)};
     piece.graph.dimensions = partition_.outline.dimensions;
-    piece.graph.origins = partition_.outline.origins;
+    take_origins(piece, partition_.outline.origins);
     for (const Value capture : cut.captures) piece.inputs.push_back(places_.at(capture));
     steps_.push_back({step::Segment{static_cast<int>(partition_.pieces.size())}});
     partition_.pieces.push_back(std::move(piece));

@@ -10,6 +10,12 @@ struct Piece {
   ir::Graph graph;
   std::vector<int> inputs;  // A buffer for each of the graph's.
   std::vector<int> outputs;
+  std::vector<int> origins;  // The graph has only those that it uses. These are the model's numbers for them.
+
+  std::vector<int> in_model(std::vector<int> own_origins) const {
+    for (int& origin : own_origins) origin = origins[origin];
+    return own_origins;
+  }
 };
 
 struct Partition {

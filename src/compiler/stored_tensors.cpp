@@ -111,6 +111,8 @@ std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const 
         StoredTensor& tensor = tensors.emplace_back(describer.describe(value));
         tensor.buffer = buffer_in(plan.launches[launch].arguments[i]);
         tensor.launch = launch;
+        tensor.sources = piece.piece.in_model(std::move(tensor.sources));
+        tensor.users = piece.piece.in_model(std::move(tensor.users));
         tensor.weight = weight;
       }
       ++launch;

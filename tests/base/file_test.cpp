@@ -31,6 +31,17 @@ TEST(File, ErrorsNameThePathAndTheReason) {
   EXPECT_ERROR(write_file(folder.path() / "pipe", "x"), "not a regular file");
 }
 
+TEST(File, ReleasingPagesChangesNoBytes) {
+  const TemporaryFolder folder;
+  const std::string text(1 << 20, 'x');
+  write_file(folder.path() / "file", text);
+  for (const Bytes& bytes : {map_file(folder.path() / "file"), Bytes::copy_of(text)}) {
+    release_pages(bytes.slice(300'001, 400'000));
+    release_pages(bytes);
+    EXPECT_TRUE(bytes.text() == text);
+  }
+}
+
 TEST(File, ATemporaryFolderTakesItsContentsWithIt) {
   std::filesystem::path path;
   {

@@ -94,6 +94,7 @@ class Assembler {
       const auto [known, added] = kernels_.emplace(kernel.candidate.source, plan_.kernels.size());
       if (added) plan_.kernels.push_back({kernel.candidate.entry, kernel.binary});
       launch.kernel = known->second;
+      launch.origins = piece.in_model(std::move(launch.origins));
       plan_.launches.push_back(std::move(launch));
     }
     // One that nothing touches still needs a place.

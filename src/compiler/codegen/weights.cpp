@@ -2,16 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <mutex>
 
 #include "base/error.h"
 #include "base/parallel.h"
 #include "compiler/interpreter/interpreter.h"
+#include "compiler/interpreter/slabs.h"
 #include "compiler/passes/analysis.h"
+#include "runtime/bindings.h"
 
 namespace ingot::codegen {
 namespace {
+
+constexpr int64_t kSlabElements = 1 << 19;
 
 // Returns how many values overflowed.
 int64_t saturate(const Tensor& wide, std::span<uint16_t> narrow, DType dtype) {
@@ -37,6 +40,23 @@ Tensor convert(const Tensor& tensor, const ir::Storage& storage) {
   return evaluate_constant(graph, builder.cast(builder.constant(tensor), storage.dtype));
 }
 
+// Returns how many values were clipped.
+int64_t write_weight(const ir::Graph& graph, ir::Value value, const ir::Storage& storage, std::byte* place) {
+  const Dims dims = highest_dims(graph[value].shape);
+  const int64_t width = size_of(storage.dtype);
+  int64_t clipped = 0;
+  evaluate_in_slabs(graph, value, kSlabElements, [&](const Slab& slab) {
+    Tensor stored = convert(slab.elements, storage);
+    if (is_float(storage.dtype) && storage.dtype != slab.elements.dtype()) {
+      clipped += saturate(slab.elements, stored.mutable_values<uint16_t>(), storage.dtype);
+    }
+    slab.for_each_run(dims, [&](int64_t from, int64_t to, int64_t count) {
+      std::copy_n(stored.bytes().data() + from * width, count * width, place + to * width);
+    });
+  });
+  return clipped;
+}
+
 }  // namespace
 
 void write_weights(const ir::Graph& original, std::span<const PlacedWeight> weights, Bytes& bytes, Reporter& reporter) {
@@ -53,12 +73,7 @@ void write_weights(const ir::Graph& original, std::span<const PlacedWeight> weig
     const ir::Node& node = original[weights[i].value];
     INGOT_CHECK(node.storage.has_value());
     const DType dtype = node.storage->dtype;
-    const Tensor exact = evaluate_constant(graph, ordered[i]);
-    const Tensor stored = convert(exact, *node.storage);
-    std::byte* place = bytes.mutable_data() + weights[i].offset;
-    if (stored.count() > 0) std::memcpy(place, stored.bytes().data(), stored.bytes().size());
-    const std::span narrow(reinterpret_cast<uint16_t*>(place), stored.count());
-    const int64_t clipped = is_float(dtype) && dtype != exact.dtype() ? saturate(exact, narrow, dtype) : 0;
+    const int64_t clipped = write_weight(graph, ordered[i], *node.storage, bytes.mutable_data() + weights[i].offset);
 
     const std::lock_guard lock(reporting);
     if (clipped > 0) {

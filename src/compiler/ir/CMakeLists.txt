@@ -17,6 +17,7 @@ add_library(ingot_ir STATIC
   ../interpreter/interpreter.cpp
   ../interpreter/movement.cpp
   ../interpreter/ordering.cpp
+  ../interpreter/slabs.cpp
 )
 target_link_libraries(ingot_ir PUBLIC ingot_runtime_core)
 

@@ -40,6 +40,22 @@ bool lies_in(const fs::path& file, const fs::path& folder) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
+// Protobuf aligns nothing. A large tensor gets a file of its own, since copies in memory would add up to the model.
+Bytes aligned(Bytes bytes, DType dtype) {
+  constexpr size_t kLarge = 256 << 10;
+  constexpr size_t kPiece = 8 << 20;
+  if (bytes.size() < kLarge || reinterpret_cast<uintptr_t>(bytes.data()) % size_of(dtype) == 0) return bytes;
+  const TemporaryFolder folder;
+  AtomicFile file(folder.path() / "tensor");
+  for (size_t start = 0; start < bytes.size(); start += kPiece) {
+    const Bytes piece = bytes.slice(start, std::min(kPiece, bytes.size() - start));
+    file.write(piece.text());
+    release_pages(piece);
+  }
+  file.commit();
+  return map_file(folder.path() / "tensor");
+}
+
 Tensor from_typed_fields(const TensorProto& tensor, DType dtype) {
   const bool is_real = dtype == DType::f32 || dtype == DType::f64;
   const auto stored = static_cast<int64_t>(is_real ? tensor.reals.size() : tensor.integers.size());
@@ -92,9 +108,10 @@ ir::Value ModelFile::add_constant(const TensorProto& tensor, ir::Builder& builde
 }
 
 Tensor ModelFile::read_as(const TensorProto& tensor, DType dtype) {
-  if (tensor.is_external) return {dtype, tensor.dims, external_bytes(tensor, dtype)};
+  if (tensor.is_external) return {dtype, tensor.dims, aligned(external_bytes(tensor, dtype), dtype)};
   if (!tensor.raw_data) return from_typed_fields(tensor, dtype);
-  return {dtype, tensor.dims, bytes_.slice(tensor.raw_data->data() - bytes_.text().data(), tensor.raw_data->size())};
+  const Bytes raw = bytes_.slice(tensor.raw_data->data() - bytes_.text().data(), tensor.raw_data->size());
+  return {dtype, tensor.dims, aligned(raw, dtype)};
 }
 
 Bytes ModelFile::external_bytes(const TensorProto& tensor, DType dtype) {

@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "base/format.h"
+#include "base/hash.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/passes/analysis.h"
 #include "compiler/passes/passes.h"
@@ -59,7 +60,7 @@ class Simplifier {
       // Weights that merely happen to be equal stay apart, so that retraining doesn't change the kernels.
       const Bytes& bytes = constant->value.bytes();
       const bool weights = constant->opaque || (is_float(node.dtype) && constant->value.count() > 1);
-      key += weights ? strformat("@{}", static_cast<const void*>(bytes.data())) : "=" + std::string(bytes.text());
+      key += weights ? strformat("@{}", static_cast<const void*>(bytes.data())) : "=" + content_hash(bytes.text());
     }
     return key;
   }
