@@ -9,8 +9,10 @@ set(device_code
   common/ops.h
   common/ordered.h
   common/parameters.h
+  common/table.h
   common/types.h
   cpu/base.h
+  cpu/compact.h
   cpu/gemm.h
   cpu/items.h
   cpu/rows.h
@@ -18,14 +20,17 @@ set(device_code
   cuda/attention_mma.cuh
   cuda/attention_wgmma.cuh
   cuda/base.cuh
+  cuda/compact.cuh
   cuda/conv_patch.cuh
   cuda/drain.cuh
   cuda/gemm_fma.cuh
   cuda/gemm_mma.cuh
+  cuda/gemm_sparse.cuh
   cuda/gemm_wgmma.cuh
   cuda/hopper.cuh
   cuda/items.cuh
   cuda/mma.cuh
+  cuda/mma_tile.cuh
   cuda/rows.cuh
   cuda/split_sum.cuh
   cuda/wgmma.cuh
@@ -58,8 +63,10 @@ add_library(ingot_compiler STATIC
   codegen/gemm_fma.cpp
   codegen/gemm_mma.cpp
   codegen/gemm_problem.cpp
+  codegen/gemm_sparse.cpp
   codegen/gemm_wgmma.cpp
   codegen/generate.cpp
+  codegen/keys.cpp
   codegen/ordered.cpp
   codegen/row_schedule.cpp
   codegen/rows.cpp

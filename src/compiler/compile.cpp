@@ -1,5 +1,6 @@
 #include "compiler/compile.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/file.h"
@@ -99,11 +100,13 @@ codegen::CompiledPiece choose_kernels(Piece piece, const CompileOptions& options
       }
       continue;
     }
-    jobs.push_back(job);
-    choices.push_back(codegen::generate(jobs.back(), tunes ? options.most_candidates : 1));
-    for (codegen::Candidate& candidate : choices.back()) {
-      candidate.launch.origins = origins_of(graph, fusion, group);
-      candidate.launch.workload = workload_of(job);
+    for (tuning::Choices& candidates : codegen::generate_launches(job, tunes ? options.most_candidates : 1)) {
+      for (codegen::Candidate& candidate : candidates) {
+        candidate.launch.origins = origins_of(graph, fusion, group);
+        candidate.launch.workload = workload_of(job);
+      }
+      jobs.push_back(job);
+      choices.push_back(std::move(candidates));
     }
   }
   dump.stage("work", [&] { return join(jobs, "", codegen::describe_work); });
@@ -172,7 +175,14 @@ Compilation compile_in_full(ir::Graph graph, const CompileOptions& options, Repo
   reporter.progress("optimising", 0, 0);
   graph =
       passes::quantize(std::move(graph), {target, options.precision, options.choices.pinned}, options.choices.ranges);
-  Partition parts = partition(std::exchange(graph, {}));
+  const bool has_counts = std::ranges::any_of(graph.dimensions, &Dimension::on_device);
+  Partition parts = partition(std::exchange(graph, {}), target.backend);
+  if (has_counts && target.backend == Backend::cuda &&
+      std::ranges::none_of(parts.outline.dimensions, &Dimension::on_device)) {
+    reporter.note(
+        "the host will read each count of sites, since the model also has a branch, a loop, another size that depends "
+        "on data or a plugin among its sparse layers; so a run can't be one CUDA graph");
+  }
   std::vector<codegen::CompiledPiece> pieces;
   for (Piece& piece : parts.pieces)
     pieces.push_back(choose_kernels(std::move(piece), options, toolchain, dump, reporter));

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "compiler/ir/external.h"
 #include "compiler/ir/subgraph.h"
 #include "compiler/passes/analysis.h"
 #include "runtime/bindings.h"
@@ -55,8 +56,13 @@ class Cutter {
   Steps run(std::vector<int> outputs) && {
     for (Value value = 0; value < graph_.size(); ++value) {
       if (!ir::is_control(graph_[value])) continue;
-      const std::vector<int> operands = store(graph_[value].operands);
       const ir::Node& node = graph_[value];
+      if (const std::optional<int> dimension = counted_on_device(node)) {
+        const int copy = add_buffer(partition_.outline, Space::size, int64_t{8} * *dimension, DType::i64, {});
+        sizes_[*dimension] = store(node.operands, copy)[0];
+        continue;
+      }
+      const std::vector<int> operands = store(node.operands);
       if (const auto* measure = node.as<ir::Measure>()) steps_.push_back({step::Read{operands[0], measure->size}});
       if (const auto* branch = node.as<ir::If>()) place_results(value, add_branch(*branch, operands));
       if (const auto* loop = node.as<ir::Loop>()) place_results(value, add_loop(node, *loop, operands));
@@ -71,6 +77,13 @@ class Cutter {
   }
 
  private:
+  std::optional<int> counted_on_device(const ir::Node& node) const {
+    if (!node.is<ir::Measure>()) return std::nullopt;
+    const std::vector<Dimension>& dimensions = partition_.outline.dimensions;
+    const auto found = std::ranges::find(dimensions, node.as<ir::Measure>()->size, &Dimension::name);
+    return found->on_device ? std::optional(static_cast<int>(found - dimensions.begin())) : std::nullopt;
+  }
+
   // Of a Node or a Type.
   int allocate(const auto& tensor) {
     return add_buffer(partition_.outline, Space::arena, 0, tensor.dtype, tensor.shape);
@@ -78,7 +91,7 @@ class Cutter {
 
   void add_piece(const Values& results, std::vector<int> outputs) {
     ir::Extract cut = ir::extract(graph_, {}, results, {}, [&](Value value) { return places_.contains(value); });
-    Piece piece{std::move(cut.graph), {}, std::move(outputs)};
+    Piece piece{std::move(cut.graph), {}, std::move(outputs), sizes_};
     piece.graph.dimensions = partition_.outline.dimensions;
     take_origins(piece, partition_.outline.origins);
     for (const Value capture : cut.captures) piece.inputs.push_back(places_.at(capture));
@@ -86,8 +99,9 @@ class Cutter {
     partition_.pieces.push_back(std::move(piece));
   }
 
-  // Puts the values in memory, with whatever is computed on the way that later nodes need too.
-  std::vector<int> store(const Values& wanted) {
+  // Puts the values in memory, with whatever is computed on the way that later nodes need too. The first also goes
+  // to the buffer `copy`.
+  std::vector<int> store(const Values& wanted, std::optional<int> copy = {}) {
     std::set<Value, std::greater<>> computed;
     for (Values pending = wanted; !pending.empty();) {
       const Value value = pending.back();
@@ -113,8 +127,13 @@ class Cutter {
       results.push_back(value);
       outputs.push_back(allocate(graph_[value]));
     }
+    const size_t placed = results.size();
+    if (copy) {
+      results.push_back(wanted[0]);
+      outputs.push_back(*copy);
+    }
     if (!results.empty()) add_piece(results, outputs);
-    for (size_t i = 0; i < results.size(); ++i) places_[results[i]] = outputs[i];
+    for (size_t i = 0; i < placed; ++i) places_[results[i]] = outputs[i];
 
     std::vector<int> buffers;
     for (const Value value : wanted) buffers.push_back(places_.at(value));
@@ -185,15 +204,31 @@ class Cutter {
   std::vector<Values> users_;
   std::vector<bool> contained_;
   std::map<Value, int> places_;  // The buffer of each value that is in memory so far.
+  std::map<int, int> sizes_;
   Steps steps_;
 };
 
+// Whether the host must step in anyway, or launch an external kernel, which takes its sizes as numbers.
+bool needs_host(const ir::Graph& graph) {
+  const auto on_device = [&](const ir::ExternalTensor& tensor) {
+    return is_on_device(graph.dimensions, product(tensor.type.shape));
+  };
+  const auto is_read = [](const Dimension& dimension) { return dimension.is_computed() && !dimension.on_device; };
+  return std::ranges::any_of(graph.dimensions, is_read) || std::ranges::any_of(graph.nodes, [&](const ir::Node& node) {
+           const auto* external = node.as<ir::External>();
+           return external != nullptr ? std::ranges::any_of(external->kernel->tensors, on_device) : node.is<ir::If>();
+         });
+}
+
 }  // namespace
 
-Partition partition(const ir::Graph& graph) {
+Partition partition(const ir::Graph& graph, Backend backend) {
   Partition result;
   Plan& plan = result.outline;
   plan.dimensions = graph.dimensions;
+  if (backend == Backend::cpu || needs_host(graph)) {
+    for (Dimension& dimension : plan.dimensions) dimension.on_device = false;
+  }
   plan.origins = graph.origins;
   plan.conditions = graph.conditions;
   std::vector<int> inputs;

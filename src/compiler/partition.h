@@ -2,6 +2,8 @@
 // Passes and code generation see only the pieces.
 #pragma once
 
+#include <map>
+
 #include "compiler/ir/graph.h"
 
 namespace ingot {
@@ -10,6 +12,7 @@ struct Piece {
   ir::Graph graph;
   std::vector<int> inputs;  // A buffer for each of the graph's.
   std::vector<int> outputs;
+  std::map<int, int> sizes;  // For each dimension that is on the device by now, the buffer that holds it.
   std::vector<int> origins;  // The graph has only those that it uses. These are the model's numbers for them.
 
   std::vector<int> in_model(std::vector<int> own_origins) const {
@@ -25,7 +28,7 @@ struct Partition {
   Plan outline;
 };
 
-// A graph without control nodes gives one piece.
-Partition partition(const ir::Graph& graph);
+// A graph without control nodes gives one piece. Sizes stay on a GPU only if that leaves the host no steps to take.
+Partition partition(const ir::Graph& graph, Backend backend);
 
 }  // namespace ingot

@@ -91,9 +91,13 @@ void Call::bind_outputs(bool are_given) {
   for (size_t index = 0; index < program_.outputs.size(); ++index) {
     const auto& [port, key, label] = program_.outputs[index];
     const Dims& dims = context_->bindings.output_dims(port->name);
+    const bool depends_on_data = !context_->bindings.all()[inputs_.size() + index].room.empty();
+    if (depends_on_data && capture_) {
+      fail("the size of {} depends on the data, so a call can't join a stream that is being captured", label);
+    }
     if (!are_given) {
       outputs_.push_back(allocate(port->dtype, dims, place_));
-    } else if (!context_->bindings.all()[inputs_.size() + index].room.empty()) {
+    } else if (depends_on_data) {
       fail("the size of {} depends on the data, so it can't be given; leave `outputs` out", label);
     }
     const Array& output = outputs_[index];

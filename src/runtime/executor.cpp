@@ -17,8 +17,16 @@ std::unique_ptr<Program> load_program(Plan plan, int device) {
 void report_faults(const Plan& plan, std::span<uint32_t> words) {
   const auto raised = std::ranges::find_if(words, [](uint32_t word) { return word != 0; });
   if (raised == words.end()) return;
+  const std::string message = fault_message(plan.faults[raised - words.begin()], *raised);
   std::ranges::fill(words, 0);
-  fail("{}", plan.faults[raised - words.begin()]);
+  throw Error(message);
+}
+
+void adopt_device_sizes(const Plan& plan, std::span<const int64_t> copies, SymbolValues& sizes) {
+  for (size_t index = 0; index < plan.dimensions.size(); ++index) {
+    const Dimension& dimension = plan.dimensions[index];
+    if (dimension.on_device) sizes.at(dimension.name) = std::clamp(copies[index], dimension.min, dimension.max);
+  }
 }
 
 }  // namespace ingot

@@ -19,7 +19,7 @@ class Executor {
 
   // Starts a run on the caller's CUstream, or on the executor's own. On the CPU the run has ended on return.
   virtual void enqueue(Bindings& bindings, std::optional<void*> stream) = 0;
-  // Waits for the runs so far, and throws if one of them raised a fault.
+  // Waits for the runs so far, and throws if one of them raised a fault. The last run's bindings must still exist.
   virtual void wait() = 0;
 
   // Milliseconds for each of `iterations` runs, without copying tensors. Like `profile`, it leaves the outputs written.
@@ -49,5 +49,8 @@ std::unique_ptr<Program> load_program(Plan plan, int device = 0);
 
 // Clears the fault words, and throws the message of the first that was raised.
 void report_faults(const Plan& plan, std::span<uint32_t> words);
+
+// Gives the dimensions that stay on the device the values that a run left in Space::size.
+void adopt_device_sizes(const Plan& plan, std::span<const int64_t> copies, SymbolValues& sizes);
 
 }  // namespace ingot

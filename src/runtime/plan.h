@@ -3,6 +3,7 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -27,13 +28,15 @@ struct Requirements {
 };
 
 // A size chosen at run time. Every Expr in the plan is over these. It is the whole of at least one input axis, or else
-// a step computes it.
+// a run computes it.
 struct Dimension {
   std::string name;
   int64_t min = 0;
   int64_t opt = 0;  // The size that the kernels were chosen for.
   int64_t max = 0;
-  std::string meaning;  // Only of one that a step computes: "NonZero '/mask': the number of true elements".
+  std::string meaning;  // Only of one that a run computes: "NonZero '/mask': the number of true elements".
+  // No step reads it: kernels find it in the arena, and leave the host a copy in Space::size for the outputs' shapes.
+  bool on_device = false;
 
   bool is_computed() const { return !meaning.empty(); }
 };
@@ -60,6 +63,7 @@ enum class Space : uint8_t {
   weights,  // Read-only, shared by all contexts.
   arena,    // Activations, one arena for each context.
   fault,    // One uint32 for each of Plan::faults, zero until a kernel raises it.
+  size,     // One int64 for each of Plan::dimensions, written for those that stay on the device.
 };
 
 constexpr int64_t kPortAlignment = 16;
@@ -209,15 +213,20 @@ struct Plan {
   std::vector<Kernel> kernels;
   std::vector<Launch> launches;  // In order.
   std::vector<Origin> origins;
-  std::vector<std::string> faults;  // The error that a run reports when a kernel raises the matching word.
+  // The error that a run reports when a kernel raises the matching word. A final "{}" stands for the word less one.
+  std::vector<std::string> faults;
   int64_t arena_size = 0;
   Bytes weights;
   Steps steps;  // Without any, the launches are one segment.
   std::vector<Condition> conditions;
 };
 
-// Whether the expression uses a dimension that a step computes.
+// Whether the expression uses a dimension that a run computes.
 bool is_computed(const Plan& plan, const Expr& expr);
+// Whether it uses one that stays on the device.
+bool is_on_device(std::span<const Dimension> dimensions, const Expr& expr);
+
+std::string fault_message(std::string_view fault, uint32_t word);
 
 // Throws unless every index is in range, every buffer lies inside its space and every expression is over the
 // dimensions.

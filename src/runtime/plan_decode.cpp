@@ -110,8 +110,8 @@ class Decoder {
   }
 
   Dimension decode(const schema::Dimension* dimension) const {
-    return {decode(dimension->name()), dimension->min(), dimension->opt(), dimension->max(),
-            decode(dimension->meaning())};
+    return {decode(dimension->name()),    dimension->min(),      dimension->opt(), dimension->max(),
+            decode(dimension->meaning()), dimension->on_device()};
   }
 
   Condition decode(const schema::Condition* condition) const {

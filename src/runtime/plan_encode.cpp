@@ -8,7 +8,7 @@ namespace {
 
 // The schema's enums repeat these in order.
 static_assert(static_cast<int>(Backend::cuda) == static_cast<int>(schema::Backend::cuda));
-static_assert(static_cast<int>(Space::fault) == static_cast<int>(schema::Space::fault));
+static_assert(static_cast<int>(Space::size) == static_cast<int>(schema::Space::size));
 static_assert(static_cast<int>(Expr::Kind::max) == static_cast<int>(schema::ExprKind::max));
 
 // Each child is built in a statement of its own: the order of evaluating arguments, and so the bytes, would otherwise
@@ -81,7 +81,8 @@ class Encoder {
   Offset<schema::Dimension> encode(const Dimension& dimension) {
     const auto name = encode(dimension.name);
     const auto meaning = encode(dimension.meaning);
-    return schema::CreateDimension(builder_, name, dimension.min, dimension.opt, dimension.max, meaning);
+    return schema::CreateDimension(builder_, name, dimension.min, dimension.opt, dimension.max, meaning,
+                                   dimension.on_device);
   }
 
   Offset<schema::Condition> encode(const Condition& condition) {

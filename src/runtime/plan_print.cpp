@@ -11,6 +11,7 @@ std::string describe(const Buffer& buffer) {
     case Space::weights: return strformat("weights +{}", buffer.offset);
     case Space::arena: return strformat("arena +{}", buffer.offset);
     case Space::fault: return strformat("faults +{}", buffer.offset);
+    case Space::size: return strformat("sizes +{}", buffer.offset);
   }
   return {};
 }
@@ -103,7 +104,7 @@ std::string summarize(const Plan& plan) {
   for (const Dimension& dimension : plan.dimensions) {
     const std::string range = strformat("{} = {}..{}", dimension.name, dimension.min, dimension.max);
     if (dimension.is_computed()) {
-      line("computed", strformat("{}, by {}", range, dimension.meaning));
+      line("computed", strformat("{}{}, by {}", range, dimension.on_device ? " on the GPU" : "", dimension.meaning));
     } else {
       line("dimension", strformat("{}, tuned for {}", range, dimension.opt));
     }

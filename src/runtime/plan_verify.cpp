@@ -58,7 +58,13 @@ class Verifier {
 
   bool on_cuda() const { return plan_.requirements.backend == Backend::cuda; }
 
+  // The host evaluates it.
   void check(const Expr& expr) const {
+    check_symbols(expr);
+    require(!is_on_device(plan_.dimensions, expr), "{} is known only on the device", to_string(expr));
+  }
+
+  void check_symbols(const Expr& expr) const {
     for (const Expr& symbol : symbols_of(expr)) {
       const auto dimension = std::ranges::find(plan_.dimensions, symbol.name(), &Dimension::name);
       require(dimension != plan_.dimensions.end(), "'{}' is not a dimension", symbol.name());
@@ -76,8 +82,10 @@ class Verifier {
       return axis.kind() == Expr::Kind::symbol && axis.name() == dimension.name;
     };
     const auto decides = [&](const Port& input) { return std::ranges::any_of(input.shape, is_dimension); };
+    require(!dimension.on_device || (dimension.is_computed() && on_cuda() && plan_.steps.empty()),
+            "only a computed size in a GPU's plan without steps can stay on the device");
     if (dimension.is_computed()) {
-      require(!plan_.steps.empty(), "it is computed, but there are no steps");
+      require(dimension.on_device || !plan_.steps.empty(), "it is computed, but there are no steps");
       for (const Port& input : plan_.inputs) {
         const auto uses = [&](const Expr& axis) { return depends_on(axis, dimension.name); };
         require(std::ranges::none_of(input.shape, uses), "it is computed, but the input '{}' uses it", input.name);
@@ -94,7 +102,7 @@ class Verifier {
       subject_ = strformat("{} '{}'", noun, port.name);
       require(names.insert(port.name).second, "it is declared twice");
       for (const Expr& axis : port.shape) {
-        check(axis);
+        check_symbols(axis);
         require(axis.highest() >= 0, "its shape {} has a negative size", to_string(port.shape));
       }
     }
@@ -114,6 +122,10 @@ class Verifier {
       case Space::weights: check_range("weights", std::ssize(plan_.weights), kBufferAlignment); break;
       case Space::arena: check_range("arena", plan_.arena_size, kBufferAlignment); break;
       case Space::fault: check_range("fault words", 4 * std::ssize(plan_.faults), 4); break;
+      case Space::size:
+        require(on_cuda(), "only a GPU keeps sizes");
+        check_range("sizes", 8 * std::ssize(plan_.dimensions), 8);
+        break;
     }
   }
 
@@ -139,8 +151,8 @@ class Verifier {
     for (const Argument& argument : launch.arguments) std::visit([&](const auto& one) { this->check(one); }, argument);
     for (const Expr& extent : launch.grid) check(extent);
     if (launch.workload) {
-      check(launch.workload->bytes);
-      check(launch.workload->flops);
+      check_symbols(launch.workload->bytes);
+      check_symbols(launch.workload->flops);
     }
     if (!on_cuda()) {
       require(launch.grid[1] == 1 && launch.grid[2] == 1, "a CPU launch's grid has one axis");
@@ -240,6 +252,16 @@ bool is_computed(const Plan& plan, const Expr& expr) {
   return std::ranges::any_of(plan.dimensions, [&](const Dimension& dimension) {
     return dimension.is_computed() && depends_on(expr, dimension.name);
   });
+}
+
+bool is_on_device(std::span<const Dimension> dimensions, const Expr& expr) {
+  return std::ranges::any_of(
+      dimensions, [&](const Dimension& dimension) { return dimension.on_device && depends_on(expr, dimension.name); });
+}
+
+std::string fault_message(std::string_view fault, uint32_t word) {
+  if (!fault.ends_with("{}")) return std::string(fault);
+  return strformat("{}{}", fault.substr(0, fault.size() - 2), word - 1);
 }
 
 void verify(const Plan& plan) { Verifier(plan).run(); }

@@ -136,11 +136,13 @@ WatchedPlan::WatchedPlan(const Plan& plan) : StepRunner(plan), plan_(plan), devi
   const uintptr_t weights = device_->share(plan.weights);
   const uintptr_t arena = device_->allocate(plan.arena_size);
   faults_ = device_->allocate(plan.faults.size() * sizeof(uint32_t));
+  device_sizes_ = device_->allocate(plan.dimensions.size() * sizeof(int64_t));
   for (const Buffer& buffer : plan.buffers) {
     switch (buffer.space) {
       case Space::weights: addresses_.push_back(weights + buffer.offset); break;
       case Space::arena: addresses_.push_back(arena + buffer.offset); break;
       case Space::fault: addresses_.push_back(faults_ + buffer.offset); break;
+      case Space::size: addresses_.push_back(device_sizes_ + buffer.offset); break;
       case Space::input:
       case Space::output: addresses_.push_back(device_->allocate(buffer.size)); break;
     }
@@ -181,9 +183,16 @@ void WatchedPlan::peek(int buffer, size_t bytes, const Viewer& viewer) {
 }
 
 void WatchedPlan::launch(const step::Segment& segment, const SymbolValues& sizes) {
+  const bool counts = std::ranges::any_of(plan_.dimensions, &Dimension::on_device);
+  std::vector<int64_t> copies(plan_.dimensions.size());
+  SymbolValues known = sizes;
   for (int index = segment.first; index < segment.first + segment.count; ++index) {
     device_->launch(plan_.launches[index], addresses_, sizes);
-    (*watcher_)(index, sizes);
+    if (counts) {
+      device_->copy(address_of(copies.data()), device_sizes_, std::span(copies).size_bytes());
+      adopt_device_sizes(plan_, copies, known);
+    }
+    (*watcher_)(index, known);
   }
   std::vector<uint32_t> faults(plan_.faults.size());
   device_->copy(address_of(faults.data()), faults_, std::span(faults).size_bytes());

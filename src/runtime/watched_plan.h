@@ -35,6 +35,7 @@ class WatchedPlan final : private StepRunner {
   std::unique_ptr<Device> device_;
   std::vector<uintptr_t> addresses_;  // Of each buffer.
   uintptr_t faults_ = 0;
+  uintptr_t device_sizes_ = 0;
   const Watcher* watcher_ = nullptr;
 };
 

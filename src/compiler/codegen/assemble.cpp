@@ -1,5 +1,6 @@
 #include "compiler/codegen/assemble.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
@@ -18,7 +19,8 @@ class Assembler {
 
   Plan run(Reporter& reporter) && {
     add(plan_.steps);
-    if (plan_.steps.size() == 1) plan_.steps.clear();
+    const auto is_segment = [](const Step& step) { return std::holds_alternative<step::Segment>(step.action); };
+    if (std::ranges::all_of(plan_.steps, is_segment)) plan_.steps.clear();
 
     std::vector<Lifetime> lifetimes;
     for (const auto& entry : activations_) lifetimes.push_back(entry.second);
@@ -118,6 +120,7 @@ class Assembler {
   int buffer_of(size_t piece, const Operand& operand) {
     const ir::Graph& graph = pieces_[piece].piece.graph;
     if (operand.role == Operand::Role::fault) return fault_of(graph, graph[operand.value]);
+    if (operand.role == Operand::Role::size) return use(pieces_[piece].piece.sizes.at(operand.value));
     if (!buffers_.contains(operand.value)) {
       const int64_t bytes = stored_bytes(graph[operand.value]);
       if (pieces_[piece].fusion.weight[operand.value]) {

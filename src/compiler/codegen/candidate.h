@@ -23,6 +23,8 @@ struct Job {
   const ir::Node& anchor() const { return graph[group.anchor()]; }
   // At the sizes that kernels are chosen for.
   int64_t tuned(const Expr& size) const;
+  // Whether only the kernel can know this size.
+  bool on_device(const Expr& size) const { return is_on_device(graph.dimensions, size); }
 };
 
 // Whether starting the kernel on a GPU takes about as long as running it.
@@ -30,8 +32,9 @@ bool is_short(const Job& job);
 
 // Memory that a kernel addresses.
 struct Operand {
-  enum class Role : uint8_t { read, written, fault };
-  ir::Value value = 0;  // For a fault, the Gather, Check or External that raises it.
+  enum class Role : uint8_t { read, written, fault, size };
+  // For a fault, the Gather, Check or External that raises it. For a size, the index of a dimension on the device.
+  ir::Value value = 0;
   Role role = Role::read;
   bool operator==(const Operand&) const = default;
 };
@@ -54,5 +57,7 @@ Launch with_buffers(const Candidate& candidate, const std::function<int(const Op
 // The likeliest to be fastest comes first. There are at most `most`, and if there are several, the last is the
 // plainest, to check the others against.
 std::vector<Candidate> generate(const Job& job, size_t most);
+// The candidates for each of the group's launches, of which a Table has two.
+std::vector<std::vector<Candidate>> generate_launches(const Job& job, size_t most);
 
 }  // namespace ingot::codegen

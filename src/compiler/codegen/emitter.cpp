@@ -112,6 +112,7 @@ Term Emitter::compute(const Node& node, const Access& access, const Guard& guard
   if (node.is<ir::View>()) return view(node, access.at, guard);
   if (node.is<ir::Concat>()) return concat(node, access.at, guard);
   if (node.is<ir::Gather>()) return gather(access, guard);
+  if (node.is<ir::Find>()) return find(access);
   if (node.is<ir::Check>()) return check(access, guard);
   if (const auto* index = node.as<ir::Index>()) {
     const Expr value = ir::at_coordinates(index->value, access.at);
@@ -211,12 +212,24 @@ Term Emitter::gather(const Access& access, const Guard& guard) {
   return evaluate(data, reachable);
 }
 
+Term Emitter::find(const Access& access) {
+  const std::vector<Value>& operands = job_.graph[access.value].operands;
+  const Term wanted = evaluate({operands[2], access.at}, {});
+  const std::string table = source_.dense_pointer(operands[0]);
+  const std::string slots = source_.index(job_.graph[operands[0]].shape[0]);
+  const std::string keys = source_.dense_pointer(operands[1]);
+  return define(DType::i32, wanted.varying,
+                strformat("find_key({}, {}, {}, {})", table, slots, keys, wanted.in_lane()));
+}
+
 Term Emitter::check(const Access& access, const Guard& guard) {
   const Node& node = job_.graph[access.value];
   const Term value = evaluate({node.operands[0], access.at}, guard);
   const Term holds = evaluate({node.operands[1], access.at}, guard);
-  const std::string fault = source_.pointer({access.value, Operand::Role::fault});
-  return define(node.dtype, value.varying || holds.varying || varies(guard),
+  const Term number = node.operands.size() == 3 ? evaluate({node.operands[2], access.at}, guard) : Term{};
+  std::string fault = source_.pointer({access.value, Operand::Role::fault});
+  if (!number.text.empty()) fault += ", " + number.in_lane();
+  return define(node.dtype, value.varying || holds.varying || number.varying || varies(guard),
                 strformat("checked({}, {} || !({}), {})", value.in_lane(), holds.in_lane(), condition(guard), fault));
 }
 

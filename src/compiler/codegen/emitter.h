@@ -82,6 +82,7 @@ class Emitter {
   Term view(const ir::Node& node, const std::vector<Expr>& at, const Guard& guard);
   Term concat(const ir::Node& node, const std::vector<Expr>& at, const Guard& guard);
   Term gather(const passes::Access& access, const Guard& guard);
+  Term find(const passes::Access& access);
   Term check(const passes::Access& access, const Guard& guard);
   Term load(const passes::Access& access, const Guard& guard);
   Term choose(DType dtype, const Guard& condition, const Term& then, const Term& otherwise);

@@ -26,10 +26,15 @@ constexpr size_t kMostMembers = 128;
 constexpr int64_t kLargeCount = 1 << 22;
 constexpr int64_t kLargeGrowth = 64;
 
-// Whether it can be computed only as the anchor of its own kind of kernel.
+// Whether its kernel decides where each element goes, so that nothing can be fused after it.
+bool stands_alone(const Node& node) {
+  return node.is<ir::External>() || node.is<ir::Table>() || node.is<ir::Compact>();
+}
+
+// Whether it can be computed only as the anchor of a kernel.
 bool has_own_kernel(const Node& node) {
   return node.is<ir::Gemm>() || node.is<ir::Attention>() || node.is<ir::Scan>() || node.is<ir::Scatter>() ||
-         node.is<ir::Merge>() || node.is<ir::External>();
+         node.is<ir::Merge>() || node.is<ir::Find>() || stands_alone(node);
 }
 
 int own_cost(const Node& node) {
@@ -163,7 +168,7 @@ class Fuser {
     const Group& group = fusion_.groups[index];
     const Node& node = graph_[value];
     if (node.is<ir::Result>()) return Member{value};
-    if (group.members.size() >= kMostMembers || graph_[group.anchor()].is<ir::External>()) return std::nullopt;
+    if (group.members.size() >= kMostMembers || stands_alone(graph_[group.anchor()])) return std::nullopt;
     const Member* source = nullptr;
     for (const Value operand : node.operands) {
       if (facts_[operand].after != index) continue;

@@ -50,7 +50,7 @@ Candidate write(const GemmProblem& problem, const Tiling& t) {
   source.constant("kStages", stages);
   std::string label = strformat("fma {}x{} by {}x{}", t.rows(), t.columns(), t.rows_each, 4 * t.quads);
   if (t.shares > 1) label += strformat(" split {}", t.shares);
-  return source.finish("cuda/gemm_fma.cuh", "GemmFma<Config>::run(args)",
+  return source.finish("cuda/gemm_fma.cuh", "GemmFma<Config>::run(args, block)",
                        {.label = problem.label(label),
                         .grid = {problem.tiles(t.rows(), t.columns()), 1, 1},
                         .threads = t.threads(),

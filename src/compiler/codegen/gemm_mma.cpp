@@ -40,7 +40,7 @@ Candidate write(const GemmProblem& problem, const Tiling& tiling) {
   source.constant("kColumns", tiling.columns);
   source.constant("kStages", stages);
   source.constant("kSlabsAhead", problem.fetch_cost.slabs_ahead(2 * tiling.blocks, spare_registers));
-  return source.finish("cuda/gemm_mma.cuh", "GemmMma<Config>::run(args)",
+  return source.finish("cuda/gemm_mma.cuh", "GemmMma<Config>::run(args, block)",
                        {.label = problem.label(strformat("mma {}x{}", tiling.tile_rows(), tiling.tile_columns())),
                         .grid = {problem.tiles(tiling.tile_rows(), tiling.tile_columns()), 1, 1},
                         .threads = tiling.threads(),

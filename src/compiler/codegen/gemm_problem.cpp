@@ -1,6 +1,7 @@
 #include "compiler/codegen/gemm_problem.h"
 
 #include <bit>
+#include <utility>
 
 #include "compiler/codegen/emitter.h"
 #include "compiler/passes/codes.h"
@@ -16,9 +17,14 @@ GemmProblem::GemmProblem(const Job& job)
       weights_shape(job.graph[job.anchor().operands[1]].shape),
       weights(job.anchor().operands[1]),
       channels(data_shape.back()),
-      channel_blocks(ceildiv(channels, format.channel_block)),
       source(job) {
   for (const ir::WindowAxis& axis : window) taps *= axis.size;
+  if (job.anchor().operands.size() == 3) {
+    sources = job.anchor().operands[2];
+    taps = job.graph[*sources].shape[0].value();
+    if (format.tensor_cores) channels = channels * std::exchange(taps, 1);
+  }
+  channel_blocks = ceildiv(channels, format.channel_block);
   groups = std::max<int64_t>(1, job.tuned(result.groups));
   rows = std::max<int64_t>(1, job.tuned(result.rows));
   columns = job.tuned(result.columns);
@@ -39,6 +45,11 @@ GemmProblem::GemmProblem(const Job& job)
 
 Expr GemmProblem::tiles(int tile_rows, int tile_columns) const {
   return result.groups * ceildiv(result.rows, tile_rows) * ceildiv(result.columns, tile_columns);
+}
+
+bool GemmProblem::has_sizes_on_device() const {
+  const ir::Value data = passes::look_through_views(job.graph, job.anchor().operands[0]).value;
+  return job.on_device(product(job.graph[data].shape) + product(data_shape) + product(weights_shape));
 }
 
 int GemmProblem::slices() const {
@@ -64,21 +75,46 @@ std::vector<Expr> GemmProblem::pixel(bool first_cell) const {
   return at;
 }
 
-Source GemmProblem::with_pointers() const {
-  Source copy = source;
-  Code& config = copy.config;
+void GemmProblem::write_pixel(Source& to) const {
+  Code& config = to.config;
   std::vector<Expr> at = pixel();
   config.line("INGOT_INLINE static const Operand* pixel(const Args& args, Index group, Index row, Index tap) {");
   for (size_t axis = 2; axis < at.size(); ++axis) {
     for (const Expr& margin : {at[axis], data_shape[axis] - 1 - at[axis]}) {
-      if (!provably_le(0, margin)) config.line("if ({} < 0) return nullptr;", copy.index(margin));
+      if (!provably_le(0, margin)) config.line("if ({} < 0) return nullptr;", to.index(margin));
     }
   }
   at.emplace_back(0);
   const passes::Access data = passes::look_through_views(job.graph, {job.anchor().operands[0], at});
-  const std::string pointer = copy.pointer({data.value});
-  config.line("return {} + ({});", pointer, copy.index(passes::storage_offset(job.graph, data)));
+  const std::string pointer = to.pointer({data.value});
+  config.line("return {} + ({});", pointer, to.index(passes::storage_offset(job.graph, data)));
   config.line("}");
+}
+
+void GemmProblem::write_sources(Source& to, ir::Value table) const {
+  Code& config = to.config;
+  const Shape& shape = job.graph[table].shape;
+  const std::string entries = to.dense_pointer(table);
+  config.line("INGOT_INLINE static i32 source(const Args& args, Index row, Index tap) {");
+  config.line("return {}[{}];", entries, to.index(variable("tap", shape[0]) * shape[1] + variable("row", shape[1])));
+  config.line("}");
+
+  const passes::Access data =
+      passes::look_through_views(job.graph, {job.anchor().operands[0], {0, variable("source", data_shape[1]), 0}});
+  const std::string pointer = to.pointer({data.value});
+  config.line("INGOT_INLINE static const Operand* features(const Args& args, Index source) {");
+  config.line("return {} + ({});", pointer, to.index(passes::storage_offset(job.graph, data)));
+  config.line("}");
+  config.line("INGOT_INLINE static const Operand* pixel(const Args& args, Index group, Index row, Index tap) {");
+  config.line("const i32 from = tap < {} ? source(args, row, tap) : -1;", shape[0].value());
+  config.line("return from < 0 ? nullptr : features(args, from);");
+  config.line("}");
+}
+
+Source GemmProblem::with_pointers() const {
+  Source copy = source;
+  Code& config = copy.config;
+  sources ? write_sources(copy, *sources) : write_pixel(copy);
 
   // A GPU kernel takes the weights a step at a time, and the CPU's a panel of columns at a time.
   const int axis = job.on_gpu() ? 2 : 1;
@@ -98,9 +134,9 @@ Source GemmProblem::with_pointers() const {
 
 std::string GemmProblem::label(std::string_view kernel) const {
   const std::string batch = result.groups == 1 ? "" : to_string(result.groups) + " x ";
-  return strformat("{} {}{}x{}x{} {}{}", ir::to_string(ir::Op(ir::Gemm{window})), batch, to_string(result.rows),
-                   to_string(result.columns), to_string(channels * taps), code ? strformat("{} ", name_of(*code)) : "",
-                   kernel);
+  const std::string kind = sources ? "sparse gemm" : ir::to_string(ir::Op(ir::Gemm{window}));
+  return strformat("{} {}{}x{}x{} {}{}", kind, batch, to_string(result.rows), to_string(result.columns),
+                   to_string(channels * taps), code ? strformat("{} ", name_of(*code)) : "", kernel);
 }
 
 }  // namespace ingot::codegen

@@ -20,6 +20,9 @@ class GemmProblem {
   Shape data_shape;
   Shape weights_shape;
   ir::Value weights;
+  // Of a sparse convolution. Tensor cores take its taps as more channels of one, so that few channels still fill a
+  // step.
+  std::optional<ir::Value> sources;
   int64_t taps = 1;
   Expr channels;
   Expr channel_blocks;
@@ -34,6 +37,8 @@ class GemmProblem {
   FetchCost fetch_cost;
 
   Expr tiles(int tile_rows, int tile_columns) const;
+  // Then no tensor map can describe the data.
+  bool has_sizes_on_device() const;
   // How many 32-byte slices of a tensor-core step hold channels.
   int slices() const;
   // Of a step in Hopper's shared memory: 128, or less if there are few channels, since TMA is slow out of bounds.
@@ -47,6 +52,10 @@ class GemmProblem {
   Source with_pointers() const;
 
   std::string label(std::string_view kernel) const;
+
+ private:
+  void write_pixel(Source& to) const;
+  void write_sources(Source& to, ir::Value table) const;
 };
 
 // The `most` cheapest items, cheapest first.

@@ -26,6 +26,7 @@ bool is_short(const Job& job) {
 bool runs_backwards(const Job& job) {
   constexpr int64_t kLeastElements = 4 << 20;
   const ir::Node& anchor = job.anchor();
+  if (job.on_device(product(job.group.domain))) return false;
   int64_t elements = job.tuned(product(anchor.shape));
   if (!anchor.operands.empty()) elements = std::max(elements, job.tuned(product(job.graph[anchor.operands[0]].shape)));
   return job.on_gpu() && elements >= kLeastElements && (&job.group - job.fusion.groups.data()) % 2 == 1;
@@ -36,12 +37,16 @@ std::vector<Candidate> generate(const Job& job, size_t most) {
   if (job.anchor().is<ir::Scan>()) return {generate_scan(job)};
   if (job.anchor().is<ir::Scatter>()) return {generate_scatter(job)};
   if (job.anchor().is<ir::Merge>()) return {generate_merge(job)};
-  if (!job.anchor().is<ir::Gemm>()) return generate_rows(job, most);
+  if (job.anchor().is<ir::Table>()) return {generate_table(job)};
+  if (job.anchor().is<ir::Compact>()) return {generate_compact(job)};
+  // Made-up data is no table to time a search in.
+  if (!job.anchor().is<ir::Gemm>()) return generate_rows(job, job.anchor().is<ir::Find>() ? 1 : most);
 
   const GemmProblem problem(job);
   if (!job.on_gpu()) return generate_gemm_cpu(problem, most);
   if (!problem.format.tensor_cores) return generate_gemm_fma(problem, most);
-  if (job.target().sm == 90 && job.allow_wgmma) {
+  if (problem.sources) return generate_gemm_sparse(problem, most);
+  if (job.target().sm == 90 && job.allow_wgmma && !problem.has_sizes_on_device()) {
     std::vector<Candidate> candidates = generate_gemm_wgmma(problem, most > 1 ? most - 1 : 1);
     if (!candidates.empty()) {
       if (most > 1) candidates.push_back(generate_gemm_mma(problem, 1)[0]);
@@ -49,6 +54,13 @@ std::vector<Candidate> generate(const Job& job, size_t most) {
     }
   }
   return generate_gemm_mma(problem, most);
+}
+
+std::vector<std::vector<Candidate>> generate_launches(const Job& job, size_t most) {
+  std::vector<std::vector<Candidate>> launches;
+  if (job.anchor().is<ir::Table>()) launches.push_back({generate_empty_table(job)});
+  launches.push_back(generate(job, most));
+  return launches;
 }
 
 }  // namespace ingot::codegen

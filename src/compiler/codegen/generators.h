@@ -15,11 +15,16 @@ std::vector<Candidate> generate_rows(const Job& job, size_t most);
 Candidate generate_scan(const Job& job);
 Candidate generate_scatter(const Job& job);
 Candidate generate_merge(const Job& job);
+// One launch empties a Table, and the next fills it.
+Candidate generate_empty_table(const Job& job);
+Candidate generate_table(const Job& job);
+Candidate generate_compact(const Job& job);
 std::vector<Candidate> generate_attention(const Job& job, size_t most);
 
 std::vector<Candidate> generate_gemm_cpu(const GemmProblem& problem, size_t most);
 std::vector<Candidate> generate_gemm_fma(const GemmProblem& problem, size_t most);
 std::vector<Candidate> generate_gemm_mma(const GemmProblem& problem, size_t most);
+std::vector<Candidate> generate_gemm_sparse(const GemmProblem& problem, size_t most);
 // None if the problem is past TMA's limits.
 std::vector<Candidate> generate_gemm_wgmma(const GemmProblem& problem, size_t most);
 // None unless it is a convolution that suits them.

@@ -68,7 +68,7 @@ class ItemWriter {
                   .grid = {ceildiv(count_, together), 1, 1}};
     if (!job_.on_gpu()) return source_.finish("cpu/items.h", "items<Config>(args, first, end)", launch);
     launch.threads = static_cast<int>(together);
-    return source_.finish("cuda/items.cuh", "items<Config>(args)", launch);
+    return source_.finish("cuda/items.cuh", "items<Config>(args, block)", launch);
   }
 
  private:

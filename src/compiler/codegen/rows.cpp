@@ -194,7 +194,7 @@ Candidate write(const Job& job, const RowSchedule& s) {
   if (!job.on_gpu()) return source.finish("cpu/rows.h", "rows<Config>(args, first, end)", launch);
   launch.threads = s.team * s.rows_per_block;
   source.flag("kShort", is_short(job));
-  return source.finish("cuda/rows.cuh", "rows<Config>(args)", launch);
+  return source.finish("cuda/rows.cuh", "rows<Config>(args, block)", launch);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "compiler/codegen/assemble.h"
+#include "compiler/passes/analysis.h"
 
 namespace ingot::codegen {
 namespace {
@@ -17,7 +18,7 @@ int find_or_add(std::vector<T>& items, const T& item) {
 }
 
 std::string pointer_name(const Operand& operand, size_t position) {
-  constexpr std::array<std::string_view, 3> kPrefixes{"in", "out", "fault"};
+  constexpr std::array<std::string_view, 4> kPrefixes{"in", "out", "fault", "count_at"};
   return strformat("{}{}", kPrefixes.at(static_cast<size_t>(operand.role)), position);
 }
 
@@ -71,6 +72,10 @@ std::string Source::pointer(Operand operand) {
   return "args." + pointer_name(operand, find_or_add(pointers_, slot(operand)));
 }
 
+std::string Source::dense_pointer(ir::Value value) {
+  return pointer({passes::look_through_views(job_->graph, value).value});
+}
+
 std::string Source::tensor_map(ir::Value value, TensorMapArgument recipe) {
   recipe.buffer = slot({value});
   maps_.push_back(std::move(recipe));
@@ -89,9 +94,13 @@ std::string Source::index(const Expr& expr) {
   switch (expr.kind()) {
     case Expr::Kind::constant: return expr.value() == INT64_MIN ? "i64(1ULL << 63)" : std::to_string(expr.value());
     case Expr::Kind::symbol: {
-      const auto named = [&](const Dimension& dimension) { return dimension.name == expr.name(); };
+      const std::vector<Dimension>& dimensions = job_->graph.dimensions;
+      const auto dimension = std::ranges::find(dimensions, expr.name(), &Dimension::name);
       // Generated names start with '$', which no dimension's does.
-      if (std::ranges::none_of(job_->graph.dimensions, named)) return expr.name().substr(1);
+      if (dimension == dimensions.end()) return expr.name().substr(1);
+      if (dimension->on_device) {
+        return strformat("args.count{}", find_or_add(counts_, static_cast<int>(dimension - dimensions.begin())));
+      }
       return strformat("args.size{}", find_or_add(sizes_, expr));
     }
     case Expr::Kind::sum: {
@@ -123,11 +132,39 @@ void Source::size(std::string_view name, const Expr& value) {
 
 std::string Source::pointer_type(const Operand& operand) const {
   if (operand.role == Operand::Role::fault) return "u32*";
+  if (operand.role == Operand::Role::size) return "const i64*";
   return strformat("{}{}*", operand.role == Operand::Role::read ? "const " : "",
                    stored_type_name(job_->graph[operand.value]));
 }
 
-std::string Source::entry_point(std::string_view entry, std::string_view call, const Launch& launch,
+// The host can't size a grid by what only the device knows. It launches a little more than is usually needed, and the
+// blocks take turns at the rest.
+Code Source::write_body(std::string_view call, Launch& launch) {
+  const Job& job = *job_;
+  const Expr needed = launch.grid[0];
+  const std::string blocks = job.on_device(needed) ? index(needed) : "";
+  Code body = prologue_;
+  if (!counts_.empty()) body.line("await_earlier_kernels();");
+  for (size_t i = 0; i < counts_.size(); ++i) {
+    body.line("args.count{} = *{};", i, pointer({counts_[i], Operand::Role::size}));
+  }
+  if (blocks.empty()) {
+    if (call.ends_with("block)")) body.line("const int block = blockIdx.x;");
+    body.line("{};", call);
+    return body;
+  }
+  INGOT_CHECK(call.ends_with("block)") && needed.highest() <= INT32_MAX);
+  const int64_t usual = std::max<int64_t>(job.tuned(needed) * 5 / 4, int64_t{4} * job.target().multiprocessors);
+  launch.grid[0] = std::min(usual, needed.highest());
+  body.line("using Index = Config::Index;");
+  body.line("for (Index block = blockIdx.x; block < {}; block += gridDim.x) {{", blocks);
+  body.line("{};", call);
+  if (launch.shared_bytes > 0) body.line("__syncthreads();  // No warp still reads the shared memory.");
+  body.line("}");
+  return body;
+}
+
+std::string Source::entry_point(std::string_view entry, const Code& body, const Launch& launch,
                                 int blocks_per_sm) const {
   std::vector<std::string> parameters;
   std::vector<std::string> values;
@@ -152,9 +189,8 @@ std::string Source::entry_point(std::string_view entry, std::string_view call, c
     code.line("extern \"C\" __attribute__((visibility(\"default\"))) void {}(const i64* slots, i64 first, i64 end) {{",
               entry);
   }
-  code.line("const Config::Args args{{{}}};", join(values, ", "));
-  code.append(prologue_);
-  code.line("{};", call);
+  code.line("Config::Args args{{{}}};", join(values, ", "));
+  code.append(body);
   code.line("}");
   return code.text();
 }
@@ -184,6 +220,7 @@ void Source::write_prefetches() {
 
 Candidate Source::finish(std::string_view header, std::string_view call, Launch launch, int blocks_per_sm) {
   write_prefetches();
+  const Code body = write_body(call, launch);
   Code code;
   code.line("#include \"{}\"", header);
   code.line("");
@@ -201,6 +238,7 @@ Candidate Source::finish(std::string_view header, std::string_view call, Launch 
     code.line("Index size{};", i);
     launch.arguments.emplace_back(SizeArgument{sizes_[i]});
   }
+  for (size_t i = 0; i < counts_.size(); ++i) code.line("Index count{};", i);
   launch.arguments.insert(launch.arguments.end(), maps_.begin(), maps_.end());
   code.line("};");
   code.append(config);
@@ -209,8 +247,8 @@ Candidate Source::finish(std::string_view header, std::string_view call, Launch 
   launch.dependent = job_->on_gpu() && job_->target().sm >= 90;
   const std::string_view file = header.substr(header.find('/') + 1);
   std::string entry =
-      strformat("{}_{}", file.substr(0, file.find('.')), content_hash(code.text() + prologue_.text()).substr(0, 8));
-  std::string text = code.text() + entry_point(entry, call, launch, blocks_per_sm);
+      strformat("{}_{}", file.substr(0, file.find('.')), content_hash(code.text() + body.text()).substr(0, 8));
+  std::string text = code.text() + entry_point(entry, body, launch, blocks_per_sm);
   return {std::move(text), std::move(entry), std::move(launch), operands_};
 }
 

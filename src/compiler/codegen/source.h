@@ -37,6 +37,8 @@ class Source {
 
   // How the code names this memory, as a member of `args`.
   std::string pointer(Operand operand);
+  // The same for an operand that assign_storage has made dense.
+  std::string dense_pointer(ir::Value value);
   // Adds a parameter, and returns its name in the entry point.
   std::string tensor_map(ir::Value value, TensorMapArgument recipe);
 
@@ -50,19 +52,23 @@ class Source {
   // A function of `args` alone.
   void size(std::string_view name, const Expr& value);
 
-  // `call` runs the template, and may use `args`. `blocks_per_sm` is how many must fit in the registers at once.
+  // `call` runs the template, and may use `args`. On a GPU it may use `block`, the number of a block of the launch's
+  // grid, and must if that grid depends on a size on the device.
+  // `blocks_per_sm` is how many must fit in the registers at once.
   Candidate finish(std::string_view header, std::string_view call, Launch launch, int blocks_per_sm = 1);
 
  private:
   int slot(Operand operand);
   std::string pointer_type(const Operand& operand) const;
   void write_prefetches();
-  std::string entry_point(std::string_view entry, std::string_view call, const Launch& launch, int blocks_per_sm) const;
+  Code write_body(std::string_view call, Launch& launch);
+  std::string entry_point(std::string_view entry, const Code& body, const Launch& launch, int blocks_per_sm) const;
 
   const Job* job_;
   std::vector<Operand> operands_;
   std::vector<int> pointers_;  // Into operands_.
   std::vector<Expr> sizes_;
+  std::vector<int> counts_;  // The dimensions on the device that the code uses.
   std::vector<TensorMapArgument> maps_;
   Code prologue_;      // Of the entry point.
   bool wide_ = false;  // Whether an index may not fit in 32 bits.

@@ -79,6 +79,8 @@ size_t terms_of(const Expr& expr) {
 }  // namespace
 
 std::optional<Workload> workload_of(const Job& job) {
+  // How many of its sources are missing depends on the data.
+  if (job.anchor().is<ir::Gemm>() && job.anchor().operands.size() == 3) return std::nullopt;
   const Workload workload{bytes_of(job), flops_of(job), unit_of(job)};
   if (terms_of(workload.bytes) + terms_of(workload.flops) > kMostTerms) return std::nullopt;
   return workload;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/error.h"
 #include "base/parallel.h"
 #include "compiler/interpreter/elements.h"
 #include "compiler/interpreter/evaluate.h"
@@ -157,6 +158,21 @@ Tensor gemm_as(const ir::Gemm& gemm, const Tensor& data, const Tensor& weights, 
   return result;
 }
 
+// Of rows [..., S, C] and sources [T, M]: [1, M, T * C].
+Tensor rows_side_by_side(const Tensor& rows, const Tensor& sources) {
+  const int64_t taps = sources.dims()[0];
+  const int64_t count = sources.dims()[1];
+  Tensor result(rows.dtype(), {1, count, taps * rows.dims().back()});
+  const int64_t row_bytes = rows.dims().back() * size_of(rows.dtype());
+  std::byte* to = result.mutable_values<std::byte>().data();
+  for (int64_t cell = 0; cell < count * taps; ++cell, to += row_bytes) {
+    const int64_t source = sources.integer_at(cell % taps * count + cell / taps);
+    if (source < -1 || source >= rows.dims().end()[-2]) fail("the source {} is not a row", source);
+    if (source >= 0) std::copy_n(rows.bytes().data() + source * row_bytes, row_bytes, to);
+  }
+  return result;
+}
+
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 void softmax_or_zeros(std::span<double> row) {
@@ -183,7 +199,20 @@ Tensor evaluate_conv(const ir::Conv& conv, const Tensor& x, const Tensor& weight
   return is_float(x.dtype()) ? conv_as<double>(conv, x, weights, dims) : conv_as<uint64_t>(conv, x, weights, dims);
 }
 
-Tensor evaluate_gemm(const ir::Gemm& gemm, const Tensor& data, const Tensor& weights, DType dtype, const Dims& dims) {
+Tensor evaluate_sparse_conv(const Tensor& features, const Tensor& sources, const Tensor& weights, const Dims& dims) {
+  const std::vector<double> rows = load_all<double>(rows_side_by_side(features, sources));
+  const std::vector<double> filters = load_all<double>(weights);
+  const int64_t depth = std::ssize(filters) / dims[1];
+  std::vector<double> matrix(filters.size());
+  for (int64_t i = 0; i < std::ssize(filters); ++i) matrix[i % depth * dims[1] + i / depth] = filters[i];
+  Tensor result(features.dtype(), dims);
+  store<double>(result, 0, multiply(rows.data(), matrix.data(), dims[0], depth, dims[1]));
+  return result;
+}
+
+Tensor evaluate_gemm(const ir::Gemm& gemm, std::span<const Tensor> operands, DType dtype, const Dims& dims) {
+  const Tensor data = operands.size() == 3 ? rows_side_by_side(operands[0], operands[2]) : operands[0];
+  const Tensor& weights = operands[1];
   return is_float(dtype) ? gemm_as<double>(gemm, data, weights, dtype, dims)
                          : gemm_as<uint64_t>(gemm, data, weights, dtype, dims);
 }

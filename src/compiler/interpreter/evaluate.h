@@ -15,6 +15,9 @@ Tensor evaluate_scatter(const ir::Scatter& scatter, std::span<const Tensor> oper
 Tensor evaluate_sort(const ir::Sort& sort, const Tensor& keys, const Dims& dims);
 Tensor evaluate_merge(const ir::Merge& merge, const Tensor& keys, const Tensor& runs, const Dims& dims);
 
+Tensor evaluate_find(const Tensor& keys, const Tensor& wanted);
+Tensor evaluate_compact(const Tensor& keys, const Dims& dims);
+
 Tensor evaluate_index(const ir::Index& index, const Dims& dims);
 Tensor evaluate_view(const ir::View& view, const Tensor& x, const Dims& dims);
 Tensor evaluate_concat(const ir::Concat& concat, std::span<const Tensor> parts, const Dims& dims);
@@ -23,7 +26,8 @@ Tensor evaluate_gather(const ir::Gather& gather, std::span<const Tensor> operand
 // These sum floats in double, and share no code with `decompose`, so that each can check the other.
 Tensor evaluate_matmul(const Tensor& a, const Tensor& b, const Dims& dims);
 Tensor evaluate_conv(const ir::Conv& conv, const Tensor& x, const Tensor& weights, const Dims& dims);
-Tensor evaluate_gemm(const ir::Gemm& gemm, const Tensor& data, const Tensor& weights, DType dtype, const Dims& dims);
+Tensor evaluate_sparse_conv(const Tensor& features, const Tensor& sources, const Tensor& weights, const Dims& dims);
+Tensor evaluate_gemm(const ir::Gemm& gemm, std::span<const Tensor> operands, DType dtype, const Dims& dims);
 Tensor evaluate_attention(const ir::Attention& attention, std::span<const Tensor> operands, const Dims& dims);
 
 // Moves `at` to the next coordinates in row-major order. After the last it returns false, with `at` back at zero.

@@ -26,6 +26,13 @@ Tensor stack(const ir::Type& type, const Dims& dims, const Tensors& parts) {
   return result;
 }
 
+Tensor checked(const ir::Check& check, const Tensors& x) {
+  const size_t failed = x[1].bytes().text().find('\0');
+  if (failed == std::string_view::npos) return x[0];
+  const int64_t number = x.size() == 3 ? x[2].integer_at(static_cast<int64_t>(failed)) : 0;
+  throw Error(fault_message(check.message, static_cast<uint32_t>(number + 1)));
+}
+
 // Runs one graph: the model's, or a subgraph of it.
 class Interpreter {
  public:
@@ -181,10 +188,10 @@ class Interpreter {
                           [&](const ir::Scatter& scatter) { return evaluate_scatter(scatter, x); },
                           [&](const ir::Sort& sort) { return evaluate_sort(sort, x[0], dims); },
                           [&](const ir::Merge& merge) { return evaluate_merge(merge, x[0], x[1], dims); },
-                          [&](const ir::Check& check) {
-                            if (x[1].bytes().text().find('\0') != std::string_view::npos) throw Error(check.message);
-                            return x[0];
-                          },
+                          [&](const ir::Table&) { return Tensor(node.dtype, dims); },
+                          [&](const ir::Find&) { return evaluate_find(x[1], x[2]); },
+                          [&](const ir::Compact&) { return evaluate_compact(x[0], dims); },
+                          [&](const ir::Check& check) { return checked(check, x); },
                           [&](const ir::Measure& measure) {
                             set(measure.size, x[0].integer_at(0));
                             return Tensor();
@@ -201,8 +208,9 @@ class Interpreter {
                           [&](const ir::Result& result) { return results_.at(node.operands[0])[result.index]; },
                           [&](const ir::MatMul&) { return evaluate_matmul(x[0], x[1], dims); },
                           [&](const ir::Conv& conv) { return evaluate_conv(conv, x[0], x[1], dims); },
+                          [&](const ir::SparseConv&) { return evaluate_sparse_conv(x[0], x[1], x[2], dims); },
                           [&](const ir::Attention& attention) { return evaluate_attention(attention, x, dims); },
-                          [&](const ir::Gemm& gemm) { return evaluate_gemm(gemm, x[0], x[1], node.dtype, dims); },
+                          [&](const ir::Gemm& gemm) { return evaluate_gemm(gemm, x, node.dtype, dims); },
                       },
                       node.op);
   }

@@ -15,6 +15,7 @@ add_library(ingot_ir STATIC
   ../interpreter/elementwise.cpp
   ../interpreter/expr_program.cpp
   ../interpreter/interpreter.cpp
+  ../interpreter/keys.cpp
   ../interpreter/movement.cpp
   ../interpreter/ordering.cpp
   ../interpreter/slabs.cpp

@@ -174,8 +174,28 @@ Value Builder::sort(Value keys, const Expr& count, bool descending) {
   return infer_and_add(Sort{descending}, {keys}, DType::i32, {shape(keys)[0], count});
 }
 
-Value Builder::check(Value x, Value holds, std::string message) {
-  return infer_and_add(Check{std::move(message)}, {x, broadcast(holds, shape(x))});
+Value Builder::take_rows(Value rows, Value positions, Scalar fill) {
+  Shape to = shape(positions);
+  to.emplace_back(1);
+  positions = reshape(positions, to);
+  to.back() = shape(rows)[1];
+  // A negative index counts from the end, where the extra row is.
+  return gather(pad(rows, 0, 0, 1, fill), {positions}, {{0}, {0, coordinates(to).back()}}, to);
+}
+
+Value Builder::table(Value keys, int64_t spread) {
+  return infer_and_add(Table{}, {keys}, DType::i32, {4 * (floordiv(product(shape(keys)) * spread, 16) + 1)});
+}
+
+Value Builder::check(Value x, Value holds, std::string message, std::optional<Value> number) {
+  Values operands{x, broadcast(holds, shape(x))};
+  if (number) operands.push_back(broadcast(*number, shape(x)));
+  return infer_and_add(Check{std::move(message)}, std::move(operands));
+}
+
+void Builder::expect(Value holds, std::string message, std::optional<Value> number) {
+  if (open_bodies_ > 0) fail("it can't be inside a branch or a loop");
+  graph_.checks.push_back(check(holds, holds, std::move(message), number));
 }
 
 Value Builder::checked_index(Value indices, const Shape& shape, int axis) {

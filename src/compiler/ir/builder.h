@@ -84,14 +84,29 @@ class Builder {
   // The caller sees to it that `count` never exceeds a row's length.
   Value sort(Value keys, const Expr& count, bool descending);
 
-  // `holds` is broadcast.
-  Value check(Value x, Value holds, std::string message);
+  // Of rows [S, C] and positions in them, where -1 stands for a row of `fill`: [positions' axes..., C].
+  Value take_rows(Value rows, Value positions, Scalar fill);
+
+  // As ir::Table. It takes `spread` slots for every four keys.
+  Value table(Value keys, int64_t spread);
+  // As ir::Find, in the keys that the table was made of.
+  Value find(Value table, Value wanted) { return infer_and_add(Find{}, {table, graph_[table].operands[0], wanted}); }
+  Value compact(Value keys, Value counts, const Expr& count) {
+    return infer_and_add(Compact{}, {keys, counts}, DType::i64, {count});
+  }
+
+  // `holds` and `number` are broadcast.
+  Value check(Value x, Value holds, std::string message, std::optional<Value> number = {});
+  // Has every run check this, whether or not anything uses it.
+  void expect(Value holds, std::string message, std::optional<Value> number = {});
   // As int64, with negative ones counted from the end. One that is out of range for this axis fails the run.
   Value checked_index(Value indices, const Shape& shape, int axis);
 
   // The one element of an integer tensor, as a size. Outside its bounds it fails the run, which calls it `meaning`.
   // Values that are computed alike give the same size.
   Expr measure(Value x, int64_t lowest, int64_t highest, std::string_view meaning);
+  // A size that the host need not read, of an int64 that is certain to lie in [0, highest].
+  Expr count(Value x, int64_t usual, int64_t highest, std::string_view meaning);
   // A body adds its nodes through this builder, and may use any earlier value. Its own are gone once it has returned.
   Values branch(Value condition, const std::function<Values()>& then, const std::function<Values()>& otherwise);
   // Gives the carried values, then the stacks. The body is built again if a carried value changes its shape.
@@ -101,6 +116,9 @@ class Builder {
   // Both operands have rank 2 or more. Batch axes are broadcast.
   Value matmul(Value a, Value b);
   Value conv(Value x, Value weights, Conv conv);
+  Value sparse_conv(Value features, Value sources, Value weights) {
+    return infer_and_add(SparseConv{}, {features, sources, weights});
+  }
   // The bias is broadcast.
   Value attention(Value q, Value k, Value v, std::optional<Value> bias, Attention attention);
 
@@ -133,7 +151,7 @@ Expr flatten(std::span<const Expr> coordinates, const Shape& shape);
 std::vector<Expr> unflatten(const Expr& position, const Shape& shape);
 
 // Spells a composite in simpler operations, with `operands` in the builder's graph. MatMul, Conv and Gemm become
-// primitives; Attention becomes primitives and two MatMuls.
+// primitives; SparseConv becomes a Gather and a MatMul; Attention becomes primitives and two MatMuls.
 Value decompose(Builder& builder, const Node& composite, const std::vector<Value>& operands);
 
 }  // namespace ingot::ir

@@ -107,6 +107,16 @@ Expr Builder::measure(Value x, int64_t lowest, int64_t highest, std::string_view
   return Expr::symbol(name, lowest, highest);
 }
 
+Expr Builder::count(Value x, int64_t usual, int64_t highest, std::string_view meaning) {
+  const size_t earlier = graph_.dimensions.size();
+  Expr size = measure(x, 0, highest, meaning);
+  if (graph_.dimensions.size() > earlier) {
+    graph_.dimensions.back().opt = std::clamp<int64_t>(usual, 0, highest);
+    graph_.dimensions.back().on_device = true;
+  }
+  return size;
+}
+
 Values Builder::branch(Value condition, const std::function<Values()>& then, const std::function<Values()>& otherwise) {
   Values operands{reshape(condition, {})};
   If op;

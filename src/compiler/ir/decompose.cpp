@@ -86,6 +86,24 @@ Value decompose_gemm(Builder& b, const Node& node, const Gemm& gemm, Value data,
   return sum_of_products(b, node, windows, b.view(weights, domain, weight_source));
 }
 
+// [M, T * C]
+Value rows_side_by_side(Builder& b, Value rows, Value sources) {
+  const Value taken = b.take_rows(rows, b.transpose(sources, {1, 0}), 0.0);
+  const Shape shape = b.shape(taken);
+  return b.reshape(taken, {shape[0], shape[1] * shape[2]});
+}
+
+Value decompose_sparse_conv(Builder& b, const Node& node) {
+  const Value rows = rows_side_by_side(b, node.operands[0], node.operands[1]);
+  return b.matmul(rows, b.transpose(b.reshape(node.operands[2], {node.shape[1], b.shape(rows)[1]}), {1, 0}));
+}
+
+Value data_of_gemm(Builder& b, const Values& x) {
+  if (x.size() == 2) return x[0];
+  const Value rows = rows_side_by_side(b, b.reshape(x[0], {b.shape(x[0])[1], b.shape(x[0])[2]}), x[2]);
+  return b.reshape(rows, {1, b.shape(rows)[0], b.shape(rows)[1]});
+}
+
 Value decompose_attention(Builder& b, const Node& node, const Attention& attention, std::vector<Value> operands) {
   constexpr double kHidden = -std::numeric_limits<double>::infinity();
   const DType wide = arithmetic_dtype(node.dtype);
@@ -126,7 +144,8 @@ Value decompose(Builder& builder, const Node& composite, const std::vector<Value
   const std::vector<Value>& x = node.operands;
   if (node.is<MatMul>()) return decompose_matmul(builder, node, x[0], x[1]);
   if (const auto* conv = node.as<Conv>()) return decompose_conv(builder, node, *conv, x[0], x[1]);
-  if (const auto* gemm = node.as<Gemm>()) return decompose_gemm(builder, node, *gemm, x[0], x[1]);
+  if (const auto* gemm = node.as<Gemm>()) return decompose_gemm(builder, node, *gemm, data_of_gemm(builder, x), x[1]);
+  if (node.is<SparseConv>()) return decompose_sparse_conv(builder, node);
   INGOT_CHECK(node.is<Attention>());
   return decompose_attention(builder, node, *node.as<Attention>(), x);
 }

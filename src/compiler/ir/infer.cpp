@@ -196,8 +196,36 @@ class Rules {
     return {DType::i32, {runs[0], runs[1], node_.shape[2]}};
   }
 
-  Type operator()(const Check& /*op*/) const {
+  Type operator()(const Table& /*op*/) const {
+    expect_operands(1);
+    const Expr keys = product(operand(0).shape);
+    check_type("the keys", operand(0), {DType::i64, {keys}});
+    const Expr slots = product(node_.shape);
+    if (slots.highest() <= keys.highest() || slots.highest() > INT32_MAX || !provably_multiple(slots, 4)) {
+      fail("a table of up to {} keys can't have up to {} slots", keys.highest(), slots.highest());
+    }
+    return {DType::i32, {slots}};
+  }
+
+  Type operator()(const Find& /*op*/) const {
+    expect_operands(3);
+    check_type("the table", operand(0), {DType::i32, {product(operand(0).shape)}});
+    check_type("the keys", operand(1), {DType::i64, {product(operand(1).shape)}});
+    check_type("the wanted keys", operand(2), {DType::i64, operand(2).shape});
+    return {DType::i32, operand(2).shape};
+  }
+
+  Type operator()(const Compact& /*op*/) const {
     expect_operands(2);
+    const Expr rows = product(operand(1).shape);
+    check_type("the keys", operand(0), {DType::i64, {rows, Compact::kWidth}});
+    check_type("the counts", operand(1), {DType::i32, {rows}});
+    return {DType::i64, {product(node_.shape)}};
+  }
+
+  Type operator()(const Check& check) const {
+    expect_operands(check.message.ends_with("{}") ? 3 : 2);
+    if (count() == 3) check_type("the number", operand(2), {DType::i64, operand(0).shape});
     check_type("the condition", operand(1), {DType::boolean, operand(0).shape});
     return {operand(0).dtype, operand(0).shape};
   }
@@ -311,6 +339,22 @@ class Rules {
     return {product_dtype(), shape};
   }
 
+  Type operator()(const SparseConv& /*op*/) const {
+    expect_operands(3);
+    const Shape& features = operand(0).shape;
+    const Shape& sources = sources_of(1);
+    const Shape& weights = operand(2).shape;
+    if (features.size() != 2 || weights.size() != 3 || weights[1] != sources[0] || weights[2] != features[1]) {
+      fail("a sparse convolution of {} taps needs features [S,C] and a weight [O,{},C], but has {} and {}",
+           to_string(sources[0]), to_string(sources[0]), to_string(features), to_string(weights));
+    }
+    if (!is_float(operand(0).dtype) || operand(2).dtype != operand(0).dtype) {
+      fail("the features and the weight must be floats of one type, but are {} and {}", name_of(operand(0).dtype),
+           name_of(operand(2).dtype));
+    }
+    return {operand(0).dtype, {sources[1], weights[0]}};
+  }
+
   Type operator()(const Attention& /*op*/) const {
     if (count() != 4) expect_operands(3);
     const Shape& q = operand(0).shape;
@@ -336,9 +380,13 @@ class Rules {
   }
 
   Type operator()(const Gemm& gemm) const {
-    expect_operands(2);
+    if (count() != 3) expect_operands(2);
     check_window(gemm.window);
-    const Shape& data = operand(0).shape;
+    Shape data = operand(0).shape;
+    if (count() == 3) {
+      if (data.size() != 3 || data[0] != 1) fail("gemm gathers from data [1,S,C], but has {}", to_string(data));
+      data = {1, sources_of(2)[1], sources_of(2)[0] * data[2]};
+    }
     const Shape& weights = operand(1).shape;
     if (data.size() != gemm.window.size() + 3 || weights.size() != 5 || node_.shape.empty()) {
       fail("gemm needs data of rank {} and weights of rank 5, but has {} and {}", gemm.window.size() + 3,
@@ -368,6 +416,14 @@ class Rules {
 
   void expect_operands(size_t expected) const {
     if (count() != expected) fail("expected {} operands, but found {}", expected, count());
+  }
+
+  const Shape& sources_of(size_t i) const {
+    const Node& sources = operand(i);
+    if (sources.dtype != DType::i32 || sources.rank() != 2 || !sources.shape[0].is_constant()) {
+      fail("the sources must be int32[T,M], but are {}{}", name_of(sources.dtype), to_string(sources.shape));
+    }
+    return sources.shape;
   }
 
   void check_passed(size_t i, const Node& input) const {

@@ -163,7 +163,22 @@ struct Merge {
   bool descending = false;
 };
 
+// The next three work on int64 keys, of which a negative one stands for none.
+
+// A hash table of keys [N]: int32 [slots], a multiple of four that is above N. Only Find gives them a meaning.
+struct Table {};
+
+// Of a Table, its keys, and keys of the result's shape: the int32 position of the first that equals each, or -1.
+struct Find {};
+
+// Of keys [B, kWidth] and the int32 number of keys in each row, [B]: the first K in row-major order, [K]. There must be
+// that many.
+struct Compact {
+  static constexpr int64_t kWidth = 1024;
+};
+
 // Its first operand. Wherever that is used and the second, a boolean, is false, the run fails with the message.
+// A third operand is an int64 that is not negative, and takes the place of the "{}" that the message then ends in.
 struct Check {
   std::string message;
 };
@@ -241,11 +256,17 @@ struct Attention {
   bool causal = false;  // Query s sees only the keys t <= s.
 };
 
-// What MatMul and Conv become once their operands are arranged for a kernel. The operands are
+// Of features [S, C], int32 sources [T, M] and weights [O, T, C]: [M, O], where row m sums over the taps t the products
+// of weights[:, t] and features[sources[t, m]]. A source of -1 adds nothing, and all others are in range.
+struct SparseConv {};
+
+// What the three products become once their operands are arranged for a kernel. The operands are
 //   data     [G, M, spatial..., C]
 //   weights  [G, ceil(N / n), taps * ceil(C / c), n, c]   in blocks of n columns by c channels, padded with zeros
 // and the result is [G, M, positions..., N]. Taps are the window's cells in row-major order. Without a window this is
 // G matrix products.
+// With a third operand, SparseConv's sources, the data is [1, S, C] and has no window. The result is then that of
+// [1, M, T * C], whose row m is the rows sources[:, m] side by side.
 struct Gemm {
   Window window;
   // Column 32a + 8b + 2d + e of the result (b, d < 4; e < 2) lies at 32a + 8d + 2b + e in the weights, so that the
@@ -253,8 +274,9 @@ struct Gemm {
   bool interleaved = false;
 };
 
-using Op = std::variant<Input, Constant, Index, Map, View, Concat, Gather, Reduce, Scan, Scatter, Sort, Merge, Check,
-                        Measure, If, Loop, External, Result, MatMul, Conv, Attention, Gemm>;
+using Op =
+    std::variant<Input, Constant, Index, Map, View, Concat, Gather, Reduce, Scan, Scatter, Sort, Merge, Table, Find,
+                 Compact, Check, Measure, If, Loop, External, Result, MatMul, Conv, SparseConv, Attention, Gemm>;
 
 MapOp rounding_to(Code code);
 std::optional<Code> code_of(MapOp op);

@@ -94,6 +94,9 @@ std::string to_string(const Op& op) {
           },
           [](const Sort& sort) { return std::string(sort.descending ? "sort descending" : "sort"); },
           [](const Merge& merge) { return std::string(merge.descending ? "merge descending" : "merge"); },
+          [](const Table&) { return std::string("table"); },
+          [](const Find&) { return std::string("find"); },
+          [](const Compact&) { return std::string("compact"); },
           [](const Check& check) { return strformat("check \"{}\"", check.message); },
           [](const Measure& measure) { return "measure " + measure.size; },
           [](const If&) { return std::string("if"); },
@@ -107,6 +110,7 @@ std::string to_string(const Op& op) {
           [](const Conv& conv) {
             return "conv" + text_of(conv.window) + (conv.groups == 1 ? "" : strformat(" groups {}", conv.groups));
           },
+          [](const SparseConv&) { return std::string("sparse conv"); },
           [](const Attention& attention) {
             return strformat("attention scale {}{}", attention.scale, attention.causal ? " causal" : "");
           },

@@ -32,6 +32,8 @@ add_library(ingot_onnx STATIC
   ops/selection.cpp
   ops/sequence.cpp
   ops/signal.cpp
+  ops/sites.cpp
+  ops/sparse.cpp
   ops/window.cpp
   origin.cpp
   proto.cpp

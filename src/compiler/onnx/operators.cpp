@@ -24,12 +24,21 @@ std::map<std::string_view, Operator> all_operators() {
   return table;
 }
 
+Operators own_operators() {
+  Operators own = sparse_operators();
+  own.push_back({"Kernel", inline_kernel});
+  return own;
+}
+
 }  // namespace
 
 const Operator* find_operator(const OperatorName& op) {
   static const std::map<std::string_view, Operator> table = all_operators();
-  static constexpr Operator kKernel{"Kernel", inline_kernel};
-  if (op.domain == kIngotDomain && op.name == kKernel.name) return &kKernel;
+  static const Operators own = own_operators();
+  if (op.domain == kIngotDomain) {
+    const auto found = std::ranges::find(own, op.name, &Operator::name);
+    return found != own.end() ? &*found : nullptr;
+  }
   const auto found = table.find(op.name);
   return op.domain.empty() && found != table.end() ? &found->second : nullptr;
 }

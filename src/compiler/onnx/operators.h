@@ -1,4 +1,4 @@
-// The table of the standard domain's operators. Each family fills its part from a file in ops/.
+// The table of operators. Each family fills its part from a file in ops/.
 #pragma once
 
 #include <string>
@@ -51,5 +51,7 @@ Operators scatter_operators();
 Operators selection_operators();
 Operators sequence_operators();
 Operators signal_operators();
+// Of the domain "ingot".
+Operators sparse_operators();
 
 }  // namespace ingot::onnx

@@ -18,7 +18,9 @@ bool mentions_dimension(std::span<const Expr> exprs) {
 }
 
 bool is_static(const ir::Node& node) {
-  if (node.is<ir::Input>() || node.is<ir::External>() || mentions_dimension(node.shape)) return false;
+  // Only kernels know how a Table's slots are laid out.
+  if (node.is<ir::Input>() || node.is<ir::External>() || node.is<ir::Table>() || mentions_dimension(node.shape))
+    return false;
   if (const auto* index = node.as<ir::Index>()) return !mentions_dimension({&index->value, 1});
   if (const auto* view = node.as<ir::View>()) return !mentions_dimension(view->source);
   if (const auto* gather = node.as<ir::Gather>()) return !mentions_dimension(gather->source);

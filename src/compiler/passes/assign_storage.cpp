@@ -46,6 +46,14 @@ std::vector<Expr> strides_in(const Shape& shape, const std::vector<int>& order) 
   return strides;
 }
 
+// The integer operands that a node's kernel takes as bare pointers.
+std::span<Value> pointed_at(Node& node) {
+  const std::span operands(node.operands);
+  if (node.is<ir::Table>() || node.is<ir::Compact>()) return operands;
+  if (node.is<ir::Find>()) return operands.first(2);
+  return node.is<ir::Gemm>() ? operands.subspan(2) : std::span<Value>();
+}
+
 class Assigner {
  public:
   Assigner(const ir::Graph& old, const Formats& formats)
@@ -100,13 +108,7 @@ class Assigner {
   Value add_external(Node node) {
     const ir::ExternalKernel& kernel = *node.as<ir::External>()->kernel;
     for (size_t i = 0; i < kernel.operands; ++i) {
-      Value& x = node.operands[i];
-      const DType stored = kernel.tensors[i].stored;
-      if (!is_dense(x, stored, kernel.maps(i))) {
-        x = copy(x, stored, node.origins);
-      } else if (const Value source = look_through_views(graph_, x).value; !graph_[source].is<ir::Input>()) {
-        graph_.nodes[source].storage->required = true;
-      }
+      node.operands[i] = dense(node, node.operands[i], kernel.tensors[i].stored, kernel.maps(i));
     }
     const Value owner = append(std::move(node), DType::boolean, {}, {});
     for (int index = 0; const auto& [name, type, stored] : kernel.results()) {
@@ -124,6 +126,14 @@ class Assigner {
     if (is_constant(access.value) || (mapped && source.is<ir::Input>())) return false;
     if (source.storage->dtype != stored || source.storage->code) return false;
     return storage_offset(graph_, access) == ir::flatten(ir::coordinates(graph_[x].shape), graph_[x].shape);
+  }
+
+  // `x`, or a copy of it, for a kernel that takes just a pointer.
+  Value dense(const Node& user, Value x, DType stored, bool mapped = false) {
+    if (!is_dense(x, stored, mapped)) return copy(x, stored, user.origins);
+    const Value source = look_through_views(graph_, x).value;
+    if (!graph_[source].is<ir::Input>()) graph_.nodes[source].storage->required = true;
+    return x;
   }
 
   // Whether an external kernel can write it straight into the caller's memory.
@@ -146,6 +156,8 @@ class Assigner {
       for (Value& x : std::span(node.operands).first(3)) x = arrange(node, x, formats_.narrowed(node), 8);
     }
 
+    for (Value& x : pointed_at(node)) x = dense(node, x, graph_[x].dtype);
+
     // Keys are compared again and again, and must be the same bits each time.
     if (node.is<ir::Merge>()) require_stored(node.operands[0]);
     if (node.is<ir::Scatter>() && graph_[node.operands[1]].shape[1].highest() > 1) require_stored(node.operands[1]);
@@ -159,6 +171,7 @@ class Assigner {
     DType stored = narrow ? formats_.narrowed(node) : node.dtype;
     if (code_of(graph_, node)) stored = DType::u8;
     const Value value = append(std::move(node), stored, order, {facts.steps, facts.approximate && !statistic});
+    if (graph_[value].is<ir::Table>() || graph_[value].is<ir::Compact>()) graph_.nodes[value].storage->required = true;
 
     if (!is_constant(value)) {
       for (const Value operand : graph_[value].operands) {

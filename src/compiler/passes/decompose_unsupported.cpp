@@ -25,8 +25,9 @@ std::vector<Value> with_whole_vectors(ir::Builder& b, std::vector<Value> operand
 }  // namespace
 
 ir::Graph decompose_unsupported(const ir::Graph& graph, const Formats& formats) {
-  // Attention goes first, since it decomposes into products.
+  // These go first, since they decompose into products.
   const ir::Graph plain = rewrite(graph, [&](ir::Builder& b, const ir::Node& node, Value) -> std::optional<Value> {
+    if (node.is<ir::SparseConv>() && !Formats::has_gemm(b.graph(), node)) return ir::decompose(b, node, node.operands);
     if (!node.is<ir::Attention>() || formats.has_fused_attention(b.graph(), node)) return std::nullopt;
     const int lanes = formats.target.backend == Backend::cuda ? 8 : formats.target.vector_bytes / 4;
     return ir::decompose(b, node, with_whole_vectors(b, node.operands, lanes));

@@ -40,6 +40,11 @@ DType Formats::narrowed(const ir::Node& node) const {
 }
 
 bool Formats::has_gemm(const ir::Graph& graph, const ir::Node& node) {
+  if (node.is<ir::SparseConv>()) {
+    const Expr weights = product(graph[node.operands[2]].shape);
+    return node.dtype != DType::f64 && weights.is_constant() && weights != 0 && product(node.shape) != 0 &&
+           product(graph[node.operands[0]].shape) != 0;
+  }
   const Shape& right = graph[node.operands[1]].shape;
   if (!is_float(node.dtype) || node.dtype == DType::f64 || product(right).lowest() == 0 || product(node.shape) == 0)
     return false;
@@ -68,7 +73,8 @@ GemmFormat Formats::gemm(const ir::Graph& graph, const ir::Node& node) const {
     return GemmFormat{operand, true, 16 / size_of(operand), 128 / size_of(operand)};
   };
   // Elsewhere codes are multiplied as floats, any of which holds them exactly.
-  const std::optional<ir::Code> code = product_code(graph, node);
+  const bool is_sparse = node.operands.size() == 3;
+  const std::optional<ir::Code> code = is_sparse ? std::nullopt : product_code(graph, node);
   if (code && has_tensor_cores(precision_for(*code))) return for_tensor_cores(DType::u8);
   if (target.backend == Backend::cpu) return {narrowed(node)};
   return tensor_cores_take(node) ? for_tensor_cores(narrowed(node)) : GemmFormat{DType::f32, false, 4, 1};
@@ -94,7 +100,7 @@ bool Formats::has_fused_attention(const ir::Graph& graph, const ir::Node& attent
   };
   const Shape& keys = graph[attention.operands[1]].shape;
   return size_of(operand) == 2 && tensor_cores_take(attention) && fits(keys[3]) && fits(attention.shape[3]) &&
-         keys[2].lowest() > 0;
+         keys[2].lowest() > 0 && !is_on_device(graph.dimensions, product(attention.shape) + product(keys));
 }
 
 }  // namespace ingot::passes

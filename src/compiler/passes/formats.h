@@ -28,9 +28,9 @@ struct Formats {
   // How its result, or a product's operand, is stored if it may lose precision.
   DType narrowed(const ir::Node& node) const;
 
-  // Whether a MatMul or a Conv is worth a matrix kernel.
+  // Whether a MatMul, a Conv or a SparseConv is worth a matrix kernel.
   static bool has_gemm(const ir::Graph& graph, const ir::Node& node);
-  // Of a MatMul, a Conv or a Gemm.
+  // Of one of those, or a Gemm.
   GemmFormat gemm(const ir::Graph& graph, const ir::Node& node) const;
   // The columns in one block of weights.
   Expr column_block(const GemmFormat& format, const Expr& columns) const;

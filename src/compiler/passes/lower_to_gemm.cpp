@@ -89,6 +89,20 @@ Value lower_conv(ir::Builder& b, const Formats& formats, const ir::Node& node) {
   return b.reshape(b.transpose(result, back), node.shape);
 }
 
+Value lower_sparse_conv(ir::Builder& b, const Formats& formats, const ir::Node& node) {
+  const GemmFormat format = formats.gemm(b.graph(), node);
+  const Shape kernel = b.shape(node.operands[2]);
+  const Expr channels = ceildiv(kernel[2], format.channel_multiple) * format.channel_multiple;
+  const Expr depth = kernel[1] * channels;
+  const Value rows = b.pad(node.operands[0], 1, 0, channels - kernel[2], 0.0);
+  const Value data = b.reshape(rows, {1, b.shape(rows)[0], channels});
+  Value weights = b.reshape(b.pad(node.operands[2], 2, 0, channels - kernel[2], 0.0), {1, kernel[0], depth, 1});
+  weights = pack_weights(b, weights, depth, formats.column_block(format, kernel[0]), format);
+  const Value result = b.add_node(ir::Gemm{{}, format.tensor_cores}, {data, weights, node.operands[1]}, node.dtype,
+                                  {1, node.shape[0], node.shape[1]});
+  return b.reshape(result, node.shape);
+}
+
 }  // namespace
 
 ir::Graph lower_to_gemm(const ir::Graph& graph, const Formats& formats) {
@@ -97,6 +111,7 @@ ir::Graph lower_to_gemm(const ir::Graph& graph, const Formats& formats) {
     if (constants.contains(graph, old)) return std::nullopt;
     if (node.is<ir::MatMul>()) return lower_matmul(b, formats, node);
     if (node.is<ir::Conv>()) return lower_conv(b, formats, node);
+    if (node.is<ir::SparseConv>()) return lower_sparse_conv(b, formats, node);
     return std::nullopt;
   });
 }

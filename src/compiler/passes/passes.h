@@ -37,7 +37,7 @@ ir::Graph widen_thin_convolutions(const ir::Graph& graph, const Formats& formats
 // Cuts long scans into blocks, turns Sort into a chain of Merges, and sorts the updates of a large Scatter.
 ir::Graph lower_ordered(const ir::Graph& graph);
 
-// Turns MatMul and Conv into Gemm, with the weights packed as the kernel reads them.
+// Turns MatMul, Conv and SparseConv into Gemm, with the weights packed as the kernel reads them.
 ir::Graph lower_to_gemm(const ir::Graph& graph, const Formats& formats);
 
 // Gives every tensor its storage, and adds a copy wherever a kernel or the caller needs another arrangement.

@@ -12,32 +12,39 @@ namespace {
 
 using codegen::Operand;
 
+bool is_tensor(const Operand& operand) {
+  return operand.role == Operand::Role::read || operand.role == Operand::Role::written;
+}
+
 DType dtype_of(const ir::Graph& graph, const Operand& operand) {
+  if (!is_tensor(operand)) return operand.role == Operand::Role::fault ? DType::u32 : DType::i64;
   const std::optional<ir::Storage>& storage = graph[operand.value].storage;
   INGOT_CHECK(storage.has_value());
-  return operand.role == Operand::Role::fault ? DType::u32 : storage->dtype;
+  return storage->dtype;
 }
 
 std::optional<ir::Code> code_of(const ir::Graph& graph, const Operand& operand) {
+  if (!is_tensor(operand)) return std::nullopt;
   const std::optional<ir::Storage>& storage = graph[operand.value].storage;
-  return storage && operand.role != Operand::Role::fault ? storage->code : std::nullopt;
+  return storage ? storage->code : std::nullopt;
 }
 
 std::vector<int64_t> sizes_of(const ir::Graph& graph, const std::vector<Operand>& operands) {
   const SymbolValues sizes = passes::tuned_sizes(graph);
   std::vector<int64_t> bytes;
   for (const Operand& operand : operands) {
-    const Expr count = operand.role == Operand::Role::fault ? 1 : product(graph[operand.value].shape);
+    const Expr count = is_tensor(operand) ? product(graph[operand.value].shape) : 1;
     bytes.push_back(evaluate(count, sizes) * size_of(dtype_of(graph, operand)));
   }
   return bytes;
 }
 
+// Of the data that fills a buffer, over and over. It is prime, so that a wrong address reads another value.
+constexpr int64_t kLength = 16381;
+
 // Small multiples of 1/32 have exact sums of products in any order, so that candidates agree even where the epilogue
-// is ill-conditioned. Codes are smaller still, for the few bits in which fp8 products are added. The length is prime,
-// so that a wrong address reads another value.
+// is ill-conditioned. Codes are smaller still, for the few bits in which fp8 products are added.
 Bytes pattern(DType dtype, std::optional<ir::Code> code, unsigned seed) {
-  constexpr int64_t kLength = 16381;
   std::minstd_rand random(seed);
   std::vector<double> values(kLength);
   for (double& value : values) {
@@ -46,6 +53,20 @@ Bytes pattern(DType dtype, std::optional<ir::Code> code, unsigned seed) {
   }
   if (!code) values[0] = 0.25;  // It may be a scale, which must leave something to compare.
   return Tensor::from_doubles(dtype, {kLength}, values).bytes();
+}
+
+// If a sparse convolution takes its sources from this tensor, half of them are missing, as in a LiDAR sweep.
+std::optional<Bytes> made_up_sources(const ir::Graph& graph, ir::Value value) {
+  const auto user = std::ranges::find_if(graph.nodes, [&](const ir::Node& node) {
+    return node.is<ir::Gemm>() && node.operands.size() == 3 &&
+           passes::look_through_views(graph, node.operands[2]).value == value;
+  });
+  if (user == graph.nodes.end()) return std::nullopt;
+  const int64_t rows = evaluate(graph[user->operands[0]].shape[1], passes::tuned_sizes(graph));
+  std::minstd_rand random(value + 1);
+  std::vector<int64_t> sources(kLength);
+  for (int64_t& source : sources) source = rows > 0 && random() % 2 == 0 ? static_cast<int64_t>(random()) % rows : -1;
+  return Tensor::from_integers(DType::i32, {kLength}, sources).bytes();
 }
 
 bool agree(const Tensor& a, const Tensor& b, std::optional<ir::Code> code) {
@@ -84,10 +105,17 @@ bool agree(const Tensor& a, const Tensor& b, std::optional<ir::Code> code) {
 Trial::Trial(const ir::Graph& graph, const codegen::Candidate& reference, const Bytes& binary)
     : graph_(graph), operands_(reference.operands), workbench_(sizes_of(graph, operands_), passes::tuned_sizes(graph)) {
   for (int buffer = 0; buffer < std::ssize(operands_); ++buffer) {
-    const DType dtype = dtype_of(graph, operands_[buffer]);
-    // Integers stay zero, which is a valid index.
-    if (operands_[buffer].role == Operand::Role::read && is_float(graph[operands_[buffer].value].dtype))
-      workbench_.fill(buffer, pattern(dtype, code_of(graph, operands_[buffer]), buffer + 1));
+    const Operand& operand = operands_[buffer];
+    if (operand.role == Operand::Role::size) {
+      workbench_.fill(buffer, ir::scalar_tensor(DType::i64, graph.dimensions[operand.value].opt).bytes());
+    }
+    if (operand.role != Operand::Role::read) continue;
+    // Other integers stay zero, which is a valid index.
+    if (is_float(graph[operand.value].dtype)) {
+      workbench_.fill(buffer, pattern(dtype_of(graph, operand), code_of(graph, operand), buffer + 1));
+    } else if (const std::optional<Bytes> sources = made_up_sources(graph, operand.value)) {
+      workbench_.fill(buffer, *sources);
+    }
   }
   expected_ = results_of(reference, binary);
 }

@@ -132,6 +132,7 @@ class CpuExecutor final : public Executor, private StepRunner {
       case Space::weights: return program_.weights() + buffer.offset;
       case Space::arena: return arena_.data() + buffer.offset;
       case Space::fault: return faults_.data() + buffer.offset / sizeof(uint32_t);
+      case Space::size:
       case Space::input:
       case Space::output: break;
     }

@@ -73,6 +73,12 @@ void KernelCall::evaluate_arguments(std::span<const CUdeviceptr> buffers, const 
   }
 }
 
+bool KernelCall::same_as(const KernelCall& other) const {
+  const auto same_slot = [](const Slot& a, const Slot& b) { return std::ranges::equal(a.opaque, b.opaque); };
+  return grid_ == other.grid_ && threads_ == other.threads_ && shared_bytes_ == other.shared_bytes_ &&
+         std::ranges::equal(slots_, other.slots_, same_slot);
+}
+
 bool KernelCall::repoint(std::span<const CUdeviceptr> buffers) {
   bool changed = false;
   for (size_t index = 0; index < slots_.size(); ++index) {

@@ -20,6 +20,9 @@ class KernelCall {
   const Launch& launch() const { return *launch_; }
   bool is_empty() const { return grid_[0] == 0; }
 
+  // Whether a call of the same launch has this one's grid, block and arguments.
+  bool same_as(const KernelCall& other) const;
+
   // As if it were constructed anew, but in the memory that it has.
   void evaluate_again(std::span<const CUdeviceptr> buffers, const SymbolValues& dimensions);
 

@@ -13,6 +13,12 @@ namespace {
 // Timing a graph costs a few microseconds, which a chain of this many launches makes small beside the shortest kernel.
 constexpr int kProfileChain = 25;
 
+CUdeviceptr device_address(const Owned<void*>& mapped) {
+  CUdeviceptr address = 0;
+  if (mapped.get() != nullptr) INGOT_CUDA(cuMemHostGetDevicePointer, &address, mapped.get(), 0);
+  return address;
+}
+
 class CudaProgram final : public Program {
  public:
   CudaProgram(Plan source, int index, const DeviceInfo& device)
@@ -60,8 +66,11 @@ class CudaExecutor final : public Executor {
     INGOT_CUDA(cuStreamSynchronize, stream_.get());
 
     faults_ = allocate_mapped(plan_.faults.size() * sizeof(uint32_t));
-    CUdeviceptr faults = 0;
-    if (!plan_.faults.empty()) INGOT_CUDA(cuMemHostGetDevicePointer, &faults, faults_.get(), 0);
+    if (std::ranges::any_of(plan_.dimensions, &Dimension::on_device)) {
+      size_copies_ = allocate_mapped(plan_.dimensions.size() * sizeof(int64_t));
+    }
+    const CUdeviceptr faults = device_address(faults_);
+    const CUdeviceptr sizes = device_address(size_copies_);
 
     buffers_.resize(plan_.buffers.size());
     for (size_t index = 0; index < buffers_.size(); ++index) {
@@ -70,6 +79,7 @@ class CudaExecutor final : public Executor {
         case Space::weights: buffers_[index] = program.weights() + buffer.offset; break;
         case Space::arena: buffers_[index] = arena_.get() + buffer.offset; break;
         case Space::fault: buffers_[index] = faults + buffer.offset; break;
+        case Space::size: buffers_[index] = sizes + buffer.offset; break;
         case Space::input:
         case Space::output: ports_[binding_index(plan_, buffer)].buffers.push_back(index); break;
       }
@@ -95,28 +105,38 @@ class CudaExecutor final : public Executor {
           "depend on data, which the host must follow");
     }
     Schedule& schedule = prepare(bindings);
+    if (size_copies_.get() != nullptr) {
+      last_bindings_ = &bindings;
+      last_sizes_ = bindings.dimensions();
+    }
 
     if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
       copy_inputs(bindings, stream);
       schedule.enqueue_directly(stream);
-      copy_outputs(bindings, stream);
+      copy_outputs(bindings, stream, /*shapes_known=*/false);
       return;
     }
     const Graph* graph = schedule.graph();
     follow_earlier_runs(stream);
     copy_inputs(bindings, stream);
     if (graph != nullptr) graph->replay(stream);
-    copy_outputs(bindings, stream);
+    // A caller that waits anyway is spared the copying of all the room.
+    const bool waits = !callers_stream && last_bindings_ != nullptr && stages_room(bindings);
+    if (waits) {
+      check_run(driver().cuStreamSynchronize(stream));
+      record_shapes();
+    }
+    copy_outputs(bindings, stream, /*shapes_known=*/waits);
     mark_end(stream);
   }
 
   void wait() override {
     if (std::exchange(pending_stream_, std::nullopt)) {
       const ContextScope scope(program_.context());
-      const CUresult result = driver().cuEventSynchronize(finished_.get());
-      if (result != CUDA_SUCCESS) fail("the run failed on the GPU: {}", describe(result));
+      check_run(driver().cuEventSynchronize(finished_.get()));
     }
     report_faults(plan_, fault_words());
+    if (last_bindings_ != nullptr) record_shapes();
   }
 
   std::vector<double> time(Bindings& bindings, int warmup, int iterations) override {
@@ -162,6 +182,22 @@ class CudaExecutor final : public Executor {
 
   std::span<uint32_t> fault_words() const { return {static_cast<uint32_t*>(faults_.get()), plan_.faults.size()}; }
 
+  static void check_run(CUresult result) {
+    if (result != CUDA_SUCCESS) fail("the run failed on the GPU: {}", describe(result));
+  }
+
+  void record_shapes() {
+    adopt_device_sizes(plan_, {static_cast<const int64_t*>(size_copies_.get()), plan_.dimensions.size()}, last_sizes_);
+    last_bindings_->record_output_shapes(last_sizes_);
+  }
+
+  bool stages_room(const Bindings& bindings) const {
+    for (size_t index = 0; index < ports_.size(); ++index) {
+      if (ports_[index].is_staged && !bindings.all()[index].room.empty()) return true;
+    }
+    return false;
+  }
+
   void run(Bindings& bindings) {
     enqueue(bindings, std::nullopt);
     wait();
@@ -184,7 +220,7 @@ class CudaExecutor final : public Executor {
       std::ranges::fill(fault_words(), 0);
       throw;
     }
-    copy_outputs(bindings, stream);
+    copy_outputs(bindings, stream, /*shapes_known=*/true);
     mark_end(stream);
   }
 
@@ -245,11 +281,11 @@ class CudaExecutor final : public Executor {
     }
   }
 
-  void copy_outputs(const Bindings& bindings, CUstream stream) const {
+  void copy_outputs(const Bindings& bindings, CUstream stream, bool shapes_known) const {
     for (size_t index = plan_.inputs.size(); index < ports_.size(); ++index) {
       const Binding& output = bindings.all()[index];
-      if (ports_[index].is_staged)
-        copy_async(address_of(output.data), ports_[index].staging.get(), output.size, stream);
+      const size_t bytes = shapes_known ? output.size : output.reach();
+      if (ports_[index].is_staged) copy_async(address_of(output.data), ports_[index].staging.get(), bytes, stream);
     }
   }
 
@@ -260,6 +296,10 @@ class CudaExecutor final : public Executor {
   std::optional<CUstream> pending_stream_;  // That run's stream, until it has been waited for.
   Owned<CUdeviceptr> arena_;
   Owned<void*> faults_;
+  // These three serve a plan with sizes that stay on the device, whose outputs' shapes are known once it has run.
+  Owned<void*> size_copies_;
+  Bindings* last_bindings_ = nullptr;
+  SymbolValues last_sizes_;
   std::vector<PortState> ports_;      // For each binding.
   std::vector<CUdeviceptr> buffers_;  // The address of each of the plan's buffers.
   RecentSchedules schedules_;

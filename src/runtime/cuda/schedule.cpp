@@ -24,14 +24,29 @@ Schedule::Schedule(const Plan& plan, std::span<const Launch> launches, std::span
   for (const Launch& launch : launches) {
     KernelCall call(launch, modules[launch.kernel].function(), buffers, dimensions);
     if (call.is_empty()) continue;
-    if (uses_port(plan, launch)) port_users_.push_back({.position = calls_.size()});
+    if (uses_port(plan, launch)) port_users_.push_back(calls_.size());
     calls_.push_back(std::move(call));
   }
+  stale_.reserve(calls_.size());
 }
 
 void Schedule::repoint(std::span<const CUdeviceptr> buffers) {
-  for (PortUser& user : port_users_) {
-    if (calls_[user.position].repoint(buffers) && graph_) user.graph_is_stale = true;
+  for (const size_t position : port_users_) {
+    if (calls_[position].repoint(buffers) && graph_) mark_stale(position);
+  }
+}
+
+void Schedule::mark_stale(size_t position) {
+  if (std::ranges::find(stale_, position) == stale_.end()) stale_.push_back(position);
+}
+
+void Schedule::inherit_graph(Schedule&& other) {
+  const auto same_launch = [](const KernelCall& a, const KernelCall& b) { return &a.launch() == &b.launch(); };
+  if (!other.graph_ || !std::ranges::equal(calls_, other.calls_, same_launch)) return;
+  graph_ = std::move(other.graph_);
+  stale_.assign(other.stale_.begin(), other.stale_.end());
+  for (size_t position = 0; position < calls_.size(); ++position) {
+    if (!calls_[position].same_as(other.calls_[position])) mark_stale(position);
   }
 }
 
@@ -43,10 +58,7 @@ const Graph* Schedule::graph() {
     for (const KernelCall& call : calls_) chain.push_back(&call);
     graph_.emplace(chain);
   }
-  for (PortUser& user : port_users_) {
-    if (user.graph_is_stale) graph_->update(user.position, calls_[user.position]);
-    user.graph_is_stale = false;
-  }
+  for (; !stale_.empty(); stale_.pop_back()) graph_->update(stale_.back(), calls_[stale_.back()]);
   return &*graph_;
 }
 
@@ -61,8 +73,10 @@ Schedule& RecentSchedules::find(std::span<const CUdeviceptr> buffers, const Symb
     known->repoint(buffers);
   } else {
     schedules_.emplace_front(plan_, launches_, modules_, buffers, dimensions);
-    // The driver frees a graph that is in flight only once it has finished.
-    if (schedules_.size() > kRecentShapes) schedules_.pop_back();
+    if (schedules_.size() > kRecentShapes) {
+      schedules_.front().inherit_graph(std::move(schedules_.back()));
+      schedules_.pop_back();  // The driver frees a graph that is in flight only once it has finished.
+    }
   }
   return schedules_.front();
 }

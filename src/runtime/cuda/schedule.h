@@ -23,22 +23,23 @@ class Schedule {
   // Follows inputs and outputs that have moved.
   void repoint(std::span<const CUdeviceptr> buffers);
 
-  // Built on first use, and patched where `repoint` changed a call. Null if there are no calls.
+  // Takes over another schedule's graph if it has the same launches, since patching one is far quicker than building
+  // it.
+  void inherit_graph(Schedule&& other);
+
+  // Built on first use, and patched where a call has changed. Null if there are no calls.
   const Graph* graph();
 
   // One call at a time, which unlike replaying a graph works on a stream that is being captured.
   void enqueue_directly(CUstream stream) const;
 
  private:
-  // A call that sees the caller's memory.
-  struct PortUser {
-    size_t position = 0;
-    bool graph_is_stale = false;
-  };
+  void mark_stale(size_t position);
 
   SymbolValues dimensions_;
   std::vector<KernelCall> calls_;
-  std::vector<PortUser> port_users_;
+  std::vector<size_t> port_users_;  // The calls that see the caller's memory.
+  std::vector<size_t> stale_;       // The calls whose nodes in the graph are out of date.
   std::optional<Graph> graph_;
 };
 

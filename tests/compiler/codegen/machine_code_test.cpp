@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/process.h"
 #include "compiler/codegen/harness.h"
+#include "compiler/codegen/sparse_layers.h"
 
 namespace ingot::test {
 namespace {
@@ -129,6 +130,29 @@ TEST(OrderedMachineCode, WaitsFirstAndUsesNoAtomics) {
       for (const char* banned : {" ATOM", " RED.", " STL"}) EXPECT_EQ(code.find(banned), std::string::npos) << banned;
       if (launch.dependent) check_dependent_launch(code);
     }
+  }
+}
+
+TEST(SparseMachineCode, WaitsFirstAndUsesTensorCores) {
+  for (const char* spec : {"sm75", "sm87", "sm90", "sm120"}) {
+    Model m;
+    add_sparse_layers(m);
+    Reporter silent;
+    const Target target = parse_target(spec);
+    const Plan plan = compile(m.graph, {.target = target, .precision = Precision::fp16, .tune = false}, silent);
+    EXPECT_TRUE(plan.steps.empty());
+    int products = 0;
+    for (const Launch& launch : plan.launches) {
+      SCOPED_TRACE(launch.label);
+      const std::string code = disassemble(plan.kernels[launch.kernel]);
+      EXPECT_EQ(code.find(" STL"), std::string::npos) << "it uses local memory";
+      EXPECT_LE(launch.shared_bytes, target.shared_bytes_per_block);
+      if (launch.dependent) check_dependent_launch(code);
+      if (!launch.label.starts_with("sparse gemm")) continue;
+      EXPECT_NE(code.find(target.sm == 90 ? " HGMMA." : " HMMA."), std::string::npos);
+      ++products;
+    }
+    EXPECT_EQ(products, 3);
   }
 }
 

@@ -49,6 +49,13 @@ INGOT_INLINE T checked(T value, bool holds, u32* fault) {
   return value;
 }
 
+// The same, for a fault whose message ends in a number.
+template <class T>
+INGOT_INLINE T checked(T value, bool holds, u32* fault, i64 number) {
+  if (!holds) *static_cast<volatile u32*>(fault) = static_cast<u32>(least<i64>(number, 0xfffffffe) + 1);
+  return value;
+}
+
 namespace op {
 
 // Signed overflow is undefined in C++, so integers are computed unsigned.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/codes.h"
+#include "common/table.h"
 
 namespace ingot {
 

@@ -18,9 +18,9 @@ class GemmFma {
  public:
   using Args = typename Config::Args;
 
-  INGOT_INLINE static void run(const Args& args) {
+  INGOT_INLINE static void run(const Args& args, int block) {
     extern __shared__ __align__(128) f32 shared[];
-    GemmFma(args, shared).compute();
+    GemmFma(args, shared, block).compute();
   }
 
  private:
@@ -43,13 +43,13 @@ class GemmFma {
   static_assert(kRows * kDepth % (4 * kThreads) == 0 && kColumns * kDepth % (4 * kThreads) == 0);
   static_assert(kDepth % (4 * kShares) == 0);
 
-  INGOT_INLINE GemmFma(const Args& args, f32* shared) : args_(args), shared_(shared) {
+  INGOT_INLINE GemmFma(const Args& args, f32* shared, int block) : args_(args), shared_(shared) {
     const int column_tiles = quot(Config::columns(args) + kColumns - 1, kColumns);
     const int row_tiles = quot(Config::rows(args) + kRows - 1, kRows);
-    const int line = quot(static_cast<int>(blockIdx.x), column_tiles);
+    const int line = quot(block, column_tiles);
     group_ = quot(line, row_tiles);
     row_ = (line - group_ * row_tiles) * kRows;
-    column_ = (blockIdx.x - line * column_tiles) * kColumns;
+    column_ = (block - line * column_tiles) * kColumns;
   }
 
   // A warp covers four rows by eight quads. Each four lanes make a square, so that they want only two addresses of

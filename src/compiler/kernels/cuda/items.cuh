@@ -9,9 +9,9 @@
 namespace ingot {
 
 template <class Config>
-INGOT_INLINE void items(const typename Config::Args& args) {
+INGOT_INLINE void items(const typename Config::Args& args, int block) {
   using Index = typename Config::Index;
-  const Index item = static_cast<Index>(blockIdx.x) * Config::kItems + threadIdx.x;
+  const Index item = static_cast<Index>(block) * Config::kItems + threadIdx.x;
   await_earlier_kernels();
   if (item < Config::count(args)) Config::run(args, item);
 }

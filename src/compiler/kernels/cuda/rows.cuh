@@ -44,12 +44,11 @@ struct Team {
 };
 
 template <class Config>
-INGOT_INLINE void rows(const typename Config::Args& args) {
+INGOT_INLINE void rows(const typename Config::Args& args, int block) {
   using Index = typename Config::Index;
   const int slot = Config::kRowsFastest ? threadIdx.x % Config::kRows : threadIdx.x / Config::kTeam;
   const int member = Config::kRowsFastest ? threadIdx.x / Config::kRows : threadIdx.x % Config::kTeam;
-  const Index row =
-      static_cast<Index>(Config::kBackwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * Config::kRows + slot;
+  const Index row = static_cast<Index>(Config::kBackwards ? gridDim.x - 1 - block : block) * Config::kRows + slot;
   const Index count = Config::rows(args);
   if constexpr (Config::kShort) let_next_kernel_start();
   await_earlier_kernels();

@@ -13,6 +13,9 @@ INGOT_INLINE u64 descriptor(u32 address, u64 group_bytes = 8 * kRowBytes) {
   return (address & 0x3ffff) >> 4 | 1ULL << 16 | group_bytes >> 4 << 32 | kSwizzle << 62;
 }
 
+// wgmma reads shared memory through another path than ordinary copies write it. A barrier must follow.
+INGOT_INLINE void publish_operands() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 INGOT_INLINE void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INGOT_INLINE void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
