@@ -29,7 +29,7 @@ Command build_command() {
       "Widen the fewest layers that bring the relative L2 error within this, and fail past it";
   const auto run = [options](Console& console) {
     const BuildResult result = build(options->build, console);
-    if (!options->style.json) console.print(describe_package(result.package));
+    if (!options->style.json) console.print(describe_capacities(result.capacities) + describe_package(result.package));
     note_unfilled(result.package, console);
     return print_verdict(result.verdict, options->style, console);
   };

@@ -11,6 +11,8 @@ namespace ingot::cli {
 Command prepare_command();
 Arguments benchmark_arguments(TorchBenchmark& benchmark);
 Arguments export_arguments(ExportOptions& options);
+// A table, or nothing for a model without sparse layers.
+std::string describe_capacities(const std::vector<SiteCapacity>& capacities);
 Argument dynamic_dim_argument(DynamicDims& dims);
 
 Command compile_command();

@@ -48,7 +48,30 @@ Arguments benchmark_arguments(TorchBenchmark& benchmark) {
 Arguments export_arguments(ExportOptions& options) {
   return {{"--debug-taps", "NAME", Repeated{[&options](const std::string& name) { options.taps.push_back(name); }},
            "Make the tensor of ingot.tap(tensor, NAME) an output; repeatable, or 'all'"},
-          {"--trt-version", "X.Y", &options.trt_version, "Write ONNX that this release of TensorRT parses too"}};
+          {"--trt-version", "X.Y", &options.trt_version, "Write ONNX that this release of TensorRT parses too"},
+          {"--nnz-headroom", "X", &options.sparse.headroom,
+           "A sparse layer has room for X times the most sites that a frame gave it [1.5]"},
+          {"--physical-nnz-bounds", "", &options.sparse.physical_bounds,
+           "Give sparse layers room for all that the input can reach, so that none can overflow"},
+          {"--no-physical-nnz-bounds", "", Negated{&options.sparse.physical_bounds}, "Go by the frames, as by default"},
+          {"--capture-safe", "", &options.sparse.capture_safe,
+           "Make the largest coordinates an input, coors_max, for a model that derives its grid from them"},
+          {"--no-capture-safe", "", Negated{&options.sparse.capture_safe}, "Have the engine find them, as by default"}};
+}
+
+std::string describe_capacities(const std::vector<SiteCapacity>& capacities) {
+  if (capacities.empty()) return "";
+  const auto megabytes = [](int64_t bytes) { return strformat("{:.1f}", static_cast<double>(bytes) / 1e6); };
+  Table table({{"LAYER", Align::left}, {"LARGEST"}, {"CAPACITY"}, {"FEATURES_MB"}, {"MAPS_MB"}});
+  SiteCapacity total;
+  for (const SiteCapacity& row : capacities) {
+    table.add({row.layer, std::to_string(row.largest), std::to_string(row.capacity), megabytes(row.feature_bytes),
+               megabytes(row.map_bytes)});
+    total.feature_bytes += row.feature_bytes;
+    total.map_bytes += row.map_bytes;
+  }
+  table.add({"total", "", "", megabytes(total.feature_bytes), megabytes(total.map_bytes)});
+  return table.render() + "\n";
 }
 
 Argument dynamic_dim_argument(DynamicDims& dims) {
@@ -73,6 +96,7 @@ Command prepare_command() {
       throw UsageError("--emit-kernelgen and --debug-plugin-taps need a --plugin");
     }
     const PreparedFiles files = prepare(*options, console);
+    console.print(describe_capacities(files.capacities));
     for (const auto& path : {files.onnx, files.origins, files.inputs, files.reference, files.plugins}) {
       if (!path.empty()) console.print(strformat("wrote {}\n", printable(path.string())));
     }

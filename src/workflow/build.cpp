@@ -35,6 +35,10 @@ void check_options(const BuildOptions& options) {
   if (!options.exporting.taps.empty() || !options.exporting.trt_version.empty()) {
     fail("--debug-taps and --trt-version are for a .py file; {} is taken as ONNX", options.model.string());
   }
+  if (options.exporting.sparse != SparseOptions{}) {
+    fail("--nnz-headroom, --physical-nnz-bounds and --capture-safe are for a .py file; {} is taken as ONNX",
+         options.model.string());
+  }
   if (!options.inputs.empty() && !options.inputs_out.empty())
     fail("with --npz, there is nothing for --npz-out to keep");
   if (!options.reference.empty() && !options.reference_out.empty()) {
@@ -120,16 +124,18 @@ BuildResult build(const BuildOptions& options, Reporter& reporter) {
   (options.reference.empty() ? written : read).push_back(files.reference);
   check_outputs(written, read);
 
+  std::vector<SiteCapacity> capacities;
   if (is_python(options.model)) {
     // The exported file stores the ranges.
-    prepare({options.model, files.onnx, files.inputs, files.reference, options.benchmark, options.exporting,
+    capacities = prepare({options.model, files.onnx, files.inputs, files.reference, options.benchmark, options.exporting,
              std::exchange(package_options.dynamic_dims, {})},
-            reporter);
+            reporter).capacities;
   } else {
     prepare_onnx(options, files, reporter);
   }
   return {.package = compile_package(files.onnx, files.inputs, package_options, reporter),
-          .verdict = verify_packages(files.reference, {package}, options.verify, reporter)};
+          .verdict = verify_packages(files.reference, {package}, options.verify, reporter),
+          .capacities = std::move(capacities)};
 }
 
 }  // namespace ingot

@@ -32,6 +32,7 @@ struct BuildOptions {
 struct BuildResult {
   CompiledPackage package;
   Verdict verdict;
+  std::vector<SiteCapacity> capacities;
 };
 
 BuildResult build(const BuildOptions& options, Reporter& reporter);

@@ -1,6 +1,7 @@
 #include "workflow/prepare.h"
 
 #include <list>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -14,7 +15,7 @@
 namespace ingot {
 namespace {
 
-void export_to(const PreparedFiles& files, const PrepareOptions& options, Reporter& reporter) {
+std::vector<SiteCapacity> export_to(const PreparedFiles& files, const PrepareOptions& options, Reporter& reporter) {
   const CarveOptions& carving = options.carving;
   // The paths are absolute because the user's code may change the working folder.
   const TemporaryFolder scratch;
@@ -34,12 +35,22 @@ void export_to(const PreparedFiles& files, const PrepareOptions& options, Report
   for (const onnx::DynamicAxis& dim : options.dynamic_dims) pass("dynamic-dim", spec_of(dim));
   for (const std::string& selector : carving.selectors) pass("plugin", selector);
   if (carving.taps) arguments.emplace_back("--debug-plugin-taps");
+  const SparseOptions& sparse = options.exporting.sparse;
+  if (sparse.headroom) pass("nnz-headroom", *sparse.headroom);
+  if (sparse.physical_bounds) arguments.emplace_back("--physical-nnz-bounds");
+  if (sparse.capture_safe) arguments.emplace_back("--capture-safe");
   auto result = run_python("ingot._prepare", arguments, reporter);
+  std::vector<SiteCapacity> capacities;
+  for (const nlohmann::json& row : nlohmann::json::parse(result["capacities"])) {
+    capacities.push_back(
+        {row.at("layer"), row.at("largest"), row.at("capacity"), row.at("feature_bytes"), row.at("map_bytes")});
+  }
 
   write_reference(files.reference, {.results = split_results(read_npz(outputs), outputs.string()),
                                     .inputs = fingerprint(read_npz(files.inputs)),
                                     .source = result["source"],
                                     .benchmark_device = result["benchmark_device"]});
+  return capacities;
 }
 
 }  // namespace
@@ -49,6 +60,10 @@ PreparedFiles prepare(const PrepareOptions& options, Reporter& reporter) {
       source.text().find('\0') != std::string_view::npos || !guess_file_kind(source.text()).empty()) {
     fail("{} is not Python source{}; expected a file that defines Model and get_fwd_args()", options.model.string(),
          kind_clause(source.text()));
+  }
+  if (const std::optional<double> headroom = options.exporting.sparse.headroom;
+      headroom && !(*headroom >= 1 && *headroom <= 1000)) {
+    fail("--nnz-headroom is {}, but must be 1 to 1000", *headroom);
   }
   PreparedFiles files{.onnx = options.onnx,
                       .origins = options.onnx.parent_path() / "fx_nodes.json",
@@ -66,8 +81,9 @@ PreparedFiles prepare(const PrepareOptions& options, Reporter& reporter) {
     return folders.emplace_back(path.parent_path()).path() / path.filename();
   };
   try {
-    export_to({.onnx = staged(files.onnx), .inputs = staged(files.inputs), .reference = staged(files.reference)},
-              options, reporter);
+    files.capacities =
+        export_to({.onnx = staged(files.onnx), .inputs = staged(files.inputs), .reference = staged(files.reference)},
+                  options, reporter);
   } catch (const Error& error) {
     throw Error(without_staging(error.what()));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,9 +16,19 @@ struct TorchBenchmark {
   int warmup = 10;
 };
 
+// For models that are written with spconv.
+struct SparseOptions {
+  std::optional<double> headroom;
+  bool physical_bounds = false;
+  bool capture_safe = false;
+
+  bool operator==(const SparseOptions&) const = default;
+};
+
 struct ExportOptions {
   std::vector<std::string> taps;  // Those that become outputs, by name or as "all".
   std::string trt_version;        // Empty unless TensorRT must parse the file too.
+  SparseOptions sparse;
 };
 
 struct CarveOptions {
@@ -37,12 +48,22 @@ struct PrepareOptions {
   CarveOptions carving;
 };
 
+// The room that a sparse layer has.
+struct SiteCapacity {
+  std::string layer;
+  int64_t largest = 0;  // Of the frames' counts.
+  int64_t capacity = 0;
+  int64_t feature_bytes = 0;
+  int64_t map_bytes = 0;
+};
+
 struct PreparedFiles {
   std::filesystem::path onnx;
   std::filesystem::path origins;  // fx_nodes.json
   std::filesystem::path inputs;
   std::filesystem::path reference;
   std::filesystem::path plugins;  // plugins.json; empty if there are none.
+  std::vector<SiteCapacity> capacities;
 };
 
 PreparedFiles prepare(const PrepareOptions& options, Reporter& reporter);

@@ -22,7 +22,8 @@ def run_file(tmp_path, monkeypatch):
 
     def run(source, name="my model.py"):
         (tmp_path / name).write_text(source)
-        return eager.outputs(FlatModel(*model_file.load(tmp_path / name)))["output_0"].tolist()
+        model, frames = model_file.load(tmp_path / name)
+        return eager.outputs(FlatModel(model, frames[0]))["output_0"].tolist()
 
     return run
 

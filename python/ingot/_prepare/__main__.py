@@ -15,39 +15,15 @@ def _prepare(options: argparse.Namespace, events: Events) -> None:
     events.progress("loading PyTorch")
     try:
         import onnxscript  # noqa: F401 - torch imports it only once the export has begun.
-        import torch
 
-        from ingot._prepare import dynamic_dims, eager, export, files, flatten, model_file, tensorrt
+        from ingot._prepare import steps
     except ModuleNotFoundError as error:
         raise PrepareError(
             f"{sys.executable} lacks the module '{error.name}'; run '{sys.executable} -m pip install torch onnx "
             "onnxscript', or set INGOT_PYTHON to a Python that has them"
         ) from error
 
-    release = tensorrt.Release.parse(options.trt_version) if options.trt_version else None
-    events.progress("loading the model")
-    model = flatten.FlatModel(*model_file.load(options.model), options.debug_taps)
-    dims = dynamic_dims.resolve(options.dynamic_dim, model.inputs)
-    files.check_storable(model.inputs)
-    events.progress("running the model")
-    outputs = eager.outputs(model)
-    files.check_storable(outputs)
-    eager.note_if_unrepeatable(model, outputs, events)
-
-    device = ""
-    # A failure must not leave a new ONNX file beside the inputs and the reference of an older one.
-    with files.staged(options.onnx_out) as onnx_out:
-        events.progress("exporting to ONNX")
-        outputs |= export.export(
-            model, list(outputs), onnx_out, events, dims, release, options.plugin, options.debug_plugin_taps
-        )
-        if options.bench_iters > 0:
-            outputs["benchmark_timings_ms"], device = eager.benchmark(
-                model, options.bench_warmup, options.bench_iters, events
-            )
-        files.write_npz(options.outputs_out, outputs)
-        files.write_npz(options.npz_out, model.inputs)
-    events.result(source=f"torch {torch.__version__}", benchmark_device=device)
+    steps.prepare(options, events)
 
 
 def _end_with_parent() -> None:
@@ -66,7 +42,9 @@ def main() -> int:
     for name in ("--debug-taps", "--dynamic-dim", "--plugin"):
         parser.add_argument(name, action="append", default=[])
     parser.add_argument("--trt-version")
-    parser.add_argument("--debug-plugin-taps", action="store_true")
+    parser.add_argument("--nnz-headroom", type=float)
+    for name in ("--debug-plugin-taps", "--physical-nnz-bounds", "--capture-safe"):
+        parser.add_argument(name, action="store_true")
     options = parser.parse_args()
 
     # Standard output belongs to the `ingot` program, whose JSON a print in the model would spoil.

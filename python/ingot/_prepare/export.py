@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import onnx
 import onnx_ir as ir
@@ -41,6 +41,18 @@ _OLDEST_NATIVE_OPSET = 18
 _MAX_EMBEDDED_BYTES = 1900 * 2**20
 
 
+_Translations = dict[Callable[..., Any], Callable[..., Any]]
+
+
+class Extension(Protocol):
+    """Exports what torch doesn't know."""
+
+    def translations(self) -> _Translations: ...
+
+    def finish(self, graph: ir.Graph) -> None:
+        """The inputs and outputs have their names by now."""
+
+
 def _tracing_inputs(model: FlatModel, dims: Sequence[DynamicDim]) -> tuple[torch.Tensor, ...]:
     sizes = dynamic_dims.tracing_sizes(model.inputs, dims)
     if enlarged := [str(dim) for dim in dims if sizes[dim.symbol] != model.inputs[dim.input].shape[dim.axis]]:
@@ -49,7 +61,7 @@ def _tracing_inputs(model: FlatModel, dims: Sequence[DynamicDim]) -> tuple[torch
     return tuple(dynamic_dims.resized(model.inputs, dims, sizes))
 
 
-def _kernel_translations() -> dict[Callable[..., Any], Callable[..., Any]]:
+def _kernel_translations() -> _Translations:
     """Importing ingot.kernels loads the extension, which other models don't need."""
     if "ingot.kernels" not in sys.modules:
         return {}
@@ -59,7 +71,7 @@ def _kernel_translations() -> dict[Callable[..., Any], Callable[..., Any]]:
 
 
 def _run_exporter(
-    model: FlatModel, inputs: tuple[torch.Tensor, ...], dims: Sequence[DynamicDim], opset: int
+    model: FlatModel, inputs: tuple[torch.Tensor, ...], dims: Sequence[DynamicDim], opset: int, extra: _Translations
 ) -> torch.onnx.ONNXProgram:
     # Given the ranges, the exporter would quietly narrow them to what it can prove. `assumptions` checks them instead.
     axes = tuple({dim.axis: torch.export.Dim.AUTO for dim in dims if dim.input == name} for name in model.inputs)
@@ -80,6 +92,7 @@ def _run_exporter(
                 **recurrent.TRANSLATIONS,
                 **grouped_products.translations(),
                 **_kernel_translations(),
+                **extra,
             },
             optimize=False,
             verbose=False,
@@ -115,7 +128,7 @@ def _explain(cause: BaseException) -> str:
     return describe(cause)
 
 
-def _trace(model: FlatModel, dims: Sequence[DynamicDim], opset: int) -> torch.onnx.ONNXProgram:
+def _trace(model: FlatModel, dims: Sequence[DynamicDim], opset: int, extra: _Translations) -> torch.onnx.ONNXProgram:
     inputs = _tracing_inputs(model, dims)
 
     def state_ranges(_: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> None:
@@ -126,7 +139,7 @@ def _trace(model: FlatModel, dims: Sequence[DynamicDim], opset: int) -> torch.on
                 torch._check(holds)  # type: ignore[no-untyped-call]
 
     try:
-        return _run_exporter(model, inputs, dims, opset)
+        return _run_exporter(model, inputs, dims, opset, extra)
     except torch.onnx.OnnxExporterError as error:
         cause = _root_cause(error)
     if isinstance(cause, PrepareError):
@@ -134,7 +147,7 @@ def _trace(model: FlatModel, dims: Sequence[DynamicDim], opset: int) -> torch.on
     # Knowing no range, PyTorch takes the length of x[:128] for one that depends on data.
     if dims and isinstance(cause, GuardOnDataDependentSymNode):
         with contextlib.suppress(torch.onnx.OnnxExporterError), model.register_forward_pre_hook(state_ranges):
-            return _run_exporter(model, inputs, dims, opset)
+            return _run_exporter(model, inputs, dims, opset, extra)
     raise PrepareError(f"PyTorch can't export the model: {_explain(cause)}") from cause
 
 
@@ -192,10 +205,12 @@ def export(
     release: tensorrt.Release | None = None,
     selectors: Sequence[str] = (),
     plugin_taps: bool = False,
+    extension: Extension | None = None,
 ) -> dict[str, torch.Tensor]:
     """Writes the ONNX file, and beside it fx_nodes.json and the plugins' files. Returns the plugins' taps."""
     varying = [dim for dim in dims if dim.min < dim.max]
-    program = _trace(model, varying, _OPSET if release is None else max(release.opset, _OLDEST_NATIVE_OPSET))
+    opset = _OPSET if release is None else max(release.opset, _OLDEST_NATIVE_OPSET)
+    program = _trace(model, varying, opset, extension.translations() if extension else {})
     assert program.exported_program is not None
     varying = assumptions.check(program.exported_program, model, varying, events)
 
@@ -211,6 +226,9 @@ def export(
 
         trace = plugins.Trace(program.model.graph, program.exported_program, model, varying)
     _name_ports(program.model.graph, list(model.inputs), output_names)
+    if extension is not None:
+        extension.finish(program.model.graph)
+        passes.RemoveUnusedNodesPass()(program.model)
     dynamic_dims.store(program.model, varying)
     nodes = origins.name_nodes(program.model)
     taps = {}

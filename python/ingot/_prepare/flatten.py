@@ -4,8 +4,10 @@ import copy
 import dataclasses
 import enum
 import inspect
+import sys
 from collections import UserDict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -16,6 +18,11 @@ from ingot._prepare.taps import Recorder
 from ingot._taps import listening
 
 _PLAIN_VALUES = (int, float, str, enum.Enum, np.number, np.bool_, torch.dtype, torch.device)
+
+
+def _is_sparse(value: object) -> TypeGuard[Any]:
+    spconv = sys.modules.get("spconv.pytorch")
+    return spconv is not None and isinstance(value, spconv.SparseConvTensor)
 
 
 def map_tensors(
@@ -31,6 +38,10 @@ def map_tensors(
 
     if isinstance(value, torch.Tensor):
         return change(name, value)
+    if _is_sparse(value):
+        see_plain(name, f"a sparse tensor of batch {value.batch_size} and grid {value.spatial_shape}")
+        parts = (inner(value.features, "features"), inner(value.indices, "indices"))
+        return type(value)(*parts, value.spatial_shape, value.batch_size)
     if isinstance(value, Mapping):
         entries = {key: inner(item, key) for key, item in value.items()}
         if type(value) is dict or not isinstance(value, dict | UserDict):
@@ -56,6 +67,8 @@ def map_tensors(
 def output_tensors(value: object) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
+    elif _is_sparse(value):
+        yield from (value.features, value.indices)
     elif isinstance(value, Mapping):
         yield from output_tensors(list(value.values()))
     elif isinstance(value, tuple | list):

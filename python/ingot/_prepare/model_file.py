@@ -29,8 +29,8 @@ def _import(path: Path) -> ModuleType:
     return module
 
 
-def load(path: Path) -> tuple[nn.Module, tuple[object, ...]]:
-    """Returns the model in eval mode and its example arguments. Random weights and inputs are the same every time."""
+def load(path: Path) -> tuple[nn.Module, list[tuple[object, ...]]]:
+    """Returns the model in eval mode, and its arguments for each frame. Random numbers are the same every time."""
     random.seed(0)
     np.random.seed(0)  # noqa: NPY002 - the user's code may draw from the global generator.
     torch.manual_seed(0)
@@ -57,4 +57,5 @@ def load(path: Path) -> tuple[nn.Module, tuple[object, ...]]:
         raise PrepareError(
             f"get_fwd_args() in {path} must return a tuple, as in 'return (x,)', but gave {type(arguments).__name__}"
         )
-    return model, tuple(arguments)
+    are_frames = isinstance(arguments, list) and arguments and all(isinstance(item, tuple | list) for item in arguments)
+    return model, [tuple(frame) for frame in (arguments if are_frames else [arguments])]

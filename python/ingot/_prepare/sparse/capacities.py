@@ -1,0 +1,65 @@
+"""Decides how many active sites each layer has room for."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from fractions import Fraction
+from typing import Any
+
+from ingot._prepare.errors import PrepareError
+from ingot._prepare.sparse.geometry import Window
+
+# A layer's path, and which of its calls.
+Call = tuple[str, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Room:
+    """The capacity of a set of sites, and what bounds those that follow from it."""
+
+    capacity: int
+    first_capacity: int  # Of the set that the model made from coordinates.
+    reach: Window  # From that set to this one.
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    layer: str
+    largest: int
+    capacity: int
+    feature_bytes: int
+    map_bytes: int
+
+
+class Capacities:
+    def __init__(self, headroom: float) -> None:
+        self._headroom = Fraction(str(headroom))
+        self.physical = False
+        # What each frame gave, in order.
+        self.counts: defaultdict[Call, list[int]] = defaultdict(list)
+        self.extents: defaultdict[Call, list[list[int]]] = defaultdict(list)
+        # The capacities of the inputs' site axes, by their sizes in the frames.
+        self.inputs: dict[tuple[int, ...], int] = {}
+        self.rows: dict[Call, Row] = {}
+
+    def with_headroom(self, count: int) -> int:
+        return max(math.ceil(count * self._headroom), 2)
+
+    def seen(self, call: Call) -> list[int]:
+        if call not in self.counts:
+            raise PrepareError(f"the export runs {call[0]}, which no frame did")
+        return self.counts[call]
+
+    def of_coordinates(self, call: Call) -> int:
+        """A set that the model picked from the input's has no more sites than that."""
+        counts = self.seen(call)
+        return self.inputs.get(tuple(counts)) or max([self.with_headroom(max(counts)), *self.inputs.values()])
+
+    def after(self, call: Call, room: Room, window: Window, extent: list[Any]) -> Room:
+        reach = room.reach.then(window)
+        bounds = [room.capacity * window.fan_out, room.first_capacity * reach.fan_out]
+        if all(isinstance(size, int) for size in extent):
+            bounds.append(math.prod(extent))
+        if not self.physical:
+            bounds.append(self.with_headroom(max(self.seen(call))))
+        return Room(min(bounds), room.first_capacity, reach)
