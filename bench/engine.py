@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-DTYPES = {torch.float32: 1, torch.int64: 7, torch.float16: 10, torch.bfloat16: 16}
+DTYPES = {torch.float32: 1, torch.int32: 6, torch.int64: 7, torch.float16: 10, torch.bfloat16: 16}
 
 
 class Engine:
@@ -14,17 +14,20 @@ class Engine:
 
     def __init__(self, package: Path, inputs: Mapping[str, torch.Tensor], output: torch.Tensor) -> None:
         self.output = output
-        self._inputs = inputs
         self._library = ctypes.CDLL(str(package / "lib/libingot_runtime.so"))
         self._library.ingot_last_error.restype = ctypes.c_char_p
         self._context = ctypes.c_void_p()
         engine = ctypes.c_void_p()
         self._call("engine_load", bytes(package / "lib/model.engine"), 0, ctypes.byref(engine))
         self._call("context_create", engine, ctypes.byref(self._context))
+        self.bind_inputs(inputs)
+        self._bind("output", "output_0", output, ctypes.c_size_t(output.nbytes))
+
+    def bind_inputs(self, inputs: Mapping[str, torch.Tensor]) -> None:
+        self._inputs = inputs
         for name, tensor in inputs.items():
             shape = (ctypes.c_int64 * tensor.ndim)(*tensor.shape)
             self._bind("input", name, tensor, DTYPES[tensor.dtype], shape, ctypes.c_size_t(tensor.ndim))
-        self._bind("output", "output_0", output, ctypes.c_size_t(output.nbytes))
 
     def enqueue(self) -> None:
         stream = torch.cuda.current_stream().cuda_stream if self.output.is_cuda else None
