@@ -2,13 +2,16 @@ cmake_minimum_required(VERSION 3.22)
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM)
-  set(CMAKE_C_COMPILER_LAUNCHER "${CCACHE_PROGRAM}" CACHE STRING "")
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE_PROGRAM}" CACHE STRING "")
+  # With paths relative to the checkout, one cache serves every clone, those that pip makes included.
+  set(launcher env "CCACHE_BASEDIR=${CMAKE_CURRENT_SOURCE_DIR}" "${CCACHE_PROGRAM}")
+  set(CMAKE_C_COMPILER_LAUNCHER "${launcher}" CACHE STRING "")
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${launcher}" CACHE STRING "")
 endif()
 
 project(Ingot VERSION 0.1.0 LANGUAGES C CXX)
 
 option(INGOT_BUILD_TESTS "Build the C++ tests" ON)
+option(INGOT_ARM64 "On x86-64, also build the runtime for arm64 if the cross compiler is installed" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -31,6 +34,10 @@ find_package(Threads REQUIRED)
 # Each folder may depend only on those above it.
 add_subdirectory(src/base)
 add_subdirectory(src/runtime)
+# Of another processor, packages need only the runtime.
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
 add_subdirectory(src/compiler)
 add_subdirectory(src/workflow)
 add_subdirectory(src/farm)
@@ -38,8 +45,25 @@ add_subdirectory(src/bridge)
 add_subdirectory(src/python)
 add_subdirectory(src/cli)
 
-# An installation has both.
-add_dependencies(ingot ingot_python)
+# All that is installed.
+add_custom_target(ingot_installation)
+add_dependencies(ingot_installation ingot ingot-farm ingot_bridge ingot_python ingot_sdk)
+
+if(INGOT_ARM64 AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  include(Arm64Runtime)
+endif()
+
+# A wheel has the extension's types beside its Python. Only the installed extension can be asked for them.
+if(SKBUILD)
+  install(CODE "execute_process(
+    COMMAND env \"INGOT=\${CMAKE_INSTALL_PREFIX}/bin/ingot\" \"${Python_EXECUTABLE}\" -B -m nanobind.stubgen --quiet
+            --import \"${PROJECT_SOURCE_DIR}/python\" --module ingot._native
+            --output-file \"${SKBUILD_PLATLIB_DIR}/ingot/_native.pyi\"
+    COMMAND_ERROR_IS_FATAL ANY)")
+endif()
+
+install(FILES LICENSE NOTICE README.md DESTINATION share/doc/ingot)
+install(DIRECTORY docs licenses DESTINATION share/doc/ingot)
 
 if(INGOT_BUILD_TESTS)
   enable_testing()

@@ -4,10 +4,14 @@
 # make test         runs the C++ and the Python tests
 # make test-models  checks nine pretrained models against PyTorch, and their architectures on a GPU; slow
 # make bench        times the suite beside PyTorch on a GPU; BENCH="resnet50:1 gpt2" takes a part
+# make wheel        builds a wheel that carries its libraries, in dist/
+# make test-install installs that wheel, and the repository with pip, into new environments; slow
 # make lint         checks formatting, clang-tidy, ruff and mypy
+# make docs         rewrites the lists in docs/ that come from the code
 # make format       reformats the C++ and the Python
 
 JOBS ?= $(shell nproc)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 PRECISION ?= fp32
 export PYTHON ?= python3
 # With paths relative to the checkout, ccache serves every clone from one cache.
@@ -19,21 +23,23 @@ BUILD_PACKAGES := ca-certificates ccache cmake doxygen flatbuffers-compiler g++ 
   libcurl4-openssl-dev libflatbuffers-dev libfmt-dev libgmock-dev libgtest-dev libjwt-dev libmicrohttpd-dev \
   libminizip-dev libpq-dev libprotozero-dev libsqlite3-dev libssl-dev libtinyxml2-dev libxxhash-dev libyaml-cpp-dev \
   ninja-build nlohmann-json3-dev pkgconf python3 python3-dev python3-venv zlib1g-dev
+TEST_PACKAGES := curl fish openssl postgresql zsh \
+  $(if $(filter x86_64,$(shell uname -m)),g++-aarch64-linux-gnu qemu-user)
 LINT_PACKAGES := clang-format clang-tidy
 
 SOURCES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.c')
 HEADERS = $(shell find bench examples include src tests -name '*.h' -o -name '*.cuh')
 
-.PHONY: all build-tests system-packages lint-packages demo demo-minilm test-programs test test-models bench lint format clean
+.PHONY: all build-tests system-packages lint-packages demo demo-minilm test-programs test test-models wheel test-install bench docs lint format clean
 
 all: build/build.ninja
-	cmake --build build --parallel $(JOBS) --target ingot ingot_sdk
+	cmake --build build --target ingot_installation
 	@rm -rf .venv/lib/ingot  # Or files that a past build installed would end up in packages.
 	cmake --install build --prefix .venv >/dev/null
 	INGOT=$(BIN)/ingot $(BIN)/python -m nanobind.stubgen --quiet --module ingot._native --output-file $(STUBS)
 
 build-tests: all
-	cmake --build build --parallel $(JOBS)
+	cmake --build build
 
 system-packages:
 	@scripts/install-system-packages.sh $(BUILD_PACKAGES)
@@ -62,10 +68,11 @@ demo-minilm: all
 	$(call run_example,minilm,similarities.py)
 
 test-programs: .venv/installed
-	@scripts/install-system-packages.sh curl openssl postgresql
+	@scripts/install-system-packages.sh $(TEST_PACKAGES)
 	@scripts/install-test-programs.sh
 
-test: build-tests test-programs
+# The programs come first, since the build looks for the cross compiler.
+test: test-programs build-tests
 	ctest --test-dir build --parallel $(JOBS) --progress --output-on-failure --no-tests=error
 	$(BIN)/pytest
 
@@ -73,8 +80,17 @@ test-models: all
 	@scripts/install-system-packages.sh espeak-ng
 	$(BIN)/pytest tests/models
 
+wheel: .venv/installed
+	$(BIN)/python scripts/build_wheel.py dist
+
+test-install: all wheel
+	$(BIN)/pytest tests/install
+
 bench: all
 	set -f; $(BIN)/python bench/run.py $(BENCH)
+
+docs: all
+	$(BIN)/python scripts/generate_docs.py
 
 lint: build-tests lint-packages
 	@echo clang-format; clang-format --dry-run --Werror $(SOURCES) $(HEADERS)
@@ -89,4 +105,4 @@ format: .venv/installed lint-packages
 	$(BIN)/ruff format
 
 clean:
-	rm -rf build out $(STUBS)
+	rm -rf build build-wheel dist out $(STUBS)

@@ -1,5 +1,5 @@
 # ingot_cuda_headers: cuda.h and nvrtc.h, for their declarations alone. Nothing links to a CUDA library.
-# INGOT_NVIDIA_PACKAGES: the site-packages/nvidia folder that they were found in, if it was one.
+# INGOT_NVIDIA_PACKAGES: the site-packages/nvidia folder that they were found in, if it was one and outlasts the build.
 set(INGOT_PYTHON_ENV "${PROJECT_SOURCE_DIR}/.venv" CACHE PATH "The Python environment that has NVIDIA's packages")
 
 file(GLOB package_headers
@@ -19,5 +19,7 @@ endif()
 add_library(ingot_cuda_headers INTERFACE)
 target_include_directories(ingot_cuda_headers SYSTEM INTERFACE "${INGOT_CUDA_INCLUDE_DIR}" "${INGOT_NVRTC_INCLUDE_DIR}")
 
-string(REGEX MATCH "^.*/site-packages/nvidia" nvidia_packages "${INGOT_NVRTC_INCLUDE_DIR}")
+if(NOT SKBUILD)
+  string(REGEX MATCH "^.*/site-packages/nvidia" nvidia_packages "${INGOT_NVRTC_INCLUDE_DIR}")
+endif()
 set(INGOT_NVIDIA_PACKAGES "${nvidia_packages}" CACHE INTERNAL "")

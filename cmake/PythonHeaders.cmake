@@ -4,7 +4,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 find_package(nanobind CONFIG QUIET HINTS "${Python_SITELIB}/nanobind/cmake")
 # Distributions' dlpack.h predates the exchange table, which came with DLPack 1.2.
-find_path(INGOT_DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS "${Python_SITEARCH}/tvm_ffi/3rdparty/dlpack/include")
+find_path(INGOT_DLPACK_INCLUDE_DIR dlpack/dlpack.h
+  HINTS "${Python_SITEARCH}" PATH_SUFFIXES tvm_ffi/3rdparty/dlpack/include)
 if(NOT nanobind_FOUND OR NOT INGOT_DLPACK_INCLUDE_DIR)
   message(FATAL_ERROR "nanobind and dlpack.h were not found. Run `make`, or install the Python packages nanobind and "
                       "apache-tvm-ffi and set INGOT_PYTHON_ENV.")

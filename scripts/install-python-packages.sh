@@ -14,6 +14,11 @@ fi
 
 # uv links packages out of its cache, so another checkout gets its gigabytes of PyTorch in seconds.
 .venv/bin/python -m pip install --quiet uv==0.13.15
+# The package's command starts a wheel's program. Here `make` installs the program itself in that place.
+if [[ -d .venv/lib/ingot && -e .venv/bin/ingot ]]; then
+  mv .venv/bin/ingot .venv/ingot.kept
+  trap 'mv .venv/ingot.kept .venv/bin/ingot' EXIT
+fi
 # Without bytecode, where Python may not write its own, each start would compile PyTorch again.
 .venv/bin/uv pip install --system-certs --compile-bytecode --python .venv/bin/python \
   --requirement requirements.txt --editable .

@@ -6,8 +6,8 @@ import pytest
 
 pytest.register_assert_rewrite("api.engines", "backend.engines", "backend.node_cases", "cli.harness", "farm.harness")
 
-# Slow, so they run only when named, as `make test-models` does.
-collect_ignore = ["models"]
+# Slow, so they run only when named, as `make test-install` and `make test-models` do.
+collect_ignore = ["install", "models"]
 
 
 @functools.cache

@@ -50,4 +50,4 @@ else:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES, *_SUBMODULES})
+    return [*__all__, *_SUBMODULES]

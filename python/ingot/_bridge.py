@@ -3,8 +3,6 @@
 import ctypes
 import functools
 import os
-import shutil
-import sys
 import threading
 import weakref
 from collections.abc import Mapping
@@ -14,14 +12,13 @@ import numpy as np
 import numpy.typing as npt
 import onnx
 
-from ingot import __version__
+import ingot
+from ingot import __version__, _installation
 
 Array = npt.NDArray[np.generic]
 
-_LIBRARY = "lib/ingot/libingot_bridge.so"
 
-
-class Error(RuntimeError):
+class Error(ingot.Error):
     """Ingot refuses a model or its inputs, or a run failed. The text says why."""
 
     __module__ = "ingot.backend"
@@ -47,22 +44,12 @@ _PARAMETERS = {
 }
 
 
-def _find_library() -> Path:
-    """It is installed with the `ingot` program: $INGOT, else the one beside this Python, else the one in PATH."""
-    beside = Path(sys.executable).with_name("ingot")
-    wanted = os.environ.get("INGOT") or (str(beside) if beside.exists() else "ingot")
-    program = shutil.which(wanted)
-    if program is None:
-        raise Error(f"can't find the program '{wanted}', whose compiler this needs; set INGOT to an installed ingot")
-    return Path(program).resolve().parent.parent / _LIBRARY
-
-
 @functools.cache
 def _library() -> ctypes.CDLL:
-    path = _find_library()
     try:
+        path = _installation.library("libingot_bridge.so")
         library = ctypes.CDLL(str(path))
-    except OSError as error:
+    except (OSError, ingot.Error) as error:
         raise Error(f"can't load Ingot's compiler: {error}") from error
     for name, parameters in _PARAMETERS.items():
         function = getattr(library, f"ingot_bridge_{name}")

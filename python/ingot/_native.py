@@ -12,7 +12,7 @@ from ingot._errors import Error
 
 
 def _load() -> ModuleType:
-    path = _installation.extension()
+    path = _installation.library("_native.abi3.so")
     spec = importlib.util.spec_from_file_location(__name__, path)
     assert spec is not None and spec.loader is not None
     try:

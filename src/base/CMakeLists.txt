@@ -13,6 +13,7 @@ add_library(ingot_base STATIC
   npz.cpp
   origin.cpp
   parallel.cpp
+  prefix.cpp
   process.cpp
   statistics.cpp
   tensor.cpp
@@ -22,4 +23,4 @@ add_library(ingot_base STATIC
 )
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS "INGOT_VERSION=\"${PROJECT_VERSION}\"")
 target_include_directories(ingot_base PUBLIC "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")
-target_link_libraries(ingot_base PUBLIC Threads::Threads PRIVATE ingot_zip)
+target_link_libraries(ingot_base PUBLIC Threads::Threads PRIVATE ingot_zip ${CMAKE_DL_LIBS})

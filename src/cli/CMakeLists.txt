@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 # Nothing here is hot, and optimising CLI11 is slow.
-add_library(ingot_console STATIC console.cpp interrupt.cpp parser.cpp table.cpp)
+add_library(ingot_console STATIC complete.cpp console.cpp interrupt.cpp parser.cpp table.cpp)
 target_compile_options(ingot_console PUBLIC -O0)
 target_link_libraries(ingot_console PUBLIC ingot_base PRIVATE CLI11::CLI11)
 
@@ -11,8 +11,10 @@ add_executable(ingot
   cache.cpp
   calibrate.cpp
   compile.cpp
+  completion.cpp
   dataset.cpp
   diagnose.cpp
+  doctor.cpp
   hand_over.cpp
   inspect.cpp
   kernelgen.cpp
@@ -39,9 +41,6 @@ add_executable(ingot-farm
 target_link_libraries(ingot-farm PRIVATE ingot_console ingot_farm)
 # The linker keeps the first copy of each template, and the router's are the optimised ones.
 target_link_options(ingot-farm PRIVATE "LINKER:--whole-archive,$<TARGET_FILE:ingot_farm>,--no-whole-archive")
-
-# An installation has them all.
-add_dependencies(ingot ingot_bridge ingot-farm)
 
 install(TARGETS ingot RUNTIME DESTINATION bin)
 install(TARGETS ingot-farm RUNTIME DESTINATION lib/ingot)

@@ -17,8 +17,8 @@ Command build_plugin_command() {
   const Arguments arguments{
       {"-s,--source", "FILE", &options->source, "Kernels with their plugin_meta.yaml, by hand or from kernelgen", true},
       {"-o,--output", "FILE", &options->output, "The shared object", true},
-      {"-a,--arch-spec", "SPEC", &options->arch_spec,
-       "What the kernels are for, which need not be here [the contract's target, else this machine]"},
+      arch_spec_argument(options->arch_spec,
+                         "What the kernels are for, which need not be here [the contract's target, else this machine]"),
       {"--plugin-name", "NAME", &options->plugin_name, "Name or NAMESPACE::Name, in place of the contract's"},
       {"--input-format", "cuda|cpp", &options->input_format, "[by the contract's target, else the file's extension]"},
   };

@@ -40,6 +40,7 @@ struct Argument {
   std::string help;
   bool required = false;
   int minimum = 0;
+  std::vector<std::string> suggestions;  // Values that a shell offers. Without any, it offers files.
 };
 using Arguments = std::vector<Argument>;
 

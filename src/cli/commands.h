@@ -16,12 +16,14 @@ std::string describe_capacities(const std::vector<SiteCapacity>& capacities);
 Argument dynamic_dim_argument(DynamicDims& dims);
 
 Command compile_command();
+Argument arch_spec_argument(std::string& spec, std::string help);
 Arguments package_arguments(PackageOptions& options);
 // The package's name, and what there is to say of its precision.
 std::string describe_package(const CompiledPackage& package);
 // Says how to finish a package whose target isn't this machine.
 void note_unfilled(const CompiledPackage& package, Console& console);
 
+Argument precision_argument(std::string& precision, std::string help, bool required = false);
 Arguments precision_arguments(PrecisionOptions& options);
 // Lines like those of `inspect`. None if the whole model is in one precision, of 16 bits or more, with no budget.
 std::string describe_precision(const PrecisionReport& report, Precision precision);
@@ -51,7 +53,9 @@ Command routable(const std::string& kind, Command command);
 Command build_command();
 Command cache_command();
 Command calibrate_command();
+Command completion_command();
 Command diagnose_command();
+Command doctor_command();
 Command inspect_command();
 Command propose_command();
 Command report_command();

@@ -5,11 +5,19 @@
 
 namespace ingot::cli {
 
+Argument arch_spec_argument(std::string& spec, std::string help) {
+  Argument argument{"-a,--arch-spec", "SPEC", &spec, std::move(help)};
+  argument.suggestions = {"native", "cpu"};
+  for (const int sm : supported_sms()) argument.suggestions.push_back(strformat("sm{}", sm));
+  return argument;
+}
+
 Arguments package_arguments(PackageOptions& options) {
   const Arguments own{
-      {"-a,--arch-spec", "SPEC", &options.arch_spec,
-       "native (this machine's GPU, else its CPU), cpu, sm90, or a tag like amd64-sm120-u2404-cu128-trt00"},
-      {"-p,--precision", "NAME", &options.precision, "fp32, tf32, fp16, bf16, int8 or fp8"},
+      arch_spec_argument(
+          options.arch_spec,
+          "native (this machine's GPU, else its CPU), cpu, sm90, or a tag like amd64-sm120-u2404-cu128-trt00"),
+      precision_argument(options.precision, "fp32, tf32, fp16, bf16, int8 or fp8"),
       {"-o,--output", "FILE", &options.output, "The package [model.<arch>.<precision>.tgz]"},
       dynamic_dim_argument(options.dynamic_dims),
       {"--io-format", "NAME=DTYPE[:nhwc]",

@@ -51,9 +51,8 @@ Command diagnose_command() {
   const Arguments arguments{
       {"--onnx", "FILE", &own.onnx, "The model", true},
       {"--npz", "FILE", &own.npz, "A sample of each input, under the input's name", true},
-      {"-p,--precision", "NAME", &own.precision, "tf32, fp16, bf16, int8 or fp8", true},
-      {"-a,--arch-spec", "SPEC", &own.arch_spec,
-       "The target, as for compile. The CPU stands in for one that is absent"},
+      precision_argument(own.precision, "tf32, fp16, bf16, int8 or fp8", true),
+      arch_spec_argument(own.arch_spec, "The target, as for compile. The CPU stands in for one that is absent"),
       dynamic_dim_argument(own.dynamic_dims),
       {"--json", "", &options->json, "Print JSON instead of tables"},
   };

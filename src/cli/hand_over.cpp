@@ -4,6 +4,7 @@
 
 #include "base/c_strings.h"
 #include "base/descriptor.h"
+#include "base/prefix.h"
 #include "base/process.h"
 #include "cli/commands.h"
 #include "cli/farm/shared.h"
@@ -12,7 +13,7 @@ namespace ingot::cli {
 namespace {
 
 [[noreturn]] void hand_over(char** words) {
-  const std::filesystem::path program = executable_path().parent_path().parent_path() / "lib/ingot/ingot-farm";
+  const std::filesystem::path program = installation_prefix() / "lib/ingot/ingot-farm";
   execv(program.c_str(), words);
   fail("can't run {}: {}; when moving ingot, take lib/ingot along", program.string(), system_reason());
 }

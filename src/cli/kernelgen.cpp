@@ -39,8 +39,8 @@ Command kernelgen_command() {
   const Arguments arguments{
       {"CANDIDATE", "", &options->candidate, "A .pt2 file that prepare --plugin wrote, with its neighbours", true},
       {"-o,--output", "SOURCE", &options->output, "The kernels and their contract, for build-plugin", true},
-      {"-a,--arch-spec", "SPEC", &options->arch_spec, "The target. The search and the check need it to be here"},
-      {"-p,--precision", "NAME", &options->precision, "fp32, tf32, fp16 or bf16: that of the engine"},
+      arch_spec_argument(options->arch_spec, "The target. The search and the check need it to be here"),
+      precision_argument(options->precision, "fp32, tf32, fp16 or bf16: that of the engine"),
       {.names = "--candidates",
        .value_name = "N",
        .target = &options->most_candidates,

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/version.h"
-#include "cli/command.h"
+#include "cli/complete.h"
 
 namespace ingot::cli {
 namespace {
@@ -84,6 +84,7 @@ class Parser {
   }
 
   int run(int argc, const char* const* argv) {
+    if (argc > 1 && argv[1] == kCompleteWord) return print_completion({argv + 2, argv + argc});
     try {
       app_.parse(argc, argv);
     } catch (const CLI::Success& request) {
@@ -105,6 +106,18 @@ class Parser {
   }
 
  private:
+  int print_completion(std::span<const char* const> words) const {
+    const auto own = [&](const char* name) {
+      const CLI::Option* option = app_.get_option(name);
+      return Argument{.names = option->get_name(false, true), .help = option->get_description()};
+    };
+    const auto [command, lines] = complete(
+        *commands_.at(&app_), {own("--help"), own("--progress"), own("--no-progress")}, {own("--version")}, words);
+    if (Console console(false); command->takes_any_words) return command->run(console);
+    std::fputs(lines.c_str(), stdout);  // A console would spell the tabs out.
+    return 0;
+  }
+
   void describe(CLI::App& app, const Command& command) {
     commands_[&app] = &command;
     if (command.summary.empty()) app.group("");

@@ -6,6 +6,14 @@
 
 namespace ingot::cli {
 
+Argument precision_argument(std::string& precision, std::string help, bool required) {
+  Argument argument{"-p,--precision", "NAME", &precision, std::move(help), required};
+  for (int index = 0; index <= static_cast<int>(Precision::fp8); ++index) {
+    argument.suggestions.emplace_back(name_of(static_cast<Precision>(index)));
+  }
+  return argument;
+}
+
 Arguments precision_arguments(PrecisionOptions& options) {
   return {
       {"--calibration-cache", "FILE", &options.calibration_cache,

@@ -1,7 +1,8 @@
 include(PythonHeaders)
 
 # In nanobind's split mode the module uses only Python's stable ABI, so one build serves every Python.
-nanobind_add_module(ingot_python BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS PROTECT_STACK
+nanobind_add_module(ingot_python BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.10 NB_SUPPRESS_WARNINGS
+  PROTECT_STACK
   array.cpp
   call.cpp
   compiler.cpp
@@ -18,7 +19,7 @@ nanobind_add_module(ingot_python BACKEND_MODULE nanobind_backend NB_SUPPRESS_WAR
   streams.cpp
   tensor.cpp
 )
-set_target_properties(ingot_python PROPERTIES OUTPUT_NAME _native)
+set_target_properties(ingot_python PROPERTIES OUTPUT_NAME _native SUFFIX .abi3.so)
 target_link_libraries(ingot_python PRIVATE ingot_workflow ingot_cuda_headers ingot_dlpack_header)
 # It shares a process with PyTorch and ONNX, so it exports nothing that could clash with them.
 target_link_options(ingot_python PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

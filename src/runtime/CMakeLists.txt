@@ -43,4 +43,8 @@ target_link_libraries(ingot_runtime_core PUBLIC ingot_base PRIVATE ingot_cuda_he
 
 add_subdirectory(api)
 add_subdirectory(demo)
-add_subdirectory(sdk)
+if(CMAKE_CROSSCOMPILING)
+  install(TARGETS ingot_inference_demo ingot_runtime RUNTIME DESTINATION bin LIBRARY DESTINATION lib NAMELINK_SKIP)
+else()
+  add_subdirectory(sdk)
+endif()

@@ -42,6 +42,7 @@ add_library(ingot_workflow STATIC
   demo_runs.cpp
   diagnose.cpp
   diagnose_json.cpp
+  doctor.cpp
   dynamic_dims.cpp
   embedded_report_page.cpp
   error_budget.cpp
@@ -103,8 +104,6 @@ add_library(ingot_workflow STATIC
   verify_dataset.cpp
   verify_json.cpp
 )
-set_source_files_properties(installation.cpp PROPERTIES
-  COMPILE_DEFINITIONS "INGOT_SDK_PROCESSOR=\"${CMAKE_SYSTEM_PROCESSOR}\"")
 # Optimising nlohmann-json takes the compiler longer than these small documents will ever save.
 set_source_files_properties(build_info.cpp diagnose_json.cpp plugin_list.cpp python.cpp verify_json.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
@@ -112,6 +111,7 @@ set_source_files_properties(model_nodes.cpp PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(report.cpp trtexec_profile.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # These read every element of every tensor.
 set_source_files_properties(extremes.cpp histogram.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(doctor.cpp PROPERTIES INCLUDE_DIRECTORIES "${INGOT_CUDA_INCLUDE_DIR}")
 target_link_libraries(ingot_workflow PUBLIC ingot_base ingot_compiler PRIVATE ingot_zip nlohmann_json::nlohmann_json)
 if(INGOT_STATIC_LIBARCHIVE)
   target_link_libraries(ingot_workflow PRIVATE ${CMAKE_REQUIRED_LIBRARIES})

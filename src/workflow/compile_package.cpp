@@ -114,13 +114,13 @@ CompiledPackage compile_package(const fs::path& onnx, const fs::path& npz, const
   if (spec.target.integrated && spec.target.processor != "aarch64") {
     reporter.note(
         strformat("sm{} exists only beside an arm64 processor, where this package's runtime and demo can't run; use "
-                  "its {} with a runtime built there, or compile on the target",
-                  spec.target.sm, layout::kEngine));
+                  "-a arm64-sm{}, or a JetPack's tag such as jp61",
+                  spec.target.sm, spec.target.sm));
   }
 
   const TemporaryFolder scratch;
   const fs::path root = scratch.path() / strformat("ingot-{}-Linux-{}", version_string(), spec.target.processor);
-  copy(find_sdk(), root, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+  copy_sdk(spec.target.processor, root);
   CompiledPackage package{.path = spec.output,
                           .arch = spec.target.name,
                           .precision = spec.precision,

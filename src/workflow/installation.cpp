@@ -1,13 +1,17 @@
 #include "workflow/installation.h"
 
 #include "base/error.h"
+#include "base/prefix.h"
 #include "base/process.h"
+#include "runtime/requirements.h"
 #include "workflow/package_layout.h"
 
 namespace ingot {
 
-std::filesystem::path find_sdk() {
-  std::filesystem::path sdk = executable_path().parent_path().parent_path() / "lib/ingot/sdk";
+namespace fs = std::filesystem;
+
+fs::path find_sdk() {
+  fs::path sdk = installation_prefix() / "lib/ingot/sdk";
   if (!exists(sdk / layout::kDemo)) {
     fail(
         "the runtime that goes into packages is missing from {}; run the ingot that `make` or `cmake --install` "
@@ -17,14 +21,37 @@ std::filesystem::path find_sdk() {
   return sdk;
 }
 
-std::string_view sdk_processor() { return INGOT_SDK_PROCESSOR; }
+std::optional<fs::path> find_sdk_binaries(std::string_view processor) {
+  if (processor == host_processor()) return find_sdk();
+  const fs::path folder = strformat("{}-{}", find_sdk().string(), processor);
+  return exists(folder / layout::kDemo) ? std::optional(folder) : std::nullopt;
+}
 
-std::filesystem::path find_python() {
+std::string how_to_get_runtime(std::string_view processor) {
+  const char* cross = processor == "aarch64" ? "install g++-aarch64-linux-gnu and build Ingot again, or " : "";
+  return strformat("{}run Ingot on an {} machine", cross, processor);
+}
+
+void copy_sdk(std::string_view processor, const fs::path& root) {
+  copy(find_sdk(), root, fs::copy_options::recursive | fs::copy_options::skip_symlinks);
+  if (processor != host_processor()) {
+    const std::optional<fs::path> binaries = find_sdk_binaries(processor);
+    INGOT_CHECK(binaries);
+    copy(*binaries, root, fs::copy_options::recursive | fs::copy_options::overwrite_existing);
+  }
+  // Made here, since a wheel can't hold a link.
+  create_symlink(fs::path(layout::kRuntime).filename(), root / layout::kRuntimeLink);
+}
+
+fs::path find_python() {
   if (const auto chosen = environment_variable("INGOT_PYTHON")) {
     if (const auto python = find_program(*chosen)) return *python;
     fail("INGOT_PYTHON is '{}', which is not a program", *chosen);
   }
-  if (const auto python = find_program(executable_path().parent_path() / "python3")) return *python;
+  // An environment's packages are in lib/python3.N/site-packages.
+  const std::optional<fs::path> packages = wheel_site_packages();
+  const fs::path environment = packages ? packages->parent_path().parent_path().parent_path() : installation_prefix();
+  if (const auto python = find_program(environment / "bin/python3")) return *python;
   if (const auto python = find_program("python3")) return *python;
   fail("reading a PyTorch model needs Python, but there is no python3 beside ingot or in PATH; set INGOT_PYTHON");
 }

@@ -1,7 +1,9 @@
-// What is installed with the `ingot` program. It is all found from the executable, so the installation can be moved.
+// What is installed with the `ingot` program.
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <string>
 #include <string_view>
 
 namespace ingot {
@@ -9,10 +11,14 @@ namespace ingot {
 // The part of a package that is the same for every model: <prefix>/lib/ingot/sdk. Throws if it is missing.
 std::filesystem::path find_sdk();
 
-// What the SDK's binaries run on: "x86_64" or "aarch64".
-std::string_view sdk_processor();
+// The folder that has the runtime and the demo for "x86_64" or "aarch64", laid out as in a package.
+std::optional<std::filesystem::path> find_sdk_binaries(std::string_view processor);
+std::string how_to_get_runtime(std::string_view processor);
 
-// $INGOT_PYTHON, else the python3 beside the executable, else the one in $PATH. Throws if there is none.
+// Makes `root` a package without a model, for a processor that has binaries.
+void copy_sdk(std::string_view processor, const std::filesystem::path& root);
+
+// $INGOT_PYTHON, else the python3 of the environment that Ingot is in, else the one in $PATH. Throws if there is none.
 std::filesystem::path find_python();
 
 }  // namespace ingot

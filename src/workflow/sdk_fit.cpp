@@ -31,18 +31,13 @@ int largest_after(std::string_view prefix, std::string_view text) {
   return largest;
 }
 
-void check_processor(const Target& target) {
-  if (target.processor == sdk_processor()) return;
-  const std::string engine_alone =
-      strformat(", or compile here with -a sm{} and give that package's {} to a runtime that was built there",
-                target.sm, layout::kEngine);
-  fail(
-      "'{0}' needs a package for {1}, but this Ingot has the runtime only for {2}; run Ingot on an {1} machine, such "
-      "as the target{3}",
-      target.name, target.processor, sdk_processor(), target.backend == Backend::cuda ? engine_alone : "");
+std::filesystem::path require_binaries(const Target& target) {
+  if (auto folder = find_sdk_binaries(target.processor)) return *folder;
+  fail("'{}' needs a package for {}, but this Ingot has no runtime for that processor; {}", target.name,
+       target.processor, how_to_get_runtime(target.processor));
 }
 
-void check_libraries(const Target& target) {
+void check_libraries(const Target& target, const std::filesystem::path& binaries) {
   const int release = target.ubuntu;
   // A release between two of the list has no more than the later one.
   const auto* system = std::ranges::lower_bound(kUbuntus, release, {}, &Ubuntu::release);
@@ -51,7 +46,7 @@ void check_libraries(const Target& target) {
   // A binary spells out the symbol versions that it needs.
   Ubuntu needed{};
   for (const char* binary : {layout::kDemo, layout::kRuntime}) {
-    const Bytes bytes = map_file(find_sdk() / binary);
+    const Bytes bytes = map_file(binaries / binary);
     needed.glibc = std::max(needed.glibc, largest_after("GLIBC_2.", bytes.text()));
     needed.glibcxx = std::max(needed.glibcxx, largest_after("GLIBCXX_3.4.", bytes.text()));
   }
@@ -64,9 +59,6 @@ void check_libraries(const Target& target) {
 
 }  // namespace
 
-void check_sdk_fits(const Target& target) {
-  check_processor(target);
-  check_libraries(target);
-}
+void check_sdk_fits(const Target& target) { check_libraries(target, require_binaries(target)); }
 
 }  // namespace ingot

@@ -5,7 +5,7 @@
 
 namespace ingot {
 
-// Throws, saying what would work, for another kind of processor, or a system whose C or C++ library is too old.
+// Throws, saying what would work, for a processor that has no runtime, or a system whose C or C++ library is too old.
 void check_sdk_fits(const Target& target);
 
 }  // namespace ingot

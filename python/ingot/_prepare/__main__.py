@@ -19,8 +19,8 @@ def _prepare(options: argparse.Namespace, events: Events) -> None:
         from ingot._prepare import steps
     except ModuleNotFoundError as error:
         raise PrepareError(
-            f"{sys.executable} lacks the module '{error.name}'; run '{sys.executable} -m pip install torch onnx "
-            "onnxscript', or set INGOT_PYTHON to a Python that has them"
+            f"{sys.executable} lacks the module '{error.name}'; install Ingot's extra [torch], or run "
+            f"'{sys.executable} -m pip install torch onnx onnxscript', or set INGOT_PYTHON to a Python that has them"
         ) from error
 
     steps.prepare(options, events)

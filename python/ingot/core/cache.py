@@ -69,3 +69,7 @@ def clear() -> None:
     """Removes the engines, and leaves the compiler's kernels and timings."""
     for name in names():
         remove(name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "runtime/requirements.h"
 
 namespace ingot {
 namespace {
@@ -17,13 +18,15 @@ namespace {
 constexpr std::string_view kExports = "{ global: *; local: _Z*; };\n";
 
 // $CXX may be a command with words of its own, such as "ccache g++".
-std::vector<std::string> compiler_command() {
-  const std::string text = environment_variable("CXX").value_or("c++");
+std::vector<std::string> compiler_command(const Target& target) {
+  const bool is_cross = target.processor != host_processor();
+  const std::string text = environment_variable("CXX").value_or(is_cross ? target.processor + "-linux-gnu-g++" : "c++");
   if (find_program(text)) return {text};
   std::istringstream words(text);
   std::vector<std::string> command{std::istream_iterator<std::string>(words), {}};
   if (command.empty() || !find_program(command[0])) {
-    fail("compiling for the CPU needs a C++ compiler, but '{}' was not found; install g++, or set CXX", text);
+    const char* suffix = !is_cross ? "" : target.processor == "aarch64" ? "-aarch64-linux-gnu" : "-x86-64-linux-gnu";
+    fail("compiling for the CPU needs a C++ compiler, but '{}' was not found; install g++{}, or set CXX", text, suffix);
   }
   return command;
 }
@@ -53,7 +56,7 @@ std::vector<std::string> options_for(const Target& target) {
 class HostCompiler final : public SourceCompiler {
  public:
   HostCompiler(const Target& target, std::span<const Header> headers)
-      : command_(compiler_command()), options_(options_for(target)), headers_(headers.begin(), headers.end()) {
+      : command_(compiler_command(target)), options_(options_for(target)), headers_(headers.begin(), headers.end()) {
     const std::string about = run({"-v"}, {}).output;
     const std::string gcc = text_after(about, "gcc version ");
     const std::string release = gcc.empty() ? text_after(about, "clang version ") : gcc;

@@ -1,4 +1,4 @@
-// The C++ compiler that $CXX names, else c++.
+// The C++ compiler that $CXX names, else c++, or for another processor its cross compiler.
 #pragma once
 
 #include <memory>

@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/prefix.h"
 #include "base/process.h"
 
 #define INGOT_NVRTC_FUNCTIONS(X) \
@@ -48,12 +49,12 @@ struct Library {
   bool knows(int sm) const { return std::ranges::find(sms, sm) != sms.end(); }
 };
 
-// The site-packages/nvidia folders of the Python environment that this executable is in, then of the one it was built
-// in.
+// The site-packages/nvidia folders of the Python environment that Ingot is in, then of the one it was built in.
 std::vector<fs::path> nvidia_package_folders() {
   std::vector<fs::path> folders;
+  if (const auto packages = wheel_site_packages()) folders.push_back(*packages / "nvidia");
   std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(executable_path().parent_path().parent_path() / "lib", ignored)) {
+  for (const auto& entry : fs::directory_iterator(installation_prefix() / "lib", ignored)) {
     if (entry.path().filename().string().starts_with("python3"))
       folders.push_back(entry.path() / "site-packages/nvidia");
   }

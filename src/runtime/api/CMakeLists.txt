@@ -5,6 +5,5 @@ target_link_libraries(ingot_runtime PRIVATE ingot_runtime_core)
 target_link_options(ingot_runtime PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,defs" "LINKER:--gc-sections")
 set_target_properties(ingot_runtime PROPERTIES
-  VERSION "${PROJECT_VERSION}"
   SOVERSION "${PROJECT_VERSION_MAJOR}"
   LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

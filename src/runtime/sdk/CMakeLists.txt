@@ -18,12 +18,24 @@ add_custom_command(
 add_custom_target(ingot_sdk ALL DEPENDS doc/index.html)
 add_dependencies(ingot_sdk ingot_inference_demo)
 
+function(install_library root component)
+  install(TARGETS ingot_runtime DESTINATION ${root}lib COMPONENT ${component})
+  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/IngotConfig.cmake" "${CMAKE_CURRENT_BINARY_DIR}/IngotConfigVersion.cmake"
+    DESTINATION ${root}lib/cmake/Ingot COMPONENT ${component})
+  install(FILES ${public_headers} DESTINATION ${root}include/ingot COMPONENT ${component})
+endfunction()
+
+# The component `development` is the library where compilers and CMake look for one.
+if(NOT SKBUILD)
+  install_library("" development)
+endif()
+
+install_library(${sdk}/ sdk)
 install(TARGETS ingot_inference_demo DESTINATION ${sdk}/bin COMPONENT sdk)
-install(TARGETS ingot_runtime DESTINATION ${sdk}/lib COMPONENT sdk)
-install(FILES "${CMAKE_CURRENT_BINARY_DIR}/IngotConfig.cmake" "${CMAKE_CURRENT_BINARY_DIR}/IngotConfigVersion.cmake"
-  DESTINATION ${sdk}/lib/cmake/Ingot COMPONENT sdk)
-install(FILES ${public_headers} DESTINATION ${sdk}/include/ingot COMPONENT sdk)
 install(DIRECTORY ../demo/ DESTINATION ${sdk}/share/ingot/examples COMPONENT sdk
   FILES_MATCHING PATTERN "*.cpp" PATTERN "*.h")
 install(FILES example.cmake DESTINATION ${sdk}/share/ingot/examples RENAME CMakeLists.txt COMPONENT sdk)
 install(DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/doc" DESTINATION ${sdk}/share/ingot COMPONENT sdk)
+install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" "${PROJECT_SOURCE_DIR}/NOTICE" DESTINATION ${sdk}/share/ingot/doc
+  COMPONENT sdk)
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/licenses/runtime" DESTINATION ${sdk}/share/ingot/doc/licenses COMPONENT sdk)

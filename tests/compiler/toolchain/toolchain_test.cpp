@@ -101,7 +101,9 @@ TEST_F(ToolchainTest, AnErrorCarriesTheLog) {
 }
 
 TEST_F(ToolchainTest, SaysHowToGetAMissingCompiler) {
-  EXPECT_ERROR(Toolchain(parse_target(host_processor() == "x86_64" ? "arm64-cpu" : "amd64-cpu"), {}), "cross compiler");
+  const Target other = parse_target(host_processor() == "x86_64" ? "arm64-cpu" : "amd64-cpu");
+  const ScopedVariable native("CXX", "c++");
+  EXPECT_ERROR(Toolchain(other, {}), "cross compiler");
   const ScopedVariable compiler("CXX", "ingot-no-such-compiler");
   EXPECT_ERROR(Toolchain(parse_target("cpu"), {}), "install g++, or set CXX");
   EXPECT_ERROR(Toolchain({.backend = Backend::cuda, .sm = 90, .cuda_major = 99}, {}), "pip install");

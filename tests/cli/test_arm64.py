@@ -1,0 +1,52 @@
+"""Packages for arm64, made on x86-64 and run under qemu-user."""
+
+import os
+import platform
+import shutil
+
+import numpy as np
+import pytest
+
+from cli.harness import GENERATED, INGOT, SAMPLE_OUTPUTS, build_info, ingot, load, run, unpack, verdict
+
+EMULATOR = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu")
+DEMO = "bin/ingot_inference_demo"
+
+HAS_TOOLS = os.environ.get("CI") or (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-g++"))
+pytestmark = [
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="written for an x86-64 machine"),
+    pytest.mark.skipif(not HAS_TOOLS, reason="needs qemu-user and g++-aarch64-linux-gnu"),
+]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_cpu_package_runs_there_and_matches_torch(prepared, tmp_path, precision):
+    note = prepared.compile("-a", "arm64-cpu", "-p", precision, "-o", "p.tgz", cwd=tmp_path).stderr
+    (command,) = (line for line in note.splitlines() if DEMO in line)
+    run("sh", "-c", command.replace(DEMO, " ".join((*EMULATOR, DEMO))), cwd=tmp_path)
+
+    assert "aarch64 CPU" in (tmp_path / "p" / GENERATED / "demo_run_benchmark.log").read_text()
+    assert verdict("verify", prepared.reference, tmp_path / "p")["passed"]
+    assert np.ptp(load(tmp_path / "p" / SAMPLE_OUTPUTS)["output_0"]) > 0.1
+
+
+def test_a_jetson_package_has_an_arm64_runtime_and_kernels_for_orin(prepared, tmp_path):
+    prepared.compile("-a", "jp61-cu126-trt103-py311", "-p", "fp16", "-o", tmp_path / "p.tgz")
+    root = unpack(tmp_path / "p.tgz", tmp_path / "unpacked")
+    assert root.name.endswith("-Linux-aarch64")
+    assert build_info(tmp_path / "p.tgz")["compiler"].startswith("NVRTC 12")
+    for binary in (DEMO, "lib/libingot_runtime.so"):
+        assert "AArch64" in run("readelf", "--file-header", root / binary).stdout
+    assert "sm87, CUDA 12.0 driver" in run(*EMULATOR, root / DEMO, "--info").stdout
+    assert "NVIDIA driver (libcuda.so.1) is not installed" in run(*EMULATOR, root / DEMO, status=1).stderr
+
+
+def test_what_is_missing_for_arm64_is_named(prepared, tmp_path):
+    words = ("compile", "--onnx", prepared.onnx, "--npz", prepared.inputs, "-a", "arm64-cpu", "-o", tmp_path / "p.tgz")
+    error = ingot(*words, status=1, env={**os.environ, "PATH": tmp_path, "CXX": ""}).stderr
+    assert "install g++-aarch64-linux-gnu, or set CXX" in error
+
+    shutil.copytree(INGOT.resolve().parents[1] / "lib/ingot/sdk", tmp_path / "lib/ingot/sdk")
+    (tmp_path / "bin").mkdir()
+    error = run(shutil.copy(INGOT, tmp_path / "bin"), *words, status=1).stderr
+    assert "install g++-aarch64-linux-gnu and build Ingot again" in error
