@@ -1,0 +1,150 @@
+"""Rewrites the parts of docs/ that lie between `<!-- generated: NAME -->` and `<!-- end -->`, from the code."""
+
+import ast
+import contextlib
+import importlib
+import inspect
+import pkgutil
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+
+import ingot
+from ingot import _installation
+
+ROOT = Path(__file__).resolve().parents[1]
+REGION = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+COMMON_OPTIONS = {"-h", "--help", "--progress", "--no-progress"}
+
+# How the demangler spells a type, and how a header does.
+SPELLINGS = {
+    "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >": "std::string",
+    "std::basic_string_view<char, std::char_traits<char> >": "std::string_view",
+    "unsigned long": "size_t",
+    "long": "int64_t",
+    "ingot::": "",
+}
+
+
+def output_of(*words: str | Path) -> str:
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def table(titles: tuple[str, str], rows: Iterable[tuple[str, str]]) -> str:
+    return "| {} | {} |\n|---|---|\n".format(*titles) + "".join(f"| {left} | {right} |\n" for left, right in rows)
+
+
+def operator_families() -> dict[str, list[str]]:
+    families = {}
+    for source in sorted((ROOT / "src/compiler/onnx/ops").glob("*.cpp")):
+        _, _, entries = source.read_text().partition(f"Operators {source.stem}_operators()")
+        if entries:
+            families[source.stem] = sorted(re.findall(r'\{"(\w+)",\s*[^"\s]', entries))
+    return families
+
+
+def operators() -> str:
+    return table(("family", "operators"), ((name, ", ".join(each)) for name, each in operator_families().items()))
+
+
+def exported_symbols(library: Path) -> set[str]:
+    lines = output_of("nm", "--dynamic", "--defined-only", "--demangle", library).splitlines()
+    # The kind A is a version's own name.
+    return {name.split("@")[0] for _, kind, name in (line.split(" ", 2) for line in lines) if kind != "A"}
+
+
+def symbols() -> str:
+    groups = defaultdict(set)
+    for name in exported_symbols(_installation.library("sdk/lib/libingot_runtime.so.0")):
+        is_ours = "ingot::" in name
+        for long, short in SPELLINGS.items():
+            name = name.replace(long, short)
+        name = re.sub(r", std::allocator<[\w:]+ ?> ", "", name)
+        if not is_ours:
+            groups["C"].add(name)
+        elif member := re.fullmatch(r"(\w+)::(.*)", name):
+            groups[f"`ingot::{member[1]}`"].add(member[2])
+        else:
+            groups["`ingot::`"].add(name)
+    return table(("of", "symbols"), ((group, code(sorted(groups[group]))) for group in sorted(groups)))
+
+
+def public_modules(package: ModuleType = ingot) -> Iterator[ModuleType]:
+    yield package
+    for child in pkgutil.iter_modules(getattr(package, "__path__", [])):
+        if not child.name.startswith("_"):
+            yield from public_modules(importlib.import_module(f"{package.__name__}.{child.name}"))
+
+
+def members_of(kind: type) -> list[str]:
+    names: set[str] = set()
+    for base in (base for base in kind.__mro__ if base.__module__.startswith("ingot")):
+        names |= {*vars(base), *inspect.get_annotations(base)}
+        # What its methods assign. A class of the extension has no source.
+        with contextlib.suppress(OSError, TypeError):
+            parts = (node for node in ast.walk(ast.parse(inspect.getsource(base))) if isinstance(node, ast.Attribute))
+            names |= {at.attr for at in parts if isinstance(at.ctx, ast.Store) and ast.unparse(at.value) == "self"}
+    return sorted(name for name in names if not name.startswith("_"))
+
+
+def python() -> str:
+    rows = []
+    for module in public_modules():
+        rows.append((f"`{module.__name__}`", code(sorted(module.__all__))))
+        for name in sorted(module.__all__):
+            if isinstance(kind := getattr(module, name), type) and (members := members_of(kind)):
+                rows.append((f"`{module.__name__}.{name}`", code(members)))
+    return table(("of", "names"), rows)
+
+
+def command_options(*words: str) -> dict[tuple[str, ...], list[str]]:
+    """The options of a command, and of each one below it."""
+    options, children = (output_of(_installation.program(), "__complete", *words, last) for last in ("-", ""))
+    found = {words: [line.split("\t")[0] for line in options.splitlines()]}
+    # A command comes with its meaning, and a value without.
+    for child in re.findall(r"^(\S+)\t", children, re.MULTILINE):
+        found |= command_options(*words, child)
+    return found
+
+
+def commands() -> str:
+    rows = [
+        (code([" ".join(("ingot", *words))]), code(name for name in names if name not in COMMON_OPTIONS))
+        for words, names in command_options().items()
+    ]
+    demo = output_of(_installation.library("sdk/bin/ingot_inference_demo"), "--help")
+    rows.append(("`ingot_inference_demo`", code(re.findall(r"^ +(--[\w-]+)", demo, re.MULTILINE))))
+    return table(("command", "options"), rows)
+
+
+def variables() -> str:
+    sources = [*(ROOT / "src").rglob("*.cpp"), *(ROOT / "python").rglob("*.py")]
+    read = re.compile(r'(?:environment_variable|getenv|environ\.get)\("(INGOT\w*)"')
+    return code(sorted({name for source in sources for name in read.findall(source.read_text())})) + "\n"
+
+
+def routes() -> str:
+    paths = re.findall(r"^  (/\S+):\n((?:    .*\n|\n)*)", (ROOT / "deploy/openapi.yaml").read_text(), re.MULTILINE)
+    method = re.compile(r"^    (get|head|put|post|patch|delete):", re.MULTILINE)
+    return table(("path", "methods"), ((f"`{path}`", ", ".join(method.findall(text)).upper()) for path, text in paths))
+
+
+GENERATORS: dict[str, Callable[[], str]] = {
+    each.__name__: each for each in (operators, symbols, python, commands, variables, routes)
+}
+
+
+def regenerated(page: str) -> str:
+    return REGION.sub(lambda region: region[1] + GENERATORS[region[2]]() + region[3], page)
+
+
+if __name__ == "__main__":
+    for path in (ROOT / "docs").glob("*.md"):
+        path.write_text(regenerated(path.read_text()))

@@ -1,0 +1,141 @@
+"""Runs each page's shell commands in order, on the CPU, beside the files that they speak of."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cli.harness import INGOT, ROOT, run, save_onnx
+from docs.pages import PAGES, blocks_of, commands_of
+from farm.servers import Process, free_port
+
+DOCS = ROOT / "docs"
+EXAMPLE = ROOT / "examples/plugin"
+MODEL, RUN_FROM_PYTHON = blocks_of(DOCS / "workflow.md", "python")
+
+# These build, test or time the project, or need a cluster.
+NOT_RUN = re.compile(r"make |\.venv/|cmake --install|docker |kubectl |helm ")
+# The plugin guide's first kernel has a bug, for the reader to find.
+FAILS = {"ingot verify carved/model.reference.npz after.tgz"}
+
+TEXT_MODEL = """
+import torch
+class Model(torch.nn.Embedding):
+    def __init__(self):
+        super().__init__(10, 8)
+    def forward(self, ids, mask):
+        return super().forward(ids) * mask[..., None]
+def get_fwd_args():
+    return torch.randint(10, (1, 16)), torch.ones(1, 16)
+"""
+BLOCK_MODEL = MODEL.replace("nn.Conv2d(32, 32, 3)", "MBConv(32, 32, 3)") + "class MBConv(nn.Conv2d): ...\n"
+TAPPED_MODEL = "import ingot\n" + MODEL.replace("self.features(image)", "ingot.tap(self.features(image), 'features')")
+
+
+def write(name: str, text: str):
+    return lambda folder: (folder / name).write_text(text)
+
+
+def write_points(folder: Path):
+    save_onnx(folder / "model.onnx", "g (float[n, 3] points) => (float[n, 3] y) { y = Relu(points) }")
+    np.savez(folder / "inputs.npz", points=np.ones((2000, 3), np.float32))
+
+
+# What is done before a command that has these words.
+BEFORE = {
+    "ids:1=": write("model.py", TEXT_MODEL),
+    "1000..4000..20000": write_points,
+    "=MBConv": write("model.py", BLOCK_MODEL),
+    "--debug-taps features": write("model.py", TAPPED_MODEL),
+    "-o before.tgz": write("model.py", (EXAMPLE / "model.py").read_text()),
+    "-s draft.cu": write("draft.cc", (EXAMPLE / "snake.cc").read_text().replace(", order: [0, 2, 1]", "")),
+    "-s gate.cu": write("gate.cc", (EXAMPLE / "snake.cc").read_text()),
+    "before.tgz after.tgz": lambda folder: mend_the_plugin(folder),
+    "expected.npz": lambda folder: shutil.copy(folder / "model.reference.npz", folder / "expected.npz"),
+}
+
+
+def mend_the_plugin(folder: Path):
+    """The steps that the guide gives in words."""
+    _, _, prepare, build, compile_, *_ = commands_of(DOCS / "plugin-guide.md")
+    shutil.copy(EXAMPLE / "snake.cc", folder / "draft.cc")
+    for command in (prepare.replace("--debug-plugin-taps", ""), build, compile_):
+        run_command(command, folder)
+
+
+def environment(folder: Path) -> dict[str, str]:
+    own = {"PATH": f"{INGOT.parent}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "", "INGOT_DATA_DIR": str(folder)}
+    return {**os.environ, **own, "INGOT_CACHE_DIR": str(folder.parent / "cache-of-the-docs")}
+
+
+def run_command(command: str, folder: Path):
+    for_cpu = re.sub(r"\.cu\b", ".cc", command.replace("sm90", "cpu"))
+    run("bash", "-ec", for_cpu, cwd=folder, env=environment(folder), status=int(command in FAILS))
+
+
+def runnable(page: Path) -> list[str]:
+    return [command for command in commands_of(page) if not NOT_RUN.match(command)]
+
+
+def run_page(page: Path, folder: Path):
+    for command in runnable(page):
+        for words, step in BEFORE.items():
+            if words in command:
+                step(folder)
+        run_command(command, folder)
+
+
+@pytest.fixture(scope="module")
+def worked_through(tmp_path_factory) -> Path:
+    """What a reader has after workflow.md, with the packages and the dataset that other pages take for granted."""
+    folder = tmp_path_factory.mktemp("workflow")
+    (folder / "model.py").write_text(MODEL)
+    run_page(DOCS / "workflow.md", folder)
+    shutil.copy(folder / "fp32.tgz", folder / "model.cpu.fp32.tgz")
+    shutil.copy(folder / "model.tgz", folder / "model.cpu.fp16.tgz")
+    (folder / "photos").mkdir()
+    for seed in range(4):
+        np.save(folder / f"photos/{seed}.npy", np.random.default_rng(seed).integers(256, size=(3, 32, 32)).astype("f"))
+    return folder
+
+
+@pytest.fixture
+def folder(worked_through, tmp_path) -> Path:
+    return Path(shutil.copytree(worked_through, tmp_path, symlinks=True, dirs_exist_ok=True))
+
+
+def test_the_workflow_ends_with_programs_that_give_the_models_outputs(folder):
+    expected = np.load(folder / "model.reference.npz")["output_0"]
+    printed = run(sys.executable, "-c", RUN_FROM_PYTHON, cwd=folder).stdout
+    for got in (np.load(folder / "outputs.npz")["output_0"], np.array(re.findall(r"[^\s\[\]]+", printed), float)):
+        assert np.linalg.norm(got - expected) < 1e-2 * np.linalg.norm(expected)
+    assert (folder / "app/ingot_inference_demo").exists()
+
+
+OTHER_PAGES = [page for page in PAGES if runnable(page) and page.name not in ("farm.md", "workflow.md")]
+
+
+@pytest.mark.parametrize("page", OTHER_PAGES, ids=lambda page: page.name)
+def test_its_commands_succeed(page, folder):
+    if page.name == "installing.md" and not (os.environ.get("CI") or shutil.which("aarch64-linux-gnu-g++")):
+        pytest.skip("needs g++-aarch64-linux-gnu")
+    run_page(page, folder)
+
+
+def test_the_farm_on_one_machine(folder):
+    """On a port of its own. The page's other commands are for a team's servers."""
+    address = f"127.0.0.1:{free_port()}"
+    start, *rest = blocks_of(DOCS / "farm.md", "sh")[0].replace("127.0.0.1:8470", address).splitlines()
+    (folder / "model.tgz").unlink()
+    words = [INGOT, *start.removesuffix("&").split()[1:], "--listen", address]
+    with contextlib.ExitStack() as stack:
+        router = Process(words, folder / "router.log", cwd=folder, env=environment(folder))
+        stack.callback(router.kill)
+        router.wait_for("listening on ")
+        run_command("\n".join(rest), folder)
+    run_command("ingot verify model.reference.npz model.tgz", folder)

@@ -1,0 +1,82 @@
+"""What the manual lists, links to and names is what the product has."""
+
+import re
+import shlex
+
+import onnx
+import pytest
+
+import generate_docs
+from cli.harness import ROOT, ingot
+from docs.pages import PAGES, commands_of
+from ingot import _installation
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.mark.parametrize("name", ["operators.md", "public-surface.md"])
+def test_the_generated_lists_are_current(name):
+    text = (ROOT / "docs" / name).read_text()
+    assert generate_docs.REGION.search(text)
+    assert text == generate_docs.regenerated(text), "run `make docs`"
+
+
+def test_the_listed_operators_are_those_that_the_importer_knows(tmp_path):
+    listed = {name for family in generate_docs.operator_families().values() for name in family}
+    names = listed | {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
+    nodes = [onnx.helper.make_node(name, ["x"], [name], name=name) for name in sorted(names)]
+    x = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1])
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph(nodes, "all", [x], [x])), tmp_path / "all.onnx")
+    report = ingot("inspect", tmp_path / "all.onnx").stdout
+    unknown = set(re.findall(r"(\w+) '\1'.*(?:this operator is|random numbers are) not supported", report))
+    assert names - unknown == listed
+
+
+def test_the_runtime_exports_the_c_functions_of_its_header():
+    declared = set(re.findall(r"INGOT_API [^(]*\b(\w+)\(", (ROOT / "include/ingot/c_api.h").read_text()))
+    exported = generate_docs.exported_symbols(_installation.library("sdk/lib/libingot_runtime.so.0"))
+    assert {name for name in exported if "ingot::" not in name} == declared
+
+
+def test_the_private_libraries_export_only_their_entry_points():
+    libraries = _installation.library("").glob("*.so")
+    assert {library.name: generate_docs.exported_symbols(library) for library in libraries} == {
+        "_native.abi3.so": {"PyInit__native"},
+        "libingot_bridge.so": {f"ingot_bridge_{name}" for name in ("close", "count_gpus", "open", "run", "version")},
+    }
+
+
+def test_a_public_module_shows_no_name_but_those_listed():
+    modules = list(generate_docs.public_modules())
+    for module in modules:
+        shown = {name for name in dir(module) if not name.startswith("_")} - set(module.__all__)
+        assert [name for name in shown if getattr(module, name) not in modules] == []
+
+
+def anchors_of(text: str) -> set[str]:
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"^#+ (.*)", text, re.M)}
+
+
+@each_page
+def test_its_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_of(target.read_text()), f"{path}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_commands_that_no_test_can_run_have_real_targets_and_options():
+    options = generate_docs.command_options()
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    for command in (command for page in PAGES for command in commands_of(page)):
+        program, *words = shlex.split(command, comments=True)
+        if program == "make":
+            assert words[0] in targets, command
+        if program == "ingot":
+            path = max((path for path in options if tuple(words[: len(path)]) == path), key=len)
+            assert {word.split("=")[0] for word in words if word.startswith("-")} <= set(options[path]), command
