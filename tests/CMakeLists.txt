@@ -15,3 +15,10 @@ add_subdirectory(base)
 add_subdirectory(runtime)
 add_subdirectory(compiler)
 add_subdirectory(workflow)
+
+# fuzz/ is a project of its own. Its sources are compiled here too, for clang-tidy.
+file(GLOB fuzzer_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(fuzzer_sources OBJECT ${fuzzer_sources})
+target_include_directories(fuzzer_sources PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_compile_options(fuzzer_sources PRIVATE -O0)
+target_link_libraries(fuzzer_sources PRIVATE ingot_base)

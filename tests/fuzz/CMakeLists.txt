@@ -1,0 +1,46 @@
+# A project of its own, since it needs clang. Only the readers are instrumented; the rest comes from the ordinary build.
+cmake_minimum_required(VERSION 3.22)
+project(IngotFuzz LANGUAGES CXX)
+
+cmake_path(SET root NORMALIZE "${PROJECT_SOURCE_DIR}/../..")
+set(INGOT_BUILD "${root}build" CACHE PATH "A finished build of the same sources")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+add_compile_options(-O1 -gline-tables-only "-fdebug-prefix-map=${root}=" -D_GLIBCXX_ASSERTIONS
+                    -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+                    "-fsanitize-ignorelist=${PROJECT_SOURCE_DIR}/ignorelist.txt")
+add_link_options(-fsanitize=fuzzer,address,undefined -fuse-ld=lld LINKER:--gc-sections)
+include_directories("${root}src" "${root}include" "${root}tests")
+include_directories(SYSTEM "${INGOT_BUILD}/src/runtime/generated")
+
+set(plain workflow/libingot_workflow.a compiler/libingot_compiler.a compiler/onnx/libingot_onnx.a
+          compiler/external/libingot_external.a compiler/ir/libingot_ir.a compiler/toolchain/libingot_toolchain.a
+          runtime/libingot_runtime_core.a base/libingot_base.a)
+list(TRANSFORM plain PREPEND "${INGOT_BUILD}/src/")
+
+set(base bytes.cpp expr.cpp expr_simplify.cpp file_kind.cpp npy.cpp npz.cpp tensor.cpp zip_reader.cpp)
+list(TRANSFORM base PREPEND "${root}src/base/")
+add_library(base OBJECT ${base} zero_checksums.cpp)
+# The second is ingot::checksum.
+foreach(symbol crc32_z _ZN5ingot8checksumESt17basic_string_viewIcSt11char_traitsIcEE)
+  target_link_options(base INTERFACE LINKER:--wrap=${symbol},--defsym=__wrap_${symbol}=zero_checksum)
+endforeach()
+
+# fuzzer(NAME sources of src/ ...)
+function(fuzzer name)
+  list(TRANSFORM ARGN PREPEND "${root}src/")
+  add_executable(${name} ${name}.cpp ${ARGN})
+  target_link_libraries(${name} PRIVATE base ${plain} archive minizip yaml-cpp z)
+endfunction()
+
+fuzzer(arrays workflow/array_stream.cpp workflow/input_arrays.cpp workflow/samples.cpp)
+fuzzer(engine runtime/engine_file.cpp runtime/plan_decode.cpp runtime/plan_print.cpp runtime/plan_verify.cpp)
+file(GLOB_RECURSE importer CONFIGURE_DEPENDS RELATIVE "${root}src" "${root}src/compiler/onnx/*.cpp")
+fuzzer(onnx ${importer})
+target_sources(onnx PRIVATE protobuf_mutator.cpp)
+fuzzer(package workflow/extract.cpp workflow/package_record.cpp workflow/reference.cpp workflow/tarball.cpp)
+fuzzer(text compiler/external/contract_read.cpp compiler/external/formula.cpp compiler/external/ptx.cpp
+       compiler/toolchain/arch_spec.cpp workflow/build_info.cpp workflow/calibration_cache.cpp workflow/csv.cpp
+       workflow/layer_profile.cpp workflow/model_nodes.cpp workflow/plugin_list.cpp workflow/plugin_source.cpp
+       workflow/selector_match.cpp workflow/selector_text.cpp workflow/text_file.cpp workflow/trtexec_profile.cpp)

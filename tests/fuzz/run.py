@@ -1,0 +1,47 @@
+"""Runs the fuzzers, one at a time. A finding's input is saved in the build folder, for its fuzzer to run again."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from seeds import SEEDS
+
+QUICK_RUNS = 5000
+LIMITS = ["-max_len=8192", "-timeout=20", "-rss_limit_mb=3072", "-print_final_stats=1"]
+
+
+def fuzz(build: Path, name: str, seconds: int) -> bool:
+    seeds = build / "seeds" / name
+    shutil.rmtree(seeds, ignore_errors=True)
+    seeds.mkdir(parents=True)
+    for number, content in enumerate(SEEDS[name]()):
+        (seeds / str(number)).write_bytes(content)
+    if seconds > 0:
+        corpus = build / "corpus" / name
+        corpus.mkdir(parents=True, exist_ok=True)
+        options = [f"-max_total_time={seconds}", corpus]
+    else:
+        options = [f"-runs={QUICK_RUNS}", "-seed=1"]
+    command = [build / name, *LIMITS, f"-artifact_prefix={build / name}-", *options, seeds]
+    result = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+    lines = result.stderr.splitlines()
+    shown = lines[-100:] if result.returncode != 0 else [line for line in lines if "\tDONE" in line]
+    print(f"{name}:", "\n".join(shown), flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument(
+        "--seconds", type=int, default=0, help="for each, with a corpus that is kept; 0 is a seeded pass"
+    )
+    options = parser.parse_args()
+    passed = [fuzz(options.build.resolve(), name, options.seconds) for name in SEEDS]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,215 @@
+"""The small, sound files that each fuzzer starts from. Their checksums are 0, as zero_checksums.cpp has them."""
+
+import gzip
+import io
+import json
+import math
+import struct
+import subprocess
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import onnx
+
+ROOT = Path(__file__).resolve().parents[2]
+LONGEST = 2048
+
+BUILD_INFO = {
+    "format_version": 1,
+    **dict.fromkeys(["ingot_version", "model", "arch", "processor", "compiler", "tuned_on", "inputs_hash"], "a"),
+    "precision": "fp16",
+    "dimensions": [{"name": "N", "min": 1, "opt": 2, "max": 8, "sample": 2}],
+    "io_formats": ["x=fp16:nhwc"],
+    "model_inputs": {"x": "float32[2] 0"},
+    "flops": {"fp16": 10},
+    "widened": [{"name": "a", "precision": "fp32", "reason": "pinned"}],
+    "max_error": 0.01,
+}
+PROFILE = """index,label,modules,nodes,mean_ms,percent,bytes,flops,roof_ms,peak_gb_per_s,peak_gflop_per_s,format_version
+0,"conv, 3x3",block.conv,'=a,0.250000,25.00,"1,024",2048,0.125000,100.00,2000.00,2
+1,relu,block,b,0.750000,75.00,,,,,,2
+"""
+CONTRACT = """/* plugin_meta.yaml
+format: 1
+namespace: acme
+name: Centre
+attributes: [groups]
+inputs: [{name: x, dtype: float32, shape: [R, C], order: [1, 0]}, {name: w, shape: [C]}]
+requires: [C % groups == 0]
+derived:
+  - {name: v, op: view, of: [w], shape: [2, 4], source: [4 * i0 + i1], values: [0]}
+  - {name: k, op: constant, to: int32, shape: [2], values: [1, 0]}
+  - {name: i, op: index, shape: [2], source: [i0 / 2]}
+  - {name: g, op: gather, of: [w, k], shape: [2], source: [0], axes: [0]}
+  - {name: s, op: reduce_sum, of: [v], axes: [1]}
+  - {name: c, op: concat, of: [w, w], axes: [0]}
+  - {name: h, op: cast, of: [w], to: fp16}
+outputs: [{name: y, like: x}]
+scratch: [{name: sums, dtype: float32, shape: [R]}]
+launches:
+  - &a {kernel: first, grid: [cdiv(R, 64)], block: [64], arguments: [x, R, 0.5, null, fault, sums]}
+  - *a
+  - {kernel: second, grid: [1], cluster: 2, dependent: true, arguments: [m, y],
+     tensor_maps: [{name: m, tensor: sums, dtype: fp32, dims: [R], box: [8], swizzle_bytes: 32}]}
+*/
+"""
+
+
+def npy(array: np.ndarray, version: tuple[int, int] = (1, 0)) -> bytes:
+    stream = io.BytesIO()
+    np.lib.format.write_array(stream, array, version)
+    return stream.getvalue()
+
+
+def npz(method: int = zipfile.ZIP_STORED, zip64: bool = False, **arrays: np.ndarray) -> bytes:
+    stream = io.BytesIO()
+    patches = {"crc32": lambda *_: 0, "ZIP64_LIMIT": 0 if zip64 else 1 << 31}
+    with mock.patch.multiple(zipfile, **patches), zipfile.ZipFile(stream, "w", method) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=zip64) as member:
+                member.write(npy(array))
+    return stream.getvalue()
+
+
+def arrays() -> Iterator[bytes]:
+    x = np.arange(12.0).reshape(4, 3)
+    for array in (
+        x,
+        np.asfortranarray(x, ">f4"),
+        x.astype("f2")[None],
+        x > 1,
+        np.arange(4, dtype="u8"),
+        x[:0],
+        x[0, 0, ...],
+    ):
+        yield npy(array)
+    yield npy(x, (3, 0))
+    for method in zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED:
+        for zip64 in False, True:
+            yield npz(method, zip64, x=np.asfortranarray(x), ids=np.arange(4))
+
+
+def engine() -> Iterator[bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        sources = ROOT / "src/runtime/plan.fbs", Path(__file__).with_name("plan.json")
+        subprocess.run(["flatc", "--binary", "--force-defaults", "-o", folder, *sources], check=True)
+        plan = Path(folder, "plan.bin").read_bytes()
+    yield plan
+    yield struct.pack("<8s7Q", b"\x89INGOT\r\n", 1, len(plan), 0, 64 + len(plan), 7, 0, 0) + plan + b"weights"
+
+
+def with_constants(case: Path) -> onnx.ModelProto:
+    """One of the onnx package's cases, whose small inputs after the first are stored, where a fuzzer can change them."""
+    model = onnx.load(case / "model.onnx")
+    for position, declared in enumerate(list(model.graph.input)):
+        shape = declared.type.tensor_type.shape
+        if position > 0 and declared.type.HasField("tensor_type") and math.prod(d.dim_value for d in shape.dim) <= 8:
+            model.graph.initializer.append(onnx.load_tensor(case / f"test_data_set_0/input_{position}.pb"))
+            model.graph.initializer[-1].name = declared.name
+            model.graph.input.remove(declared)
+    for output in model.graph.output:
+        output.ClearField("type")
+    model.graph.ClearField("name")
+    return model
+
+
+def onnx_models() -> Iterator[bytes]:
+    for path in sorted((ROOT / "tests/cases").glob("*/model.onnx")):
+        if path.stat().st_size <= LONGEST:
+            yield path.read_bytes()
+    seen = set()
+    for path in sorted((Path(onnx.__file__).parent / "backend/test/data/node").glob("*/model.onnx")):
+        if path.stat().st_size > LONGEST or "expanded" in path.parent.name:
+            continue
+        model = with_constants(path.parent)
+        node = model.graph.node[-1]
+        uses = {(node.op_type, use) for use in [len(node.input), *((one.name, one.s) for one in node.attribute)]}
+        if not uses <= seen:
+            seen |= uses
+            if model.graph.input and len(seen) % 3 == 0:
+                model.metadata_props.add(key="ingot.dynamic_dims", value=f"0=0..9:{model.graph.input[0].name}")
+            yield model.SerializeToString()
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21, "own" : 1]>
+        g (float[N, 2] x) => (float[N, 2] y) <float[2] w = {1, 2}> { y = own.Scale <by = 2.0> (x, w) }
+        <domain: "own", opset_import: ["" : 21]>
+        Scale <by: float = 1.0> (a, b) => (c) { k = Constant <value_float: float = @by> () d = Mul(a, k) c = Add(d, b) }
+    """)
+    model.metadata_props.add(key="ingot.dynamic_dims", value="0=1..2..8@N:x")
+    model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'block', 'mul']")
+    model.functions[0].node[1].metadata_props.add(key="ingot.module_path", value="block.scale")
+    yield model.SerializeToString()
+
+
+def tar(members: dict[str, bytes | str], layout: int) -> bytes:
+    """A text is a link's target."""
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w", format=layout) as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(f"p/{name}")
+            if isinstance(content, str):
+                member.type, member.linkname = tarfile.SYMTYPE, content
+                archive.addfile(member)
+            else:
+                member.size, member.mode = len(content), 0o755
+                archive.addfile(member, io.BytesIO(content))
+        end = archive.offset
+    return stream.getvalue()[: end + 1024]
+
+
+def package() -> Iterator[bytes]:
+    examples = "share/ingot/examples"
+    whole = {
+        "lib/model.engine": b"engine",
+        "share/ingot/doc/BUILD_INFO": json.dumps(BUILD_INFO).encode(),
+        f"{examples}/sample_inputs.npz": npz(x=np.ones(2)),
+        f"{examples}/generated/sample_outputs.npz": npz(benchmark_timings_ms=np.ones(2)),
+        f"{examples}/generated/profile_layers.csv": PROFILE.encode(),
+        f"{examples}/generated/demo_run_benchmark.log": b"\nhash: 0",
+    }
+    links = {"lib/runtime.so": "runtime.so.0", "lib/runtime.so.0": b"code", "bin": "lib"}
+    yield tar(whole, tarfile.USTAR_FORMAT)
+    for layout in tarfile.PAX_FORMAT, tarfile.GNU_FORMAT:
+        yield tar({**links, "è" * 60: b""}, layout)
+    yield tar(links, tarfile.USTAR_FORMAT) + b"\0"  # An odd size asks for one member.
+    yield tar({"up": "..", "up/../x": b""}, tarfile.USTAR_FORMAT)
+    yield gzip.compress(tar(links, tarfile.USTAR_FORMAT), mtime=0)
+
+
+def text() -> Iterator[bytes]:
+    origin = {"op_type": "Conv", "module_path": "block.conv", "module_class": "nn.Conv2d", "call_index": 0}
+    modules = {"modules": [["", "Model", 0], ["block", "Block", 0]], "function": "relu", "function_call": 1}
+    nodes = {"a": origin, "b": {**origin, **modules, "reads": ["a"]}, "c": {**origin, "owner": "b", "fixed": True}}
+    edges = [{"order": [0, 1], "rounded": True}]
+    variant = {"signature": "0", "files": "A", "inputs": edges, "outputs": edges, "weights": []}
+    plugin = {"namespace": "acme", "name": "A", "version": "1", "selectors": ["A=b"], "variants": [variant]}
+    texts = {
+        "a": ["cpu-avx2", "amd64-sm120-u2404-cu128-trt00", "jp61-cu126-trt103-py311"],
+        "b": [json.dumps(BUILD_INFO)],
+        "c": ["\ufeffTRT-8600-EntropyCalibration2\r\nx: 3c010204\r\n/a:b: 0\n"],
+        "d": ["ids:1=1..128..512@T"],
+        "f": ["cdiv(numel(x), 4) * -dim(x, -1) + min(N, T) // 2", "(i0 + 8 * T) / N % 4 <= max(N - 1, 3)"],
+        "l": [
+            json.dumps({"format_version": 1, "plugins": [{**plugin, "nodes": [{"variant": 0, "parted_from": ["b"]}]}]})
+        ],
+        "n": [json.dumps({"format_version": 1, "nodes": nodes})],
+        "p": [PROFILE, PROFILE.replace(",", ";").replace(".", ",")],
+        "s": ["acme::A=Block:around;mod:h*@where=b*,!c@lift=fold_conv_bn", "A=call:conv2d...c", r"A=a,\b"],
+        "t": [
+            '[{"count": 2}, {"name" : "a + PWN("b")", "timeMs" : 1}, {"name": "{ForeignNode[a...b]}", "averageMs": 1}]'
+        ],
+        "x": ["// a\n.entry first(.param .u64 .ptr .global a, .param .align 64 .b8 b[128]) .reqntid 8, 1 { ld [a]; }"],
+        "y": [CONTRACT],
+    }
+    for letter, samples in texts.items():
+        for sample in samples:
+            yield (letter + sample).encode()
+    yield b"p" + PROFILE.encode("utf-16")
+
+
+SEEDS = {"arrays": arrays, "engine": engine, "onnx": onnx_models, "package": package, "text": text}
