@@ -76,7 +76,7 @@ def _run_exporter(
     # Given the ranges, the exporter would quietly narrow them to what it can prove. `assumptions` checks them instead.
     axes = tuple({dim.axis: torch.export.Dim.AUTO for dim in dims if dim.input == name} for name in model.inputs)
     # The exporter warns about its own internals, and about optional packages that the model doesn't use.
-    for logger in ("torch.onnx", "torch.fx.experimental.symbolic_shapes"):
+    for logger in ("torch.onnx", "torch.fx._symbolic_trace", "torch.fx.experimental.symbolic_shapes"):
         logging.getLogger(logger).setLevel(logging.ERROR)
     with warnings.catch_warnings(), _quiet_if_failing(), recurrent.whole_layers(), substitutes.in_place_of_torch():
         warnings.simplefilter("ignore", FutureWarning)

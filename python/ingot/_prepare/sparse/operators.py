@@ -4,6 +4,7 @@ A set of sites is a vector of int64 keys. An extent is an int64 vector: the batc
 A window is four lists, each with an entry for each spatial axis: its size, stride, padding and dilation.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -33,22 +34,24 @@ def _unpack(keys: Tensor, axes: int) -> Tensor:
 
 def _covering(keys: Tensor, size: _Sizes, stride: _Sizes, padding: _Sizes, dilation: _Sizes) -> Iterator[Tensor]:
     """For each cell of the window, the key of the position that has each site under that cell, or -1."""
-    coordinates = _unpack(keys, len(size))
-    steps = keys.new_tensor([1, *stride])
-    for cell in itertools.product(*map(range, size)):
-        start = coordinates + keys.new_tensor(
-            [0, *(p - c * d for p, c, d in zip(padding, cell, dilation, strict=True))]
-        )
-        yield torch.where(((start >= 0) & (start % steps == 0)).all(1), _pack(start // steps), -1)
+    batch, *coordinates = _unpack(keys, len(size)).unbind(1)
+    fields = [[batch << len(size) * _FIELD_BITS]]
+    for axis, x in enumerate(coordinates):
+        starts = [x + padding[axis] - cell * dilation[axis] for cell in range(size[axis])]
+        shift, step = (len(size) - 1 - axis) * _FIELD_BITS, stride[axis]
+        fields.append([torch.where((start >= 0) & (start % step == 0), start // step << shift, -1) for start in starts])
+    for cell in itertools.product(*fields):
+        yield functools.reduce(torch.bitwise_or, cell)
 
 
 def _pairs(keys: Tensor, windows: Tensor, *window: _Sizes) -> Iterator[tuple[Tensor, Tensor]]:
     """For each cell of the window, the rows of `keys` that lie under it, and the matching rows of `windows`."""
     ordered, rows = torch.cat([windows, windows.new_tensor([2**62])]).sort()
+    keys, key_rows = keys.sort()  # Searches in order are several times quicker.
     for wanted in _covering(keys, *window):
         places = torch.searchsorted(ordered, wanted)
         under = (ordered[places] == wanted).nonzero()[:, 0]
-        yield under, rows[places[under]]
+        yield key_rows[under], rows[places[under]]
 
 
 @torch.library.custom_op("ingot_sparse::sites", mutates_args=())
@@ -114,7 +117,7 @@ def conv(
     filters = weight.to(wide).flatten(1, -2).unbind(1)
     for pair, matrix in zip(_pairs(fine, coarse, size, stride, padding, dilation), filters, strict=True):
         sources, targets = pair[::-1] if inverse else pair
-        result.index_add_(0, targets, features[sources].to(wide) @ matrix.T)
+        result.index_add_(0, targets, features.index_select(0, sources).to(wide) @ matrix.T)
     return result.to(features.dtype)
 
 
@@ -142,18 +145,19 @@ def to_dense(features: Tensor, keys: Tensor, extent: Tensor, shape: Sequence[int
     return result
 
 
-def _unknown_size(least: int) -> Any:
-    return torch.library.get_ctx().new_dynamic_size(min=least)
+def _unknown_size() -> Any:
+    """A layer may be empty, but torch's operators must be traced on their usual path, as for an input's axis."""
+    return torch.library.get_ctx().new_dynamic_size(min=1)
 
 
 def _fake_dense(features: Tensor, keys: Tensor, extent: Tensor, shape: _Sizes, measured: _Sizes) -> Tensor:
-    sizes = [_unknown_size(1) if axis in measured else size for axis, size in enumerate(shape)]
+    sizes = [_unknown_size() if axis in measured else size for axis, size in enumerate(shape)]
     return features.new_empty(*sizes, features.shape[1])
 
 
 sites.register_fake(lambda coordinates, _: coordinates.new_empty(coordinates.shape[0], dtype=torch.int64))
 site_coordinates.register_fake(lambda keys, axes: keys.new_empty(keys.shape[0], axes + 1, dtype=torch.int32))
-active_sites.register_fake(lambda keys, *_: keys.new_empty(_unknown_size(0)))
+active_sites.register_fake(lambda keys, *_: keys.new_empty(_unknown_size()))
 conv.register_fake(lambda features, _, keys, weight, *__: features.new_empty(keys.shape[0], weight.shape[0]))
 max_pool.register_fake(lambda features, _, keys, *__: features.new_empty(keys.shape[0], features.shape[1]))
 to_dense.register_fake(_fake_dense)
