@@ -83,6 +83,7 @@ add_library(ingot_compiler STATIC
   passes/codes.cpp
   passes/decompose_unsupported.cpp
   passes/factor_out_scales.cpp
+  passes/find_products.cpp
   passes/fold_scales.cpp
   passes/formats.cpp
   passes/lower_ordered.cpp

@@ -5,6 +5,7 @@
 #include "base/statistics.h"
 #include "compiler/external/instantiate.h"
 #include "compiler/interpreter/interpreter.h"
+#include "compiler/ir/axes.h"
 #include "compiler/passes/analysis.h"
 #include "runtime/run_plan.h"
 
@@ -62,7 +63,7 @@ PluginTimer::PluginTimer(const external::Plugin& plugin, const SampledRegion& si
     const DType dtype = spec.dtype.value_or(DType::f32);
     Shape shape;
     for (const int axis : order) shape.push_back(region[region.inputs[i]].shape[axis]);
-    node.inputs.push_back(builder.transpose(builder.input(spec.name, dtype, shape), kernelgen::inverse(order)));
+    node.inputs.push_back(builder.transpose(builder.input(spec.name, dtype, shape), ir::inverse_order(order)));
     tensors_.push_back({spec.name, as_in_memory(*find_tensor(site.sample, spec.name), order, dtype)});
   }
   for (size_t i = 0; const Value y : add_plugin(builder, plugin, site, node)) {

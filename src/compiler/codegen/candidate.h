@@ -54,10 +54,8 @@ struct Candidate {
 // The candidate's launch, with the buffer that `buffer_of` gives for each operand.
 Launch with_buffers(const Candidate& candidate, const std::function<int(const Operand&)>& buffer_of);
 
-// The likeliest to be fastest comes first. There are at most `most`, and if there are several, the last is the
-// plainest, to check the others against.
-std::vector<Candidate> generate(const Job& job, size_t most);
-// The candidates for each of the group's launches, of which a Table has two.
+// The candidates for each of the group's launches, of which a Table has two. The likeliest to be fastest comes first.
+// There are at most `most`, and if there are several, the last is the plainest, to check the others against.
 std::vector<std::vector<Candidate>> generate_launches(const Job& job, size_t most);
 
 }  // namespace ingot::codegen

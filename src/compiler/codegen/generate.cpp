@@ -3,6 +3,33 @@
 #include "compiler/passes/analysis.h"
 
 namespace ingot::codegen {
+namespace {
+
+std::vector<Candidate> generate(const Job& job, size_t most) {
+  if (job.anchor().is<ir::Attention>()) return generate_attention(job, most);
+  if (job.anchor().is<ir::Scan>()) return {generate_scan(job)};
+  if (job.anchor().is<ir::Scatter>()) return {generate_scatter(job)};
+  if (job.anchor().is<ir::Merge>()) return {generate_merge(job)};
+  if (job.anchor().is<ir::Table>()) return {generate_table(job)};
+  if (job.anchor().is<ir::Compact>()) return {generate_compact(job)};
+  // Made-up data is no table to time a search in.
+  if (!job.anchor().is<ir::Gemm>()) return generate_rows(job, job.anchor().is<ir::Find>() ? 1 : most);
+
+  const GemmProblem problem(job);
+  if (!job.on_gpu()) return generate_gemm_cpu(problem, most);
+  if (!problem.format.tensor_cores) return generate_gemm_fma(problem, most);
+  if (problem.sources) return generate_gemm_sparse(problem, most);
+  if (job.target().sm == 90 && job.allow_wgmma && !problem.has_sizes_on_device()) {
+    std::vector<Candidate> candidates = generate_gemm_wgmma(problem, most > 1 ? most - 1 : 1);
+    if (!candidates.empty()) {
+      if (most > 1) candidates.push_back(generate_gemm_mma(problem, 1)[0]);
+      return candidates;
+    }
+  }
+  return generate_gemm_mma(problem, most);
+}
+
+}  // namespace
 
 int64_t Job::tuned(const Expr& size) const {
   return size.is_constant() ? size.value() : evaluate(size, passes::tuned_sizes(graph));
@@ -30,30 +57,6 @@ bool runs_backwards(const Job& job) {
   int64_t elements = job.tuned(product(anchor.shape));
   if (!anchor.operands.empty()) elements = std::max(elements, job.tuned(product(job.graph[anchor.operands[0]].shape)));
   return job.on_gpu() && elements >= kLeastElements && (&job.group - job.fusion.groups.data()) % 2 == 1;
-}
-
-std::vector<Candidate> generate(const Job& job, size_t most) {
-  if (job.anchor().is<ir::Attention>()) return generate_attention(job, most);
-  if (job.anchor().is<ir::Scan>()) return {generate_scan(job)};
-  if (job.anchor().is<ir::Scatter>()) return {generate_scatter(job)};
-  if (job.anchor().is<ir::Merge>()) return {generate_merge(job)};
-  if (job.anchor().is<ir::Table>()) return {generate_table(job)};
-  if (job.anchor().is<ir::Compact>()) return {generate_compact(job)};
-  // Made-up data is no table to time a search in.
-  if (!job.anchor().is<ir::Gemm>()) return generate_rows(job, job.anchor().is<ir::Find>() ? 1 : most);
-
-  const GemmProblem problem(job);
-  if (!job.on_gpu()) return generate_gemm_cpu(problem, most);
-  if (!problem.format.tensor_cores) return generate_gemm_fma(problem, most);
-  if (problem.sources) return generate_gemm_sparse(problem, most);
-  if (job.target().sm == 90 && job.allow_wgmma && !problem.has_sizes_on_device()) {
-    std::vector<Candidate> candidates = generate_gemm_wgmma(problem, most > 1 ? most - 1 : 1);
-    if (!candidates.empty()) {
-      if (most > 1) candidates.push_back(generate_gemm_mma(problem, 1)[0]);
-      return candidates;
-    }
-  }
-  return generate_gemm_mma(problem, most);
 }
 
 std::vector<std::vector<Candidate>> generate_launches(const Job& job, size_t most) {

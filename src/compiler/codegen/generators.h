@@ -6,12 +6,15 @@
 namespace ingot::codegen {
 
 class GemmProblem;
+class Source;
 
 // Whether the kernel starts at the end of its tensors. When they are too large for the L2 cache, kernels take turns to,
 // so that each first reads what the one before wrote last.
 bool runs_backwards(const Job& job);
 
 std::vector<Candidate> generate_rows(const Job& job, size_t most);
+// Completes a kernel whose config has `run(args, item)` for each item below `count`, `together` in a block or a task.
+Candidate finish_items(const Job& job, Source& source, std::string_view kind, const Expr& count, int64_t together);
 Candidate generate_scan(const Job& job);
 Candidate generate_scatter(const Job& job);
 Candidate generate_merge(const Job& job);

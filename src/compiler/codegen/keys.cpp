@@ -12,15 +12,8 @@ std::string result_of(const Job& job, Source& source) {
 // Runs a statement for each `item` below `count`.
 Candidate for_items(const Job& job, Source& source, std::string_view kind, const Expr& count,
                     const std::string& statement) {
-  const int64_t together = job.on_gpu() ? 256 : 4096;
-  source.constant("kItems", together);
-  source.size("count", count);
   source.config.line("INGOT_INLINE static void run(const Args& args, Index item) {{ {}; }}", statement);
-  Launch launch{.label = strformat("{} {}", kind, to_string(job.group.domain)),
-                .grid = {ceildiv(count, together), 1, 1}};
-  if (!job.on_gpu()) return source.finish("cpu/items.h", "items<Config>(args, first, end)", launch);
-  launch.threads = static_cast<int>(together);
-  return source.finish("cuda/items.cuh", "items<Config>(args, block)", launch);
+  return finish_items(job, source, kind, count, job.on_gpu() ? 256 : 4096);
 }
 
 }  // namespace

@@ -58,17 +58,11 @@ class ItemWriter {
   Candidate finish(std::string_view kind, int64_t steps) {
     constexpr int64_t kStepsPerTask = 4096;
     const int64_t together = job_.on_gpu() ? 128 : std::max<int64_t>(1, kStepsPerTask / std::max<int64_t>(1, steps));
-    source_.constant("kItems", together);
     Code& config = source_.config;
-    config.line("INGOT_INLINE static Index count(const Args& args) {{ return {}; }}", index(count_));
     config.line("INGOT_INLINE static void run(const Args& args, Index item) {");
     config.append(emitter_.body);
     config.line("}");
-    Launch launch{.label = strformat("{} {}", kind, to_string(job_.group.domain)),
-                  .grid = {ceildiv(count_, together), 1, 1}};
-    if (!job_.on_gpu()) return source_.finish("cpu/items.h", "items<Config>(args, first, end)", launch);
-    launch.threads = static_cast<int>(together);
-    return source_.finish("cuda/items.cuh", "items<Config>(args, block)", launch);
+    return finish_items(job_, source_, kind, count_, together);
   }
 
  private:
@@ -81,6 +75,16 @@ class ItemWriter {
 };
 
 }  // namespace
+
+Candidate finish_items(const Job& job, Source& source, std::string_view kind, const Expr& count, int64_t together) {
+  source.constant("kItems", together);
+  source.config.line("INGOT_INLINE static Index count(const Args& args) {{ return {}; }}", source.index(count));
+  Launch launch{.label = strformat("{} {}", kind, to_string(job.group.domain)),
+                .grid = {ceildiv(count, together), 1, 1}};
+  if (!job.on_gpu()) return source.finish("cpu/items.h", "items<Config>(args, first, end)", launch);
+  launch.threads = static_cast<int>(together);
+  return source.finish("cuda/items.cuh", "items<Config>(args, block)", launch);
+}
 
 Candidate generate_scan(const Job& job) {
   const ir::Node& node = job.anchor();

@@ -1,8 +1,8 @@
 // The composites, spelled in simpler operations.
 #include <limits>
-#include <numeric>
 
 #include "base/error.h"
+#include "compiler/ir/axes.h"
 #include "compiler/ir/builder.h"
 
 namespace ingot::ir {
@@ -21,8 +21,7 @@ Value sum_of_products(Builder& b, const Node& composite, Value left, Value right
   const DType wide = arithmetic_dtype(composite.dtype);
   left = b.cast(left, wide);
   right = b.cast(right, wide);
-  std::vector<int> summed(b.rank(left) - composite.rank());
-  std::iota(summed.begin(), summed.end(), composite.rank());
+  const std::vector<int> summed = axes_between(composite.rank(), b.rank(left));
   const Value sum = b.reduce(ReduceOp::sum, b.mul(left, right), summed);
   return b.cast(b.reshape(sum, composite.shape), composite.dtype);
 }

@@ -6,10 +6,26 @@
 #include "base/error.h"
 
 namespace ingot::ir {
+namespace {
+
+bool any_dimension_in(std::span<const Expr> exprs) {
+  return std::ranges::any_of(exprs, [](const Expr& expr) {
+    return std::ranges::any_of(symbols_of(expr), [](const Expr& symbol) { return !symbol.name().starts_with('$'); });
+  });
+}
+
+}  // namespace
 
 bool is_control(const Node& node) { return node.is<Measure>() || node.is<If>() || node.is<Loop>(); }
 
 bool is_opaque(const Node& node) { return is_control(node) || node.is<External>(); }
+
+bool uses_dimensions(const Node& node) {
+  if (const auto* index = node.as<Index>(); index != nullptr && any_dimension_in({&index->value, 1})) return true;
+  if (const auto* view = node.as<View>(); view != nullptr && any_dimension_in(view->source)) return true;
+  if (const auto* gather = node.as<Gather>(); gather != nullptr && any_dimension_in(gather->source)) return true;
+  return any_dimension_in(node.shape);
+}
 
 std::vector<bool> find_self_contained(const Graph& graph) {
   std::vector<bool> contained;

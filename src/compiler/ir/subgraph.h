@@ -12,6 +12,8 @@ bool is_control(const Node& node);
 
 // A control node or an External: only a run can tell what it gives.
 bool is_opaque(const Node& node);
+// In its shape or its own expressions, whatever its operands do.
+bool uses_dimensions(const Node& node);
 
 // For each value, whether it can be computed anywhere: it depends on no input and no opaque node.
 std::vector<bool> find_self_contained(const Graph& graph);

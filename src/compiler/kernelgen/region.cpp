@@ -3,10 +3,10 @@
 #include "compiler/kernelgen/region.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include "base/error.h"
+#include "compiler/ir/axes.h"
 #include "compiler/ir/subgraph.h"
 #include "compiler/kernelgen/variant_writer.h"
 #include "compiler/passes/analysis.h"
@@ -62,11 +62,7 @@ std::vector<std::optional<Tensor>> stand_ins_for(const Region& region) {
   return stand_ins;
 }
 
-Edge plain_edge(int rank) {
-  Edge edge{std::vector<int>(rank)};
-  std::iota(edge.order.begin(), edge.order.end(), 0);
-  return edge;
-}
+Edge plain_edge(int rank) { return {ir::axes_between(0, rank)}; }
 
 ir::ExternalTensor tensor_at(const Edge& edge, const ir::Node& node, const passes::Formats& formats) {
   if (!std::ranges::is_permutation(edge.order, plain_edge(node.rank()).order)) {
@@ -98,12 +94,6 @@ external::Formulas conditions_of(const ir::Graph& graph) {
 }
 
 }  // namespace
-
-std::vector<int> inverse(const std::vector<int>& order) {
-  std::vector<int> back(order.size());
-  for (size_t axis = 0; axis < order.size(); ++axis) back[order[axis]] = static_cast<int>(axis);
-  return back;
-}
 
 LoweredRegion::LoweredRegion(const Region& region, passes::Formats formats) : formats_(std::move(formats)) {
   check_generable(region.graph);
@@ -140,8 +130,8 @@ bool LoweredRegion::lower(const Region& region, const std::vector<std::optional<
 
   ir::Values renamed(old.size());
   for (size_t i = 0, given = 0; i < old.inputs.size(); ++i) {
-    renamed[old.inputs[i]] =
-        stand_ins[i] ? builder.constant(*stand_ins[i]) : builder.transpose(handed_on[given++], inverse(edges[i].order));
+    renamed[old.inputs[i]] = stand_ins[i] ? builder.constant(*stand_ins[i])
+                                          : builder.transpose(handed_on[given++], ir::inverse_order(edges[i].order));
   }
   for (Value value = 0; value < old.size(); ++value) {
     if (old[value].is<ir::Input>()) continue;
@@ -198,7 +188,7 @@ std::vector<tuning::Choices> LoweredRegion::choices(size_t most) const {
   for (const codegen::Group& group : fusion_.groups) {
     const ir::Node& anchor = graph_[group.anchor()];
     if (anchor.is<ir::External>() || product(anchor.shape) == 0) continue;
-    all.push_back(codegen::generate({graph_, fusion_, group, formats_}, most));
+    std::ranges::move(codegen::generate_launches({graph_, fusion_, group, formats_}, most), std::back_inserter(all));
   }
   return all;
 }

@@ -12,9 +12,6 @@ struct Edge {
   bool rounded = false;    // Whether it is in 16 bits, in a precision that has them.
 };
 
-// The transposition that undoes an order.
-std::vector<int> inverse(const std::vector<int>& order);
-
 struct Region {
   ir::Graph graph;           // Its inputs are the data, then the weights.
   std::vector<Edge> inputs;  // Of the data.

@@ -23,19 +23,6 @@ constexpr double kHighestBound = 1 << 30;
 // What stands for the float 1.
 constexpr int64_t kOne = 256;
 
-bool uses_dimensions(std::span<const Expr> exprs) {
-  return std::ranges::any_of(exprs, [](const Expr& expr) {
-    return std::ranges::any_of(symbols_of(expr), [](const Expr& symbol) { return !symbol.name().starts_with('$'); });
-  });
-}
-
-bool uses_dimensions(const ir::Node& node) {
-  if (const auto* index = node.as<ir::Index>(); index != nullptr && uses_dimensions({&index->value, 1})) return true;
-  if (const auto* view = node.as<ir::View>(); view != nullptr && uses_dimensions(view->source)) return true;
-  if (const auto* gather = node.as<ir::Gather>(); gather != nullptr && uses_dimensions(gather->source)) return true;
-  return uses_dimensions(node.shape);
-}
-
 [[noreturn]] void refuse(const ir::Node& node) {
   fail("it is computed from a dynamic size by '{}' in {}, which cannot be followed at compile time", to_string(node.op),
        name_of(node.dtype));

@@ -166,12 +166,6 @@ Term matmul(const Term& a, const Term& b) {
   return a.with(a.builder().matmul(a.value(), b.value()));
 }
 
-std::vector<int> axes_between(int first, int end) {
-  std::vector<int> axes;
-  for (int axis = first; axis < end; ++axis) axes.push_back(axis);
-  return axes;
-}
-
 Shape joined(std::initializer_list<Shape> parts) {
   Shape shape;
   for (const Shape& part : parts) shape.insert(shape.end(), part.begin(), part.end());

@@ -5,10 +5,12 @@
 #include <optional>
 #include <vector>
 
+#include "compiler/ir/axes.h"
 #include "compiler/ir/builder.h"
 
 namespace ingot::onnx {
 
+using ir::axes_between;
 using ir::MapOp;
 using ir::ReduceOp;
 
@@ -128,8 +130,6 @@ Term concat(const std::vector<Term>& parts, int axis);
 // As in NumPy, so either may be a vector.
 Term matmul(const Term& a, const Term& b);
 
-// first, first + 1, ..., end - 1
-std::vector<int> axes_between(int first, int end);
 Shape joined(std::initializer_list<Shape> parts);
 
 }  // namespace ingot::onnx

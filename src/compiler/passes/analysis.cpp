@@ -1,9 +1,10 @@
 #include "compiler/passes/analysis.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
+#include "compiler/ir/axes.h"
+#include "compiler/ir/subgraph.h"
 
 namespace ingot::passes {
 
@@ -11,20 +12,9 @@ using ir::Value;
 
 namespace {
 
-bool mentions_dimension(std::span<const Expr> exprs) {
-  return std::ranges::any_of(exprs, [](const Expr& expr) {
-    return std::ranges::any_of(symbols_of(expr), [](const Expr& symbol) { return symbol.name()[0] != '$'; });
-  });
-}
-
 bool is_static(const ir::Node& node) {
   // Only kernels know how a Table's slots are laid out.
-  if (node.is<ir::Input>() || node.is<ir::External>() || node.is<ir::Table>() || mentions_dimension(node.shape))
-    return false;
-  if (const auto* index = node.as<ir::Index>()) return !mentions_dimension({&index->value, 1});
-  if (const auto* view = node.as<ir::View>()) return !mentions_dimension(view->source);
-  if (const auto* gather = node.as<ir::Gather>()) return !mentions_dimension(gather->source);
-  return true;
+  return !node.is<ir::Input>() && !node.is<ir::External>() && !node.is<ir::Table>() && !ir::uses_dimensions(node);
 }
 
 std::string coordinate_name(int axis) { return ir::coordinate(axis, 2).name(); }
@@ -142,8 +132,7 @@ Expr storage_offset(const ir::Graph& graph, const Access& access) {
 
 std::vector<int> memory_order(const ir::Node& node) {
   INGOT_CHECK(node.storage.has_value());
-  std::vector<int> order(node.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = ir::axes_between(0, node.rank());
   std::ranges::stable_sort(order, std::greater(), [&](int axis) {
     return node.shape[axis] == 1 ? INT64_MAX : node.storage->strides[axis].highest();
   });

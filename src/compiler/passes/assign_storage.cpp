@@ -2,10 +2,10 @@
 // Precision flows the same way: only what descends from a product or an embedding is stored narrow, so masks,
 // positions and other index-like values stay exact.
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <utility>
 
+#include "compiler/ir/axes.h"
 #include "compiler/ir/external.h"
 #include "compiler/passes/codes.h"
 #include "compiler/passes/passes.h"
@@ -24,11 +24,7 @@ constexpr int64_t kLargestWindow = 16;
 // How far the memory behind a tensor moves for one step along each axis; 0 where it repeats.
 using Steps = std::vector<int64_t>;
 
-std::vector<int> row_major(int rank) {
-  std::vector<int> order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
+std::vector<int> row_major(int rank) { return ir::axes_between(0, rank); }
 
 std::vector<int> order_of(const Steps& steps) {
   std::vector<int> order = row_major(static_cast<int>(steps.size()));

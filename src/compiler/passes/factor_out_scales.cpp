@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <numeric>
 
+#include "compiler/ir/axes.h"
 #include "compiler/passes/codes.h"
 #include "compiler/passes/linear.h"
 #include "compiler/passes/passes.h"
@@ -23,9 +23,7 @@ Value weight_sums(ir::Builder& b, const ir::Node& node, Value weights, const Sha
   }
   const auto padded = [](const ir::WindowAxis& axis) { return axis.pad_before > 0 || axis.pad_after > 0; };
   if (std::ranges::none_of(conv->window, padded)) {
-    std::vector<int> depth(node.rank() - 1);
-    std::iota(depth.begin(), depth.end(), 1);
-    return b.reshape(b.reduce(ReduceOp::sum, weights, depth), column_shape);
+    return b.reshape(b.reduce(ReduceOp::sum, weights, ir::axes_between(1, node.rank())), column_shape);
   }
   Shape plane = b.shape(node.operands[0]);
   plane[0] = plane[1] = 1;

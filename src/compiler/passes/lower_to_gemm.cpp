@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "compiler/ir/axes.h"
 #include "compiler/passes/linear.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
@@ -84,9 +85,7 @@ Value lower_conv(ir::Builder& b, const Formats& formats, const ir::Node& node) {
   } else {
     result = gemm(b, formats, node, data, weights, window);
   }
-  std::vector<int> back(rank);
-  for (int axis = 0; axis < rank; ++axis) back[order[axis]] = axis;
-  return b.reshape(b.transpose(result, back), node.shape);
+  return b.reshape(b.transpose(result, ir::inverse_order(order)), node.shape);
 }
 
 Value lower_sparse_conv(ir::Builder& b, const Formats& formats, const ir::Node& node) {

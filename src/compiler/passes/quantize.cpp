@@ -1,9 +1,9 @@
 #include "compiler/passes/quantize.h"
 
 #include <algorithm>
-#include <numeric>
 #include <tuple>
 
+#include "compiler/ir/axes.h"
 #include "compiler/passes/linear.h"
 #include "compiler/passes/rewrite.h"
 
@@ -164,8 +164,7 @@ class Quantizer {
     const Shape shape = b_.shape(weights);
     std::vector<int> depth{0};
     if (product.is<ir::Conv>()) {
-      depth.resize(shape.size() - 1);
-      std::iota(depth.begin(), depth.end(), 1);
+      depth = ir::axes_between(1, b_.rank(weights));
     } else if (const std::optional<Access> matrix = shared_matrix(graph_, weights)) {
       weights = b_.view(matrix->value, {shape.end() - 2, shape.end()}, matrix->at);
     }

@@ -125,11 +125,6 @@ std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-// "90a"
-std::string architecture_name(const Target& target) {
-  return strformat("{}{}", target.sm, requirements_of(target).exact_sm ? "a" : "");
-}
-
 // From 12.9 NVRTC has a cache of its own, which starts the driver and answers without ptxas's report.
 void turn_off_cache(const Library& library, std::vector<std::string>& options) {
   if (std::pair(library.major, library.minor) >= std::pair(12, 9)) options.emplace_back("--no-cache");
@@ -235,6 +230,10 @@ const Library& require_library(const Target& target) {
 }
 
 }  // namespace
+
+std::string architecture_name(const Target& target) {
+  return strformat("{}{}", target.sm, requirements_of(target).exact_sm ? "a" : "");
+}
 
 bool has_nvrtc(int major, int sm) {
   const Library* library = find_library(major);

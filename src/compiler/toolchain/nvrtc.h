@@ -10,6 +10,9 @@
 
 namespace ingot {
 
+// As NVIDIA's tools spell it after "sm_": "90a".
+std::string architecture_name(const Target& target);
+
 // Whether an NVRTC of this major version is installed and knows this GPU.
 bool has_nvrtc(int major, int sm);
 

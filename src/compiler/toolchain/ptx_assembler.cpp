@@ -27,7 +27,7 @@ void* open_library(const Target& target) {
 class Linker {
  public:
   explicit Linker(const Target& target) : library_(open_library(target)), major_(target.cuda_major) {
-    const std::string arch = strformat("-arch=sm_{}{}", target.sm, requirements_of(target).exact_sm ? "a" : "");
+    const std::string arch = "-arch=sm_" + architecture_name(target);
     std::array options{arch.c_str(), "-no-cache"};
     if (call("Create", &handle_, static_cast<uint32_t>(options.size()), options.data()) != 0) {
       fail("nvJitLink can't assemble for {}", target.name);

@@ -6,7 +6,7 @@
 
 namespace ingot::tuning {
 
-// A group's candidates, as codegen::generate gives them.
+// A group's candidates, as codegen::generate_launches gives them.
 using Choices = std::vector<codegen::Candidate>;
 
 struct Tuned {

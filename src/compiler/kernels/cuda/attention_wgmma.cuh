@@ -18,8 +18,7 @@ struct WarpgroupProducts {
   INGOT_INLINE static u32 offset(int rows, int /*width*/, u32 row, u32 piece) {
     return (piece / 8 * rows + row) * 128 + (piece % 8 ^ row % 8) * 16;
   }
-  // wgmma reads shared memory through another path than the copies wrote it by.
-  INGOT_INLINE static void publish_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+  INGOT_INLINE static void publish_copies() { wgmma::publish_operands(); }
 
   INGOT_INLINE static void score(f32 (&scores)[kKeys / 2], u32 queries, u32 keys) {
     const u64 a = wgmma::descriptor(queries + __shfl_sync(~0U, threadIdx.x / 128, 0) * 64 * 128);

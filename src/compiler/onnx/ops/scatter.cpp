@@ -69,9 +69,10 @@ Term scatter_lines(const Term& x, int axis, Term indices, const Term& updates, s
   };
   for (const int i : repeated) indices = indices.slice(i, 0, 1);
   const Term lines = arranged(checked_index(indices, x.shape(), axis)).squeeze({2});
-  std::vector<int> back(order.size());
-  for (int i = 0; i < x.rank(); ++i) back[order[i]] = i;
-  return arranged(x).scatter(lines, arranged(updates), {op}).reshape(x.transpose(order).shape()).transpose(back);
+  return arranged(x)
+      .scatter(lines, arranged(updates), {op})
+      .reshape(x.transpose(order).shape())
+      .transpose(ir::inverse_order(order));
 }
 
 Term scatter_elements(Call& c) {
