@@ -87,7 +87,13 @@ CacheSummary export_cache(const fs::path& archive, Reporter& reporter) {
   const fs::path root = scratch.path() / kRoot;
   create_directory(root);
   CacheSummary summary = for_each_entry(folder, [&](const fs::path& entry) {
-    const Bytes bytes = map_file(folder / entry);
+    Bytes bytes;
+    try {
+      bytes = map_file(folder / entry);
+    } catch (const Error&) {
+      if (exists(folder / entry)) throw;
+      return false;  // Another process has cleared the cache.
+    }
     const bool sound = content_of_entry(bytes.text()).has_value();
     if (sound) {
       write_file(root / entry, bytes.text());

@@ -1,6 +1,8 @@
 import io
+import itertools
 import os
 import tarfile
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import onnx
@@ -56,6 +58,36 @@ def test_an_imported_cache_gives_the_same_engine_and_serves_retrained_weights(pr
     onnx.save(model, tmp_path / "retrained.onnx")
     assert engine_of(tmp_path / "retrained.onnx", prepared.inputs, arch, tmp_path / "b", tmp_path / "third") != first
     assert entries(tmp_path / "b") == imported
+
+
+@pytest.mark.parametrize("arch", ["cpu", *ARCHS])
+def test_damaged_entries_are_rebuilt(prepared, tmp_path, arch):
+    cache = tmp_path / "cache"
+    first = engine_of(prepared.onnx, prepared.inputs, arch, cache, tmp_path / "first")
+    sound = {name: (cache / name).read_bytes() for name in entries(cache)}
+    damages = [lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:], lambda b: b[: len(b) // 2], lambda b: b""]
+    assert len(sound) >= len(damages)
+    for (name, content), damage in zip(sound.items(), itertools.cycle(damages)):
+        (cache / name).write_bytes(damage(content))
+
+    second = engine_of(prepared.onnx, prepared.inputs, arch, cache, tmp_path / "second")
+    assert ingot("cache", "export", tmp_path / "cache.tgz", **using(cache)).stderr == ""  # It notes any damage.
+    assert all((cache / name).read_bytes() == sound[name] for name in sound if name.parent.name == "kernels")
+    assert second == first or arch == "native"  # Tuning again may find other winners.
+
+
+@pytest.mark.parametrize("arch", ["cpu", pytest.param("native", marks=pytest.mark.gpu)])
+def test_compiles_share_a_cache_while_it_is_exported_and_cleared(prepared, tmp_path, arch):
+    cache = tmp_path / "cache"
+    packages = [tmp_path / f"{number}.tgz" for number in range(3)]
+    with ThreadPoolExecutor() as pool:
+        compiles = [pool.submit(prepared.compile, "-a", arch, "-o", path, **using(cache)) for path in packages]
+        while wait(compiles, timeout=0.2).not_done:
+            assert ingot("cache", "export", tmp_path / "cache.tgz", **using(cache)).stderr == ""
+            ingot("cache", "clear", **using(cache))
+    assert not any("cache" in done.result().stderr for done in compiles)
+    ingot("verify", prepared.reference, *packages)
+    assert list(cache.glob("*/.*")) == []
 
 
 def test_clear_removes_what_list_counts_and_nothing_else(tmp_path):

@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import random
 import re
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 
 from cli.harness import ROOT
+from cli.small_disk import on_small_disk
 from farm import models
 from farm.harness import Api, Puppet, identify, plugin_task
 from farm.servers import wait_until
@@ -93,15 +93,6 @@ def test_health_follows_the_database(postgres, s3, farm):
     finally:
         postgres.restart()
     assert anyone("GET", "/healthz") == {"status": "ok"}
-
-
-def on_small_disk(folder, size: str) -> list:
-    """Words that run a command with a file system of that size on the folder, which only it sees."""
-    folder.mkdir(exist_ok=True)
-    words = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size={size} small "$0" && exec "$@"', folder]
-    if subprocess.run([*words, "true"], capture_output=True).returncode != 0:
-        pytest.skip("this user can't mount a small file system")
-    return words
 
 
 def test_a_routers_full_disk_fails_the_upload_and_nothing_else(farm, tmp_path):
