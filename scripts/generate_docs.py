@@ -16,6 +16,7 @@ import ingot
 from ingot import _installation
 
 ROOT = Path(__file__).resolve().parents[1]
+IMPORTER = ROOT / "src/compiler/onnx"
 REGION = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 COMMON_OPTIONS = {"-h", "--help", "--progress", "--no-progress"}
 
@@ -41,17 +42,24 @@ def table(titles: tuple[str, str], rows: Iterable[tuple[str, str]]) -> str:
     return "| {} | {} |\n|---|---|\n".format(*titles) + "".join(f"| {left} | {right} |\n" for left, right in rows)
 
 
+def operators_of(family: str, source: Path) -> list[str]:
+    _, _, rest = source.read_text().partition(f"Operators {family}_operators()")
+    return sorted(re.findall(r'\{"(\w+)",\s*[^"\s]', rest.partition("\n}\n")[0]))
+
+
 def operator_families() -> dict[str, list[str]]:
-    families = {}
-    for source in sorted((ROOT / "src/compiler/onnx/ops").glob("*.cpp")):
-        _, _, entries = source.read_text().partition(f"Operators {source.stem}_operators()")
-        if entries:
-            families[source.stem] = sorted(re.findall(r'\{"(\w+)",\s*[^"\s]', entries))
-    return families
+    """Those of ONNX's own domain."""
+    sources = sorted((IMPORTER / "ops").glob("*.cpp"))
+    return {each.stem: names for each in sources if each.stem != "sparse" and (names := operators_of(each.stem, each))}
 
 
 def operators() -> str:
     return table(("family", "operators"), ((name, ", ".join(each)) for name, each in operator_families().items()))
+
+
+def own_operators() -> str:
+    names = operators_of("own", IMPORTER / "operators.cpp") + operators_of("sparse", IMPORTER / "ops/sparse.cpp")
+    return code(sorted(names)) + "\n"
 
 
 def exported_symbols(library: Path) -> set[str]:
@@ -137,7 +145,7 @@ def routes() -> str:
 
 
 GENERATORS: dict[str, Callable[[], str]] = {
-    each.__name__: each for each in (operators, symbols, python, commands, variables, routes)
+    each.__name__: each for each in (operators, own_operators, symbols, python, commands, variables, routes)
 }
 
 
