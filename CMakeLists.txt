@@ -41,13 +41,12 @@ endif()
 add_subdirectory(src/compiler)
 add_subdirectory(src/workflow)
 add_subdirectory(src/farm)
-add_subdirectory(src/bridge)
 add_subdirectory(src/python)
 add_subdirectory(src/cli)
 
 # All that is installed.
 add_custom_target(ingot_installation)
-add_dependencies(ingot_installation ingot ingot-farm ingot_bridge ingot_python ingot_sdk)
+add_dependencies(ingot_installation ingot ingot-farm ingot_python ingot_sdk)
 
 if(INGOT_ARM64 AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   include(Arm64Runtime)

@@ -19,7 +19,9 @@ import onnx
 from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 from onnx.backend import base
 
-from ingot._bridge import Array, Error, JitModel, count_gpus, element_type
+from ingot import _native
+from ingot._errors import Error
+from ingot._types import Array
 
 __all__ = [
     "Backend",
@@ -33,14 +35,21 @@ __all__ = [
 ]
 
 _Model = onnx.ModelProto | str | os.PathLike[str]
-# Whether each is a GPU.
-_DEVICES = {"CPU": False, "CPU:0": False, "CUDA": True, "CUDA:0": True}
+# The GPU that each stands for.
+_DEVICES = {"CPU": None, "CPU:0": None, "CUDA": 0, "CUDA:0": 0}
 
 
 def _as_array(name: str, value: object) -> Array:
     if not isinstance(value, np.ndarray | np.generic):
         raise Error(f"input '{name}' is {type(value).__name__}, but must be a NumPy array")
     return np.asarray(value)
+
+
+def _element_type(name: str, array: Array) -> int:
+    try:
+        return onnx.helper.np_dtype_to_tensor_dtype(array.dtype.newbyteorder("="))
+    except (KeyError, ValueError) as error:
+        raise Error(f"input '{name}' is {array.dtype}, which is not a type of ONNX's") from error
 
 
 def _name_inputs(names: Sequence[str], inputs: object) -> dict[str, Array]:
@@ -61,7 +70,7 @@ class BackendRep(base.BackendRep):
         if device not in _DEVICES:
             raise Error(f"the device must be CPU or CUDA, not '{device}'; CUDA_VISIBLE_DEVICES chooses among GPUs")
         path = self._store(model) if isinstance(model, onnx.ModelProto) else Path(model).absolute()
-        self._model = JitModel(path, _DEVICES[device], precision, tune)
+        self._model = _native.JitModel(path, _native.arch_spec_of(_DEVICES[device]), precision, tune)
         if not isinstance(model, onnx.ModelProto):
             model = onnx.load(path, format="protobuf", load_external_data=False)
         for value in (*model.graph.input, *model.graph.output):
@@ -92,7 +101,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device in _DEVICES and (not _DEVICES[device] or count_gpus() > 0)
+        return device in _DEVICES and (_DEVICES[device] is None or _native.gpu_count() > 0)
 
     @classmethod
     def is_compatible(cls, model: _Model, device: str = "CPU", **kwargs: Any) -> bool:
@@ -117,7 +126,7 @@ class Backend(base.Backend):
         """Runs one operator, of the newest opset unless `opset_version` names another."""
         arrays = _name_inputs([name for name in node.input if name], inputs)
         declared = [
-            onnx.helper.make_tensor_value_info(name, element_type(name, array), array.shape)
+            onnx.helper.make_tensor_value_info(name, _element_type(name, array), array.shape)
             for name, array in arrays.items()
         ]
         outputs = [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name]

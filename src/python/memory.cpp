@@ -46,7 +46,6 @@ class PinnedMemory {
 
   CUdeviceptr address() const { return cuda::address_of(pages_.get()); }
   CUdeviceptr device_address() const { return device_address_; }
-  bool is_locked() const { return lock_.get() != nullptr; }
   void unlock() { lock_ = {}; }
 
  private:
@@ -91,7 +90,6 @@ void define_memory(nb::module_& module) {
       .def(nb::init<size_t>(), "size"_a)
       .def_prop_ro("address", &PinnedMemory::address)
       .def_prop_ro("device_address", &PinnedMemory::device_address)
-      .def_prop_ro("is_locked", &PinnedMemory::is_locked)
       .def("unlock", &PinnedMemory::unlock);
   module.def("bytes_from", bytes_from, "address"_a,
              "The bytes from the address to the end of its allocation, or None if CUDA doesn't know it.");

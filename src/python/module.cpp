@@ -33,6 +33,7 @@ NB_MODULE(_native, module) {
   define_tensor(module);
   define_program(module);
   define_compiler(module);
+  define_jit(module);
   define_gpu(module);
   define_streams(module);
   define_memory(module);

@@ -91,8 +91,8 @@ def test_the_runner_of_onnx_drives_it():
         ({"a": A, "c": B}, r"but the call has \['a', 'c'\]"),
         ([A, [1.0]], "input 'b' is list, but must be a NumPy array"),
         ([A, B.astype(np.float64)], r"'b' in the call is float64\[6\], but the model takes float32\[N\]"),
-        ([A, B.astype(np.complex64)], "input 'b' has ONNX's element type 14, which is not supported"),
-        ([A, B.astype("timedelta64[s]")], "not a type of ONNX's"),
+        ([A, B.astype(np.complex64)], "input 'b' is complex64, which no engine takes"),
+        ([A, B.astype("timedelta64[s]")], "input 'b' can't be used"),
     ],
 )
 def test_bad_inputs_are_refused(inputs, reason):
@@ -121,9 +121,7 @@ def test_a_model_leaves_no_file_behind(tmp_path, monkeypatch):
 
 
 def test_it_loads_on_first_use_without_torch_and_names_a_missing_installation():
-    script = (
-        "import ingot, sys; ingot.backend.prepare; print('torch' in sys.modules); ingot.backend.supports_device('CUDA')"
-    )
+    script = "import ingot, sys; ingot.backend.prepare; print('torch' in sys.modules)"
+    assert run(sys.executable, "-c", script).stdout == "False\n"
     result = run(sys.executable, "-c", script, env={**os.environ, "INGOT": "/absent/ingot"}, status=1)
-    assert result.stdout == "False\n"
-    assert "ingot.backend.Error: can't find the program '/absent/ingot'" in result.stderr
+    assert "ingot.Error: can't find the program '/absent/ingot'" in result.stderr

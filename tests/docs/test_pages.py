@@ -38,12 +38,9 @@ def test_the_runtime_exports_the_c_functions_of_its_header():
     assert {name for name in exported if "ingot::" not in name} == declared
 
 
-def test_the_private_libraries_export_only_their_entry_points():
-    libraries = _installation.library("").glob("*.so")
-    assert {library.name: generate_docs.exported_symbols(library) for library in libraries} == {
-        "_native.abi3.so": {"PyInit__native"},
-        "libingot_bridge.so": {f"ingot_bridge_{name}" for name in ("close", "count_gpus", "open", "run", "version")},
-    }
+def test_the_extension_exports_only_its_entry_point():
+    (library,) = _installation.library("").glob("*.so")
+    assert generate_docs.exported_symbols(library) == {"PyInit__native"}
 
 
 def test_a_public_module_shows_no_name_but_those_listed():
