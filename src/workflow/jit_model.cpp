@@ -7,6 +7,7 @@
 #include "compiler/onnx/import.h"
 #include "runtime/executor.h"
 #include "runtime/run_plan.h"
+#include "workflow/layer_ranges.h"
 
 namespace ingot {
 namespace {
@@ -63,7 +64,12 @@ JitModel::Engine& JitModel::engine_for(const NamedTensors& inputs, Reporter& rep
     return engines_.front();
   }
   const NamedTensors sample = deep_copy(inputs);
-  Engine engine{compile(onnx::import_model(onnx_, sample, "the call", reporter), options_, reporter)};
+  ir::Graph graph = onnx::import_model(onnx_, sample, "the call", reporter);
+  if (is_quantized(options_.precision) && needs_ranges(graph, options_)) {
+    fail("the model isn't quantised, so {0} needs calibration on real inputs; use `ingot build -p {0} --dataset`",
+         name_of(options_.precision));
+  }
+  Engine engine{compile(std::move(graph), options_, reporter)};
   for (const Port& port : engine.plan.inputs) {
     if (!port.fixed_value.empty()) engine.fixed.push_back({port.name, *find_tensor(sample, port.name)});
   }

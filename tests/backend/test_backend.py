@@ -77,6 +77,13 @@ def test_a_path_brings_its_external_data_and_a_precision_applies():
     assert 0 < np.linalg.norm(half - full) < 5e-2 * np.linalg.norm(full)
 
 
+def test_8_bits_are_refused_for_a_model_without_scales():
+    model = parse("g (float[8,64] x) => (float[8,64] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(64, dtype=np.float32), "w"))
+    with pytest.raises(backend.Error, match="int8 needs calibration"):
+        backend.run_model(model, np.ones((8, 64), np.float32), precision="int8")
+
+
 def test_the_runner_of_onnx_drives_it():
     runner = onnx.backend.test.BackendTest(backend, __name__)
     cases = runner.test_cases["OnnxBackendSimpleModelTest"]
