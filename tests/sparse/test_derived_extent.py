@@ -79,6 +79,12 @@ def test_the_extent_becomes_an_input(capture_safe, arch):
         engine(*inputs, largest + torch.tensor([0, 0, 70_000, 0], dtype=torch.int32))
 
 
+def test_an_engine_of_ingot_core_gives_the_rows_that_were_written(capture_safe, arch):
+    inputs = sorted_frame(120, (7, 6, 9), 3)
+    arrays = [tensor.numpy() for tensor in (*inputs, inputs[1].amax(0))]
+    check(capture_safe, ingot.core.Engine(capture_safe.package(arch)).execute(arrays), inputs)
+
+
 def test_a_gpu_keeps_the_counts_to_itself(capture_safe, tmp_path):
     root = unpack(capture_safe.package("sm90", "fp16"), tmp_path)
     assert "on the GPU, by ActiveSites" in run(root / "bin/ingot_inference_demo", "--info").stdout

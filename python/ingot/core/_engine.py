@@ -56,6 +56,7 @@ class Engine:
         self.name = _engine_files.default_name(path)
         self._program = program
         self._inputs, self._outputs = program.inputs, program.outputs
+        self._depends_on_data = any(port.depends_on_data for port in self._outputs)
         self._guard = Device(program.gpu)
         with self._guard:
             self._stream = create_stream() if stream is None and program.gpu is not None else stream
@@ -229,7 +230,11 @@ class Engine:
     def _run(self, stream: int, is_captured: bool) -> list[Array]:
         for position, binding in enumerate(self._output_bindings):
             self._session.bind_output(position, binding.allocation, binding.nbytes)
+        if is_captured and self._depends_on_data:
+            raise Error("this engine can't run on a stream that is being captured: an output's size depends on data")
         self._session.enqueue(stream)
+        if self._depends_on_data:
+            self._session.wait()  # A size that stays on the GPU is known only then.
         outputs = []
         for binding, shape in zip(self._output_bindings, self._session.output_shapes(), strict=True):
             outputs.append(binding._live().view(tuple(shape), binding.dtype))
