@@ -1,1 +1,1 @@
-"""The part of `ingot prepare` that needs PyTorch. It is private: only the `ingot` program runs it."""
+"""Exports PyTorch models to ONNX, for `ingot prepare` and for `ingot._torch`. It is private."""

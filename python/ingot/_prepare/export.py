@@ -65,7 +65,7 @@ def _kernel_translations() -> _Translations:
     """Importing ingot.kernels loads the extension, which other models don't need."""
     if "ingot.kernels" not in sys.modules:
         return {}
-    from ingot.kernels._export import translations
+    from ingot._prepare.kernels import translations
 
     return translations()
 

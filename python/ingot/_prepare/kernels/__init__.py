@@ -13,10 +13,10 @@ from ingot import _ptx
 from ingot._errors import Error
 from ingot._native import Expr
 from ingot._prepare.errors import PrepareError, blame, users_lines
+from ingot._prepare.kernels.symbols import Symbols
 from ingot.kernels._launch import TensorDesc
 from ingot.kernels._op import KernelOp
 from ingot.kernels._register import registered
-from ingot.kernels._symbols import Symbols
 
 _VERSION = 1
 
