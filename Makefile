@@ -14,8 +14,6 @@ JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 PRECISION ?= fp32
 export PYTHON ?= python3
-# With paths relative to the checkout, ccache serves every clone from one cache.
-export CCACHE_BASEDIR := $(CURDIR)
 
 BIN := .venv/bin
 STUBS := python/ingot/_native.pyi

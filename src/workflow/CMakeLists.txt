@@ -45,6 +45,7 @@ add_library(ingot_workflow STATIC
   doctor.cpp
   dynamic_dims.cpp
   embedded_report_page.cpp
+  engine_ranges.cpp
   error_budget.cpp
   error_meter.cpp
   extract.cpp
@@ -56,7 +57,6 @@ add_library(ingot_workflow STATIC
   histogram.cpp
   input_arrays.cpp
   inspect.cpp
-  installation.cpp
   io_formats.cpp
   jit_model.cpp
   kernelgen.cpp
@@ -88,6 +88,7 @@ add_library(ingot_workflow STATIC
   report.cpp
   samples.cpp
   scores.cpp
+  sdk.cpp
   sdk_fit.cpp
   seeded_inputs.cpp
   selector_check.cpp

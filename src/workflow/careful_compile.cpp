@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "runtime/watched_plan.h"
 #include "workflow/error_budget.h"
+#include "workflow/first_few.h"
 #include "workflow/graph_queries.h"
 #include "workflow/held_notes.h"
 #include "workflow/overflow.h"

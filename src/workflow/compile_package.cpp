@@ -13,12 +13,12 @@
 #include "workflow/demo_runs.h"
 #include "workflow/fingerprint.h"
 #include "workflow/input_arrays.h"
-#include "workflow/installation.h"
 #include "workflow/overflow.h"
 #include "workflow/package_layout.h"
 #include "workflow/paths.h"
 #include "workflow/plugin_library.h"
 #include "workflow/profile.h"
+#include "workflow/sdk.h"
 #include "workflow/sdk_fit.h"
 #include "workflow/tarball.h"
 

@@ -12,13 +12,13 @@
 #include "compiler/passes/analysis.h"
 #include "runtime/run_plan.h"
 #include "workflow/compile_package.h"
+#include "workflow/error_meter.h"
 #include "workflow/graph_queries.h"
 #include "workflow/held_notes.h"
 #include "workflow/input_arrays.h"
 #include "workflow/layer_ranges.h"
 #include "workflow/measure_ranges.h"
 #include "workflow/overflow.h"
-#include "workflow/scores.h"
 #include "workflow/stand_in.h"
 
 namespace ingot {
@@ -134,12 +134,6 @@ void attribute(const ir::Graph& graph, const CompileOptions& options, const Obse
     }
     own.modules = short_names(graph, named.empty() ? graph[value].origins : named);
   }
-}
-
-double error_between(const Tensor& exact, const Tensor& got) {
-  if (exact.dims() != got.dims()) return kInfinite;
-  const Scores scores = score(exact, got, {});
-  return scores.non_finite > 0 ? kInfinite : scores.relative_error;
 }
 
 }  // namespace

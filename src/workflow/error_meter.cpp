@@ -18,14 +18,18 @@ constexpr double kInfinite = std::numeric_limits<double>::infinity();
 double largest_error(const NamedTensors& expected, const NamedTensors& got) {
   double largest = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
-    if (expected[i].tensor.dims() != got[i].tensor.dims()) return kInfinite;
-    const Scores scores = score(expected[i].tensor, got[i].tensor, {});
-    largest = std::max(largest, scores.non_finite > 0 ? kInfinite : scores.relative_error);
+    largest = std::max(largest, error_between(expected[i].tensor, got[i].tensor));
   }
   return largest;
 }
 
 }  // namespace
+
+double error_between(const Tensor& exact, const Tensor& got) {
+  if (exact.dims() != got.dims()) return kInfinite;
+  const Scores scores = score(exact, got, {});
+  return scores.non_finite > 0 ? kInfinite : scores.relative_error;
+}
 
 ErrorMeter::ErrorMeter(const ir::Graph& graph, IoFormats formats, SampleSource samples, const Target& target,
                        Reporter& reporter)

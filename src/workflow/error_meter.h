@@ -8,6 +8,9 @@
 
 namespace ingot {
 
+// The relative L2 error. It is infinite for another shape, and for a NaN or an infinity that only one side has.
+double error_between(const Tensor& exact, const Tensor& got);
+
 // The reference outputs wait on disk.
 class ErrorMeter {
  public:

@@ -69,10 +69,4 @@ std::vector<std::string> short_names(const ir::Graph& graph, std::span<const int
   return names;
 }
 
-std::string first_few(const std::vector<std::string>& names) {
-  constexpr size_t kMost = 5;
-  if (names.size() <= kMost) return join(names, ", ");
-  return strformat("{} and {} more", join(std::span(names).first(kMost), ", "), names.size() - kMost);
-}
-
 }  // namespace ingot

@@ -22,7 +22,4 @@ std::string short_name(const Origin& origin);
 // Each distinct one, in order.
 std::vector<std::string> short_names(const ir::Graph& graph, std::span<const int> origins);
 
-// "a, b, c and 4 more"
-std::string first_few(const std::vector<std::string>& names);
-
 }  // namespace ingot

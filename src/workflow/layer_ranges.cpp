@@ -9,6 +9,7 @@
 #include "compiler/channel_ranges.h"
 #include "compiler/passes/codes.h"
 #include "compiler/passes/formats.h"
+#include "workflow/first_few.h"
 #include "workflow/graph_queries.h"
 #include "workflow/renumbered_names.h"
 #include "workflow/stand_in.h"

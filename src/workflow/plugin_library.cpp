@@ -13,7 +13,7 @@
 #include "compiler/external/contract_yaml.h"
 #include "compiler/toolchain/toolchain.h"
 #include "ingot/plugin.h"
-#include "workflow/installation.h"
+#include "workflow/sdk.h"
 
 namespace ingot {
 namespace {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "workflow/first_few.h"
 #include "workflow/graph_queries.h"
 
 namespace ingot {

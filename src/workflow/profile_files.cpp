@@ -1,7 +1,6 @@
 #include "workflow/profile_files.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "base/error.h"
@@ -9,6 +8,7 @@
 #include "compiler/onnx/describe.h"
 #include "compiler/onnx/import.h"
 #include "runtime/engine_file.h"
+#include "workflow/engine_ranges.h"
 #include "workflow/package_layout.h"
 #include "workflow/plugin_list.h"
 #include "workflow/seeded_inputs.h"
@@ -30,17 +30,11 @@ struct Sources {
   DynamicDims dynamic_dims;
 };
 
-DynamicDims ranges_of(const Plan& plan, const IoFormats& formats) {
-  constexpr std::array kAxesOfNhwc{0, 2, 3, 1};
-  DynamicDims dims;
-  for (const Port& port : plan.inputs) {
-    const IoFormat* format = find_format(formats, port.name);
-    for (int axis = 0; axis < std::ssize(port.shape); ++axis) {
-      if (port.shape[axis].kind() != Expr::Kind::symbol) continue;
-      const auto range = std::ranges::find(plan.dimensions, port.shape[axis].name(), &Dimension::name);
-      dims.push_back({port.name, format != nullptr && format->channels_last ? kAxesOfNhwc.at(axis) : axis, range->min,
-                      range->opt, range->max, strformat("D{}", range - plan.dimensions.begin())});
-    }
+// A dimension's own name may not suit --dynamic-dim.
+DynamicDims with_plain_symbols(DynamicDims dims, const Plan& plan) {
+  for (onnx::DynamicAxis& dim : dims) {
+    const auto dimension = std::ranges::find(plan.dimensions, dim.symbol, &Dimension::name);
+    dim.symbol = strformat("D{}", dimension - plan.dimensions.begin());
   }
   return dims;
 }
@@ -58,7 +52,7 @@ Sources read_package(const fs::path& path, Reporter& reporter) {
   Sources sources{.layers = record.layers,
                   .origins = plan.origins,
                   .model = path,
-                  .dynamic_dims = ranges_of(plan, record.info.io_formats)};
+                  .dynamic_dims = with_plain_symbols(ranges_of(plan, record.info.io_formats), plan)};
   if (record.fx_nodes.size() > 0) {
     sources.fx_nodes =
         parse_model_nodes(record.fx_nodes.text(), strformat("{} in {}", layout::kFxNodes, path.string()));

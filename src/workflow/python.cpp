@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/prefix.h"
 #include "base/process.h"
-#include "workflow/installation.h"
 
 namespace ingot {
 namespace {
@@ -48,6 +48,20 @@ class EventLog {
 };
 
 }  // namespace
+
+std::filesystem::path find_python() {
+  if (const auto chosen = environment_variable("INGOT_PYTHON")) {
+    if (const auto python = find_program(*chosen)) return *python;
+    fail("INGOT_PYTHON is '{}', which is not a program", *chosen);
+  }
+  // An environment's packages are in lib/python3.N/site-packages.
+  const std::optional<std::filesystem::path> packages = wheel_site_packages();
+  const std::filesystem::path environment =
+      packages ? packages->parent_path().parent_path().parent_path() : installation_prefix();
+  if (const auto python = find_program(environment / "bin/python3")) return *python;
+  if (const auto python = find_program("python3")) return *python;
+  fail("reading a PyTorch model needs Python, but there is no python3 beside ingot or in PATH; set INGOT_PYTHON");
+}
 
 std::map<std::string, std::string> run_python(const std::string& module, const std::vector<std::string>& arguments,
                                               Reporter& reporter) {

@@ -1,6 +1,7 @@
 // Runs the parts of Ingot that are written in Python.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
@@ -8,6 +9,9 @@
 #include "base/reporter.h"
 
 namespace ingot {
+
+// $INGOT_PYTHON, else the python3 of the environment that Ingot is in, else the one in $PATH. Throws if there is none.
+std::filesystem::path find_python();
 
 // Runs `python -m MODULE ARGUMENTS... --events FILE`, and passes on the progress and notes that it appends to FILE.
 // Returns the fields of its result, or throws its error. What the module prints goes to this process's stderr.

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "workflow/installation.h"
 #include "workflow/package_layout.h"
+#include "workflow/sdk.h"
 
 namespace ingot {
 namespace {

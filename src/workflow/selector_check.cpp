@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "workflow/first_few.h"
 #include "workflow/selector.h"
 
 namespace ingot {
@@ -24,13 +25,6 @@ size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
-}
-
-std::string some_of(std::vector<std::string> words) {
-  const size_t count = words.size();
-  words.resize(std::min(count, kMostListed));
-  return count == 0 ? "none"
-                    : join(words, ", ") + (count > words.size() ? strformat(" and {} more", count - words.size()) : "");
 }
 
 std::string nearest(const std::string& word, const std::set<std::string>& known) {
@@ -87,7 +81,7 @@ std::string explain_miss(const ModelNodes& nodes, const SelectorTarget& target) 
   for (const Region& region : find_matches(nodes, {.targets = {target}}))
     paths.push_back("'" + module_of(nodes, region).path + "'");
   if (paths.empty()) return "no data flows from the start of the span to its end";
-  return "@where leaves out every match; their modules are " + some_of(paths);
+  return "@where leaves out every match; their modules are " + first_few(paths);
 }
 
 struct Match {
@@ -150,7 +144,7 @@ void check_no_cycle(const ModelNodes& nodes, const std::vector<Match>& matches) 
     fail(
         "--plugin: {} would make a cycle, since data leaves it and comes back through {}; take those in, as a span "
         "A...B does",
-        describe(nodes, match), some_of(detour));
+        describe(nodes, match), first_few(detour));
   }
 }
 

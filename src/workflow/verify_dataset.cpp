@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "runtime/engine_file.h"
 #include "runtime/run_plan.h"
+#include "workflow/engine_ranges.h"
 #include "workflow/extreme_sizes.h"
 #include "workflow/package_record.h"
 #include "workflow/reference_plan.h"
@@ -18,23 +19,6 @@ namespace fs = std::filesystem;
 
 // Failures past this many samples are only counted.
 constexpr int64_t kMostNamed = 3;
-
-// The ranges that the package was compiled with, in the model's own layout.
-std::vector<onnx::DynamicAxis> ranges_of(const Plan& plan, const IoFormats& formats) {
-  constexpr std::array kModelAxisOfNhwc{0, 2, 3, 1};
-  std::vector<onnx::DynamicAxis> ranges;
-  for (const Port& port : plan.inputs) {
-    const IoFormat* format = find_format(formats, port.name);
-    for (int axis = 0; axis < std::ssize(port.shape); ++axis) {
-      if (port.shape[axis].is_constant()) continue;
-      const auto size = std::ranges::find(plan.dimensions, port.shape[axis].name(), &Dimension::name);
-      INGOT_CHECK(size != plan.dimensions.end());
-      const int own = format != nullptr && format->channels_last ? kModelAxisOfNhwc.at(axis) : axis;
-      ranges.push_back({port.name, own, size->min, size->opt, size->max, size->name});
-    }
-  }
-  return ranges;
-}
 
 // Or the dataset would be blamed for not fitting the wrong model.
 void check_same_input(const fs::path& onnx, const onnx::DeclaredInput& input, const Port& port,

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import re
 import shutil
 import subprocess
@@ -161,8 +160,6 @@ def test_the_extra_torch_builds_a_pytorch_model(wheel, tmp_path):
 def test_pip_builds_it_from_the_repository(tmp_path):
     environment = Environment.create(tmp_path, sys.executable)
     commit = run("git", "-C", ROOT, "rev-parse", "HEAD").stdout.strip()
-    # As from a user's shell, which `make` has set nothing in.
-    variables = {name: value for name, value in os.environ.items() if name != "CCACHE_BASEDIR"}
-    run(environment.program("python"), "-m", "pip", "install", f"git+{ROOT.as_uri()}@{commit}", env=variables)
+    run(environment.program("python"), "-m", "pip", "install", f"git+{ROOT.as_uri()}@{commit}")
     environment.run("ingot", *BUILD_ONNX)
     environment.run("python", "-c", RUN_ENGINE)

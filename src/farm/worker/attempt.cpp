@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/file.h"
+#include "base/prefix.h"
 #include "farm/child.h"
 #include "farm/client/submit.h"
 #include "farm/client/transfer.h"
@@ -14,9 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-
-// This program is <prefix>/lib/ingot/ingot-farm.
-fs::path find_ingot() { return executable_path().parent_path().parent_path().parent_path() / "bin/ingot"; }
 
 class NotesToLog final : public Reporter {
  public:
@@ -127,7 +125,7 @@ FileId Attempt::produce() {
   }
   const fs::path result = strformat("../result{}", kind.extension);
   std::vector<std::string> command = task.command(result);
-  command.insert(command.begin(), find_ingot());
+  command.insert(command.begin(), installation_prefix() / "bin/ingot");
   command.emplace_back("--progress");
   execute(command, folder);
 

@@ -1,8 +1,7 @@
-#include "workflow/installation.h"
+#include "workflow/sdk.h"
 
 #include "base/error.h"
 #include "base/prefix.h"
-#include "base/process.h"
 #include "runtime/requirements.h"
 #include "workflow/package_layout.h"
 
@@ -41,19 +40,6 @@ void copy_sdk(std::string_view processor, const fs::path& root) {
   }
   // Made here, since a wheel can't hold a link.
   create_symlink(fs::path(layout::kRuntime).filename(), root / layout::kRuntimeLink);
-}
-
-fs::path find_python() {
-  if (const auto chosen = environment_variable("INGOT_PYTHON")) {
-    if (const auto python = find_program(*chosen)) return *python;
-    fail("INGOT_PYTHON is '{}', which is not a program", *chosen);
-  }
-  // An environment's packages are in lib/python3.N/site-packages.
-  const std::optional<fs::path> packages = wheel_site_packages();
-  const fs::path environment = packages ? packages->parent_path().parent_path().parent_path() : installation_prefix();
-  if (const auto python = find_program(environment / "bin/python3")) return *python;
-  if (const auto python = find_program("python3")) return *python;
-  fail("reading a PyTorch model needs Python, but there is no python3 beside ingot or in PATH; set INGOT_PYTHON");
 }
 
 }  // namespace ingot

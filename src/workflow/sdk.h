@@ -1,4 +1,4 @@
-// What is installed with the `ingot` program.
+// The runtime, its headers and its demo, which are installed with the `ingot` program and go into packages.
 #pragma once
 
 #include <filesystem>
@@ -17,8 +17,5 @@ std::string how_to_get_runtime(std::string_view processor);
 
 // Makes `root` a package without a model, for a processor that has binaries.
 void copy_sdk(std::string_view processor, const std::filesystem::path& root);
-
-// $INGOT_PYTHON, else the python3 of the environment that Ingot is in, else the one in $PATH. Throws if there is none.
-std::filesystem::path find_python();
 
 }  // namespace ingot
