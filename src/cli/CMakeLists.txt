@@ -24,6 +24,7 @@ add_executable(ingot
   propose.cpp
   report.cpp
   transfer.cpp
+  verdict.cpp
   verify.cpp
 )
 target_link_libraries(ingot PRIVATE ingot_console ingot_workflow)

@@ -244,26 +244,6 @@ std::string_view find_flaw(const TensorMapArgument& map) {
   return {};
 }
 
-Block block_of(const Launch& launch) {
-  return launch.block.value_or(Block{{launch.threads, 1, 1}, launch.shared_bytes});
-}
-
-bool is_computed(const Plan& plan, const Expr& expr) {
-  return std::ranges::any_of(plan.dimensions, [&](const Dimension& dimension) {
-    return dimension.is_computed() && depends_on(expr, dimension.name);
-  });
-}
-
-bool is_on_device(std::span<const Dimension> dimensions, const Expr& expr) {
-  return std::ranges::any_of(
-      dimensions, [&](const Dimension& dimension) { return dimension.on_device && depends_on(expr, dimension.name); });
-}
-
-std::string fault_message(std::string_view fault, uint32_t word) {
-  if (!fault.ends_with("{}")) return std::string(fault);
-  return strformat("{}{}", fault.substr(0, fault.size() - 2), word - 1);
-}
-
 void verify(const Plan& plan) { Verifier(plan).run(); }
 
 }  // namespace ingot

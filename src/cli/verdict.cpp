@@ -1,0 +1,139 @@
+// What `verify` and `build` print of a verdict.
+#include "base/format.h"
+#include "cli/commands.h"
+#include "cli/table.h"
+
+namespace ingot::cli {
+namespace {
+
+std::string limit_cell(std::optional<double> limit) { return limit ? strformat("{:g}", *limit) : ""; }
+
+std::string top_k_cell(const std::optional<TopK>& top_k) {
+  return top_k ? strformat("{:.4g}% of {}", 100 * top_k->agreement, top_k->k) : "";
+}
+
+std::string accuracy_table(const Verdict& verdict, bool verbose) {
+  Table table({{"package", Align::left},
+               {"output", Align::left},
+               {"shape", Align::left},
+               {"MAPE %"},
+               {"MSE"},
+               {"max diff"},
+               {"cosine"},
+               {"rel L2"},
+               {"limit"},
+               {"top-K"},
+               {"result", Align::left}});
+  for (const PackageVerdict& package : verdict.packages) {
+    const auto add_unscored = [&](const std::string& output, const char* result) {
+      table.add({package.path, output, "", "", "", "", "", "", "", "", result});
+    };
+    for (const OutputVerdict& output : package.outputs) {
+      const std::string name =
+          output.name == output.package_output ? output.name : strformat("{} ({})", output.name, output.package_output);
+      if (!output.scores) {
+        add_unscored(name, "FAIL: another shape");
+        continue;
+      }
+      const Scores& scores = *output.scores;
+      table.add({package.path, name, to_string(output.dims), strformat("{:.3g}", scores.mape_percent),
+                 strformat("{:.2e}", scores.mse), strformat("{:.2e}", scores.max_difference),
+                 strformat("{:.6f}", scores.cosine), strformat("{:.2e}", scores.relative_error),
+                 limit_cell(output.error_limit), top_k_cell(scores.top_k), output.passed ? "ok" : "FAIL"});
+    }
+    if (!verbose) continue;
+    for (const std::string& name : package.missing_outputs) add_unscored(name, "FAIL: missing from the package");
+    for (const std::string& name : package.extra_outputs) add_unscored(name, "missing from the reference");
+  }
+  return table.render();
+}
+
+std::string latency_table(const Verdict& verdict) {
+  Table table({{"latency, ms", Align::left}, {"min"}, {"mean"}, {"p50"}, {"p95"}, {"p99"}, {"max"}, {"speed-up"}});
+  const auto add = [&](const std::string& name, const std::optional<Statistics>& times,
+                       std::optional<double> speed_up) {
+    if (!times) return;
+    std::vector<std::string> cells{name};
+    for (const double ms : {times->min, times->mean, times->p50, times->p95, times->p99, times->max}) {
+      cells.push_back(strformat("{:.3f}", ms));
+    }
+    if (speed_up) cells.push_back(strformat("{:.2f}x", *speed_up));
+    table.add(cells);
+  };
+  add(verdict.reference_source.empty() ? "reference"
+                                       : strformat("{} on {}", verdict.reference_source, verdict.reference_device),
+      verdict.reference_latency_ms, std::nullopt);
+  for (const PackageVerdict& package : verdict.packages) add(package.path, package.latency_ms, package.speed_up);
+  return table.render();
+}
+
+std::string layer_table(const PackageVerdict& package) {
+  if (package.layers.empty()) return "";
+  Table table({{"ms"}, {"%"}, {"% of roof"}, {"kernel", Align::left}, {"torch modules, else ONNX nodes", Align::left}});
+  for (const LayerTime& layer : package.layers) {
+    table.add({strformat("{:.4f}", layer.mean_ms), strformat("{:.1f}", layer.percent),
+               layer.roof && layer.mean_ms > 0 ? strformat("{:.0f}", 100 * layer.roof->ms / layer.mean_ms) : "",
+               layer.label, layer.modules.empty() ? layer.nodes : layer.modules});
+  }
+  return strformat("layer profile of {}\n{}", printable(package.path), table.render());
+}
+
+std::string dataset_table(const Verdict& verdict) {
+  if (!verdict.dataset) return "";
+  Table table({{"package", Align::left},
+               {"output", Align::left},
+               {"samples"},
+               {"rel L2: min"},
+               {"p50"},
+               {"p95"},
+               {"max"},
+               {"limit"},
+               {"top-K"},
+               {"result", Align::left},
+               {"worst sample", Align::left}});
+  std::string extremes;
+  for (const PackageVerdict& package : verdict.packages) {
+    for (const OutputSpread& spread : package.spreads) {
+      const Statistics& error = spread.relative_error;
+      table.add({package.path, spread.name, std::to_string(package.samples), strformat("{:.2e}", error.min),
+                 strformat("{:.2e}", error.p50), strformat("{:.2e}", error.p95), strformat("{:.2e}", error.max),
+                 limit_cell(spread.error_limit), top_k_cell(spread.top_k),
+                 spread.failed == 0 ? "ok" : strformat("FAIL: {}", spread.failed), spread.worst_sample});
+    }
+    for (const std::string& name : package.extreme_samples)
+      extremes += printable(package.path + " also ran " + name) + "\n";
+  }
+  const auto& [path, hash, model] = *verdict.dataset;
+  return strformat("dataset: {} ({})\nagainst: {} in Ingot's own fp32 on the CPU\n\n{}{}", printable(path), hash,
+                   printable(model), table.render(), extremes);
+}
+
+std::string tables(const Verdict& verdict, bool verbose) {
+  const std::string source = verdict.reference_source.empty() ? "" : strformat(" ({})", verdict.reference_source);
+  std::vector<std::string> parts;
+  if (!verdict.reference_path.empty()) {
+    parts = {printable("reference: " + verdict.reference_path + source) + "\n", accuracy_table(verdict, verbose),
+             latency_table(verdict)};
+  }
+  parts.push_back(dataset_table(verdict));
+  for (const PackageVerdict& package : verdict.packages) {
+    if (verbose) parts.push_back(layer_table(package));
+  }
+  parts.push_back(join(verdict.packages, "", [](const PackageVerdict& package) {
+    return strformat("{} {}\n", package.passed() ? "PASS" : "FAIL", printable(package.path));
+  }));
+  std::erase(parts, "");
+  return join(parts, "\n");
+}
+
+}  // namespace
+
+int print_verdict(const Verdict& verdict, const VerdictStyle& style, Console& console) {
+  console.print(style.json ? to_json(verdict) : tables(verdict, style.verbose));
+  for (const PackageVerdict& package : verdict.packages) {
+    for (const std::string& failure : package.failures) console.error(printable(package.path + ": " + failure));
+  }
+  return verdict.passed() ? 0 : 1;
+}
+
+}  // namespace ingot::cli
