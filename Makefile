@@ -2,6 +2,8 @@
 # make demo         takes ResNet-18 and a photograph through to a verified package
 # make demo-minilm  does the same for a sentence encoder
 # make test         runs the C++ and the Python tests
+# make sanitize     runs the runtime's tests under AddressSanitizer and ThreadSanitizer
+# make fuzz         takes a quick, seeded pass of each fuzzer; FUZZ_SECONDS=600 searches for that long with each
 # make test-models  checks nine pretrained models against PyTorch, and their architectures on a GPU; slow
 # make bench        times the suite beside PyTorch on a GPU; BENCH="resnet50:1 gpt2" takes a part
 # make wheel        builds a wheel that carries its libraries, in dist/
@@ -13,6 +15,7 @@
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 PRECISION ?= fp32
+FUZZ_SECONDS ?= 0
 export PYTHON ?= python3
 
 BIN := .venv/bin
@@ -23,12 +26,13 @@ BUILD_PACKAGES := ca-certificates ccache cmake doxygen flatbuffers-compiler g++ 
   ninja-build nlohmann-json3-dev pkgconf python3 python3-dev python3-venv zlib1g-dev
 TEST_PACKAGES := curl fish openssl postgresql zsh \
   $(if $(filter x86_64,$(shell uname -m)),g++-aarch64-linux-gnu qemu-user)
+FUZZ_PACKAGES := clang libclang-rt-dev lld llvm
 LINT_PACKAGES := clang-format clang-tidy
 
 SOURCES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.c')
 HEADERS = $(shell find bench examples include src tests -name '*.h' -o -name '*.cuh')
 
-.PHONY: all build-tests system-packages lint-packages demo demo-minilm test-programs test test-models wheel test-install bench docs lint format clean
+.PHONY: all build-tests system-packages lint-packages demo demo-minilm test-programs test sanitize fuzz test-models wheel test-install bench docs lint format clean
 
 all: build/build.ninja
 	cmake --build build --target ingot_installation
@@ -73,6 +77,15 @@ test-programs: .venv/installed
 test: test-programs build-tests
 	ctest --test-dir build --parallel $(JOBS) --progress --output-on-failure --no-tests=error
 	$(BIN)/pytest
+
+sanitize: build/build.ninja
+	cmake --build build --target sanitize
+
+fuzz: all
+	@scripts/install-system-packages.sh $(FUZZ_PACKAGES)
+	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++
+	cmake --build build/fuzz
+	$(BIN)/python tests/fuzz/run.py build/fuzz --seconds $(FUZZ_SECONDS)
 
 test-models: all
 	@scripts/install-system-packages.sh espeak-ng

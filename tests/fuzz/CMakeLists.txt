@@ -5,11 +5,18 @@ project(IngotFuzz LANGUAGES CXX)
 cmake_path(SET root NORMALIZE "${PROJECT_SOURCE_DIR}/../..")
 set(INGOT_BUILD "${root}build" CACHE PATH "A finished build of the same sources")
 
+# With no absolute path in a command, ccache serves every clone from one cache.
+find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "")
+endif()
+file(RELATIVE_PATH ignorelist "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}/ignorelist.txt")
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
-add_compile_options(-O1 -gline-tables-only "-fdebug-prefix-map=${root}=" -D_GLIBCXX_ASSERTIONS
+add_compile_options(-O1 -gline-tables-only "-fdebug-prefix-map=${PROJECT_BINARY_DIR}=." -D_GLIBCXX_ASSERTIONS
                     -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
-                    "-fsanitize-ignorelist=${PROJECT_SOURCE_DIR}/ignorelist.txt")
+                    "-fsanitize-ignorelist=${ignorelist}")
 add_link_options(-fsanitize=fuzzer,address,undefined -fuse-ld=lld LINKER:--gc-sections)
 include_directories("${root}src" "${root}include" "${root}tests")
 include_directories(SYSTEM "${INGOT_BUILD}/src/runtime/generated")
@@ -37,7 +44,7 @@ endfunction()
 fuzzer(arrays workflow/array_stream.cpp workflow/input_arrays.cpp workflow/samples.cpp)
 fuzzer(engine runtime/engine_file.cpp runtime/plan_decode.cpp runtime/plan_print.cpp runtime/plan_verify.cpp)
 file(GLOB_RECURSE importer CONFIGURE_DEPENDS RELATIVE "${root}src" "${root}src/compiler/onnx/*.cpp")
-fuzzer(onnx ${importer})
+fuzzer(onnx ${importer} compiler/ir/builder.cpp compiler/ir/builder_control.cpp compiler/ir/infer.cpp)
 target_sources(onnx PRIVATE protobuf_mutator.cpp)
 fuzzer(package workflow/extract.cpp workflow/package_record.cpp workflow/reference.cpp workflow/tarball.cpp)
 fuzzer(text compiler/external/contract_read.cpp compiler/external/formula.cpp compiler/external/ptx.cpp

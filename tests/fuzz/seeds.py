@@ -94,13 +94,29 @@ def arrays() -> Iterator[bytes]:
             yield npz(method, zip64, x=np.asfortranarray(x), ids=np.arange(4))
 
 
-def engine() -> Iterator[bytes]:
-    with tempfile.TemporaryDirectory() as folder:
-        sources = ROOT / "src/runtime/plan.fbs", Path(__file__).with_name("plan.json")
-        subprocess.run(["flatc", "--binary", "--force-defaults", "-o", folder, *sources], check=True)
-        plan = Path(folder, "plan.bin").read_bytes()
+def plans() -> Iterator[dict]:
+    """One with the host's steps, and one whose computed size stays on the device."""
+    text = Path(__file__).with_name("plan.json").read_text()
+    yield json.loads(text)
+    plan = json.loads(text)
+    del plan["steps"]
+    plan["dimensions"][1]["on_device"] = True
+    plan["buffers"].append({"space": "size", "offset": 8, "size": 8})
     yield plan
-    yield struct.pack("<8s7Q", b"\x89INGOT\r\n", 1, len(plan), 0, 64 + len(plan), 7, 0, 0) + plan + b"weights"
+
+
+def encoded(plan: dict) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "plan.json").write_text(json.dumps(plan))
+        command = ["flatc", "--binary", "--force-defaults", ROOT / "src/runtime/plan.fbs", "plan.json"]
+        subprocess.run(command, cwd=folder, check=True)
+        return Path(folder, "plan.bin").read_bytes()
+
+
+def engine() -> Iterator[bytes]:
+    for plan in map(encoded, plans()):
+        yield plan
+        yield struct.pack("<8s7Q", b"\x89INGOT\r\n", 1, len(plan), 0, 64 + len(plan), 7, 0, 0) + plan + b"weights"
 
 
 def with_constants(case: Path) -> onnx.ModelProto:
@@ -118,7 +134,28 @@ def with_constants(case: Path) -> onnx.ModelProto:
     return model
 
 
+def sparse_models() -> Iterator[bytes]:
+    window = "version = 1, kernel_shape = [3, 2], strides = [2, 1], pads = [1, 0, 1, 0], dilations = [1, 2]"
+    reached = f"t = ingot.ActiveSites <{window}, capacity = 8, usual = 4> (s, extent)"
+    for nodes in (
+        "y = ingot.SiteCoordinates <version = 1, axes = 2> (s)",
+        f"{reached} y = ingot.SparseConv <{window}> (x, s, t, w)",
+        f"y = ingot.SparseConv <{window}, inverse = 1> (x, s, s, w)",
+        f"{reached} y = ingot.SparseMaxPool <{window}> (x, s, t)",
+        "y = ingot.SparseToDense <version = 1, shape = [2, 4, 4]> (x, s, extent)",
+        "y = ingot.SparseToDense <version = 1, shape = [2, 4, 4], measured_axes = [0]> (x, s, given)",
+    ):
+        model = onnx.parser.parse_model(f"""
+            <ir_version: 10, opset_import: ["" : 21, "ingot" : 1]>
+            g (float[S, 1] x, int32[S, 3] at, int64[3] given, float[1, 3, 2, 1] w) => (y)
+            <int64[3] extent = {{2, 4, 4}}> {{ s = ingot.Sites <version = 1> (at, extent) {nodes} }}
+        """)
+        model.metadata_props.add(key="ingot.dynamic_dims", value="0=0..9@S:x")
+        yield model.SerializeToString()
+
+
 def onnx_models() -> Iterator[bytes]:
+    yield from sparse_models()
     for path in sorted((ROOT / "tests/cases").glob("*/model.onnx")):
         if path.stat().st_size <= LONGEST:
             yield path.read_bytes()

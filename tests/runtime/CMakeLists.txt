@@ -8,6 +8,7 @@ ingot_test(runtime_test
           roofline_test.cpp steps_test.cpp thread_pool_test.cpp
   LIBRARIES runtime_test_support ingot_cuda_headers)
 set_target_properties(runtime_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+include(Sanitized.cmake)
 
 ingot_test(demo_test SOURCES demo_test.cpp LIBRARIES runtime_test_support)
 target_compile_definitions(demo_test PRIVATE
