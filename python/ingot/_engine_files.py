@@ -2,10 +2,7 @@
 
 import contextlib
 import os
-import shutil
-import tarfile
 import tempfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -45,20 +42,6 @@ def _is_package(path: Path) -> bool:
         raise Error(f"can't read {path}: {error.strerror}") from error
 
 
-def _unpack(package: Path, engine: Path) -> None:
-    try:
-        with tarfile.open(package, "r:gz") as archive:
-            for member in archive:
-                if member.isfile() and PurePosixPath(member.name).parts[1:] == _ENGINE.parts:
-                    source = archive.extractfile(member)
-                    assert source is not None
-                    with engine.open("wb") as target:
-                        return shutil.copyfileobj(source, target)
-    except (tarfile.TarError, zlib.error, EOFError, OSError) as error:
-        raise Error(f"can't unpack {package}: {error}") from error
-    raise Error(f"{package} is not a package, since it has no {_ENGINE}")
-
-
 @contextlib.contextmanager
 def engine_file(path: StrPath) -> Iterator[Path]:
     """A package's engine is unpacked for the length of the block. What has loaded it needs the file no longer."""
@@ -68,7 +51,7 @@ def engine_file(path: StrPath) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
         engine = Path(folder, _ENGINE.name)
-        _unpack(source, engine)
+        _native.unpack_engine(source, engine)
         try:
             yield engine
         except Error as error:

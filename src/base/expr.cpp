@@ -17,6 +17,10 @@ using Node = ExprInternals::Node;
 constexpr int64_t kLowest = std::numeric_limits<int64_t>::min();
 constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
 
+// These bound the stack and the time that walking an expression takes. Each node of a model may double the time.
+constexpr int kMaxDepth = 1000;
+constexpr int64_t kMaxParts = 1 << 20;
+
 int64_t saturate(__int128 value) { return static_cast<int64_t>(std::clamp<__int128>(value, kLowest, kHighest)); }
 
 struct Bounds {
@@ -98,7 +102,13 @@ int64_t checked_multiply(int64_t a, int64_t b) {
 Expr ExprInternals::wrap(Node node) {
   if (node.lowest == node.highest && node.lowest != kLowest && node.lowest != kHighest) return node.lowest;
   node.hash = std::hash<std::string>{}(node.name) + static_cast<size_t>(node.kind);
-  for (const Expr& operand : node.operands) node.hash = node.hash * 1000003 + operand.hash();
+  for (const Expr& operand : node.operands) {
+    node.hash = node.hash * 1000003 + operand.hash();
+    node.depth = std::max(node.depth, operand.node_ ? operand.node_->depth + 1 : 2);
+    node.parts += operand.node_ ? operand.node_->parts : 1;
+  }
+  if (node.depth > kMaxDepth) fail("a size is nested more than {} deep", kMaxDepth);
+  if (node.parts > kMaxParts) fail("a size has more than {} parts", kMaxParts);
   Expr expr;
   expr.node_ = std::make_shared<const Node>(std::move(node));
   return expr;

@@ -15,6 +15,8 @@ struct Expr::Node {
   int64_t highest = 0;
   bool has_index = false;  // Whether an index symbol occurs in it.
   size_t hash = 0;
+  int depth = 1;
+  int64_t parts = 1;  // Counting a shared operand each time it is used, as a walk does.
 };
 
 struct ExprInternals {

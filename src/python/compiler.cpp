@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/npz.h"
 #include "compiler/compile.h"
 #include "compiler/onnx/import.h"
@@ -13,6 +14,7 @@
 #include "runtime/cuda/device.h"
 #include "runtime/engine_file.h"
 #include "workflow/dynamic_dims.h"
+#include "workflow/text_file.h"
 
 namespace ingot::python {
 namespace {
@@ -29,6 +31,15 @@ struct NoteTaker final : Reporter {
 
 std::string arch_spec_of(std::optional<int> gpu) {
   return gpu ? strformat("sm{}", cuda::require_device(*gpu).sm) : "cpu";
+}
+
+nb::bytes read_text(const fs::path& path, const std::string& expected) {
+  const Bytes file = map_file(path);
+  std::string_view bytes = file.text();
+  // NVRTC ends PTX with a zero byte. In UTF-16 that would be half of a character.
+  if (bytes.ends_with('\0') && !bytes.starts_with("\xff\xfe")) bytes.remove_suffix(1);
+  const std::string text = decode_text(bytes, path.string(), expected);
+  return nb::bytes(text.data(), text.size());
 }
 
 ir::Graph import_graph(const fs::path& model, const fs::path& sample, Reporter& reporter) {
@@ -64,6 +75,7 @@ void define_compiler(nb::module_& module) {
   module.def(
       "stored_dynamic_dim", [](const std::string& spec) { return spec_of(parse_dynamic_dim(spec)); }, "spec"_a,
       "Turns the value of a --dynamic-dim into the form that an ONNX file stores.");
+  module.def("read_text", read_text, "path"_a, "expected"_a, "A file of source, as UTF-8.");
   module.def("cache_folder", cache_folder);
   module.def("check_model", check_model, "model"_a, "sample"_a, "Raises unless the ONNX file can be imported.");
   module.def("compile_engine", compile_engine, "model"_a, "sample"_a, "engine"_a, "arch_spec"_a, "precision"_a,

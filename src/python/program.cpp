@@ -6,11 +6,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/file.h"
 #include "python/call.h"
 #include "python/dlpack.h"
 #include "python/gpu.h"
 #include "runtime/cuda/device.h"
 #include "runtime/engine_file.h"
+#include "workflow/package_layout.h"
+#include "workflow/tarball.h"
 
 namespace ingot::python {
 namespace {
@@ -22,6 +25,21 @@ nb::str decoded(const std::string& text) {
   PyObject* result = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape");
   if (result == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(result);
+}
+
+// The engine has checksums of its own, so the rest of the package is left unread.
+void unpack_engine(const std::filesystem::path& package, const std::filesystem::path& engine) {
+  const WithoutGil unlocked;
+  Reporter silent;
+  TarReader reader(package, silent);
+  while (const std::optional<TarMember> member = reader.next()) {
+    const std::string path = member->path.lexically_normal();
+    if (member->kind != TarMember::Kind::file || path.substr(path.find('/') + 1) != layout::kEngine) continue;
+    AtomicFile file(engine);
+    reader.read([&](std::string_view piece) { file.write(piece); });
+    return file.commit();
+  }
+  fail("{} is not a package, since it has no {}", package.string(), layout::kEngine);
 }
 
 std::vector<NamedPort> name_ports(const std::vector<Port>& ports, std::string_view noun) {
@@ -118,6 +136,7 @@ void define_program(nb::module_& module) {
       .def_ro("depends_on_data", &PortInfo::depends_on_data)
       .def_ro("fixed_value", &PortInfo::fixed_value, "For people, if the input's value is compiled in.");
 
+  module.def("unpack_engine", unpack_engine, "package"_a, "engine"_a);
   module.def(
       "port_names",
       [](const std::filesystem::path& path) {

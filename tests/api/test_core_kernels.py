@@ -85,6 +85,9 @@ def test_nvrtc_is_heard(caplog):
 
 def test_it_names_what_is_wrong_with_a_kernel(ptx, tmp_path):
     overloads = "__global__ void k(int*) {} __global__ void k(float*) {}"
+    (tmp_path / "pointer.ptx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    (tmp_path / "ended.ptx").write_text(ptx + "\0")
+    (tmp_path / "wide.ptx").write_text(ptx, "utf-16")
     problems = [
         (lambda: core.load_kernel(ptx, "shift"), r"no kernel 'shift' \(it has: scale, _Z4echo\w+, reverse\)"),
         (lambda: core.load_kernel("// .entry k() {}", "k"), r"it has: none"),
@@ -92,6 +95,9 @@ def test_it_names_what_is_wrong_with_a_kernel(ptx, tmp_path):
         (lambda: core.compile_kernel(overloads, "k", arch_spec="sm90"), "name one of _Z1kPi, _Z1kPf"),
         (lambda: core.compile_kernel(overloads, "k", arch_spec="cpu"), "which is no GPU"),
         (lambda: core.Kernel(tmp_path / "absent.cu", "k"), "can't read .*absent.cu: No such file"),
+        (lambda: core.Kernel(tmp_path / "pointer.ptx", "k"), "pointer.ptx is not CUDA .* Git LFS pointer"),
+        (lambda: core.Kernel(tmp_path / "ended.ptx", "shift"), r"no kernel 'shift' \(it has: scale"),
+        (lambda: core.Kernel(tmp_path / "wide.ptx", "shift"), r"no kernel 'shift' \(it has: scale"),
     ]
     for call, problem in problems:
         with pytest.raises(ingot.Error, match=problem):

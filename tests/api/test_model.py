@@ -1,6 +1,7 @@
 """ingot.Model on NumPy's arrays and Ingot's own tensors."""
 
 import gc
+import gzip
 import itertools
 import json
 import os
@@ -58,6 +59,10 @@ def test_it_names_what_is_wrong_with_a_path(package, tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "text").write_text("no engine " * 20)
     (tmp_path / "cut.tgz").write_bytes(package.read_bytes()[:2000])
+    (tmp_path / "pointer.tgz").write_text("version https://git-lfs.github.com/spec/v1\n")
+    claim = tarfile.TarInfo("root/lib/model.engine")
+    claim.size = 1 << 40
+    (tmp_path / "claim.tgz").write_bytes(gzip.compress(claim.tobuf() + bytes(1024)))
     for name, member in (("other.tgz", "root/text"), ("damaged.tgz", "root/lib/model.engine")):
         with tarfile.open(tmp_path / name, "w:gz") as archive:
             archive.add(tmp_path / "text", member)
@@ -67,7 +72,9 @@ def test_it_names_what_is_wrong_with_a_path(package, tmp_path):
         "absent": "can't read .*absent: No such file",
         "empty": "not a package's folder",
         "text": "not an .*engine",
-        "cut.tgz": "can't unpack .*cut.tgz",
+        "cut.tgz": "can't read .*cut.tgz: it is cut short",
+        "claim.tgz": "can't read .*claim.tgz: .* which the archive can't hold",
+        "pointer.tgz": "pointer.tgz: .* Git LFS pointer",
         "other.tgz": "has no lib/model.engine",
         "damaged.tgz": "the engine in .*damaged.tgz",
         "two": "holds 2 packages",

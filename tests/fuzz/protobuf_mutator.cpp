@@ -14,7 +14,8 @@ namespace {
 using protozero::pbf_wire_type;
 
 constexpr auto kEdges = std::to_array<int64_t>(
-    {0, 0, 1, 1, 2, 3, 4, 6, 7, 9, 11, 65, -1, -2, 1 << 16, INT32_MAX, INT32_MIN, int64_t{1} << 32, INT64_MAX, INT64_MIN});
+    {0,         0,        1, 1, 2, 3, 4, 6, 7, 9, 11, 65, -1, -2, 1 << 16, INT32_MAX, INT32_MIN, int64_t{1} << 32,
+     INT64_MAX, INT64_MIN});
 
 // With their keys. None if it isn't a message.
 std::vector<std::string> fields_of(const std::string& message) {

@@ -63,10 +63,7 @@ class Kernel:
 
     def __init__(self, file: StrPath, name: str, options: Sequence[str] = ()) -> None:
         path = Path(file)
-        try:
-            code = path.read_bytes()
-        except OSError as error:
-            raise Error(f"can't read {path}: {error.strerror}") from error
+        code = _native.read_text(path, "CUDA source or PTX")
         if path.suffix == ".ptx":
             self._load(code, name)
         else:

@@ -15,6 +15,7 @@ namespace {
 using ir::MapOp;
 
 constexpr int64_t kMaxIntegers = 1 << 16;
+constexpr int kMaxDescent = 1000;
 // A larger input is data, which no engine should be tied to, rather than a shape or a list of axes.
 constexpr int64_t kMaxFixedElements = 64;
 // Memory is set aside for a size's bound. One this high comes from a dtype's range, and says nothing.
@@ -22,6 +23,24 @@ constexpr double kHighestBound = 1 << 30;
 
 // What stands for the float 1.
 constexpr int64_t kOne = 256;
+
+// One level of following a value back to its operands, which takes this thread's stack.
+class Descent {
+ public:
+  Descent() {
+    if (depth() == kMaxDescent) fail("it is computed by a chain of more than {} operations", kMaxDescent);
+    ++depth();
+  }
+  Descent(const Descent&) = delete;
+  Descent& operator=(const Descent&) = delete;
+  ~Descent() { --depth(); }
+
+ private:
+  static int& depth() {
+    thread_local int levels = 0;
+    return levels;
+  }
+};
 
 [[noreturn]] void refuse(const ir::Node& node) {
   fail("it is computed from a dynamic size by '{}' in {}, which cannot be followed at compile time", to_string(node.op),
@@ -207,6 +226,7 @@ bool KnownValues::can_measure(ir::Value value) {
 // Taking [n, 3] apart keeps the 3 a constant, and gives n one symbol wherever it is used. Each measurement makes a run
 // wait for the device, so a part of a larger tensor is measured by itself.
 bool KnownValues::can_take_apart(const ir::Node& node) {
+  const Descent descent;
   if (!node.is<ir::Concat>() && !node.is<ir::View>() && !node.is<ir::Map>()) return false;
   return std::ranges::all_of(node.operands, [&](ir::Value operand) {
     if (can_follow(operand)) return true;
@@ -218,6 +238,7 @@ bool KnownValues::can_take_apart(const ir::Node& node) {
 
 void KnownValues::measure(ir::Value value, ir::Builder& builder, ir::Value& first) {
   if (integers_.contains(value) || can_follow(value)) return;
+  const Descent descent;
   first = std::min(first, value);
   const ir::Node node = graph_[value];  // A copy, since measuring adds nodes.
   if (can_take_apart(node)) {
@@ -263,6 +284,7 @@ Tensor KnownValues::constant(ir::Value value) {
 
 const std::vector<Expr>& KnownValues::integers(ir::Value value) {
   if (const auto found = integers_.find(value); found != integers_.end()) return found->second;
+  const Descent descent;
   fix_inputs(value);
   const ir::Node& node = graph_[value];
   const Expr count = product(node.shape);

@@ -24,6 +24,7 @@ struct Tallies {
   Tally nodes{"nodes", kMaxNodes};
   Tally attributes{"attributes", 8 * kMaxNodes};
   Tally declarations{"initializers, inputs, outputs and functions", 4 * kMaxNodes};
+  Tally texts{"names and properties in its lists", 32 * kMaxNodes};
 };
 
 // One message, field by field. protozero only asserts on a field's wire type, so this checks it.
@@ -42,10 +43,11 @@ class Fields {
     return {view.data(), view.size()};
   }
   Fields message() { return {bytes(), *tallies_}; }
-  Fields message(Tally Tallies::*kind) {
+  Fields message(Tally Tallies::*kind) { return {bytes(kind), *tallies_}; }
+  std::string_view bytes(Tally Tallies::*kind) {
     Tally& tally = tallies_->*kind;
     if (++tally.count > tally.limit) fail("it has more than {} {}", tally.limit, tally.noun);
-    return message();
+    return bytes();
   }
 
   // A writer may pack a repeated field or not.
@@ -115,7 +117,7 @@ TensorProto parse_tensor(Fields fields) {
       case 8: tensor.name = fields.bytes(); break;
       case 9: tensor.raw_data = fields.bytes(); break;
       case 10: fields.append_doubles(tensor.reals); break;
-      case 13: tensor.external_data.push_back(parse_property(fields.message())); break;
+      case 13: tensor.external_data.push_back(parse_property(fields.message(&Tallies::texts))); break;
       case 14: tensor.is_external = fields.integer() == 1; break;
       default: fields.skip();
     }
@@ -192,7 +194,7 @@ AttributeProto parse_attribute(Fields fields, int depth) {
       case 6: attribute.graph = parse_graph(fields.message(), depth + 1); break;
       case 7: fields.append_floats(attribute.reals); break;
       case 8: fields.append_integers(attribute.integers); break;
-      case 9: attribute.texts.push_back(fields.bytes()); break;
+      case 9: attribute.texts.push_back(fields.bytes(&Tallies::texts)); break;
       case 20: {
         const int64_t type = fields.integer();
         if (type > 0 && type <= static_cast<int64_t>(Type::texts)) attribute.type = static_cast<Type>(type);
@@ -209,14 +211,14 @@ NodeProto parse_node(Fields fields, int depth) {
   NodeProto node;
   while (fields.next()) {
     switch (fields.number()) {
-      case 1: node.inputs.push_back(fields.bytes()); break;
-      case 2: node.outputs.push_back(fields.bytes()); break;
+      case 1: node.inputs.push_back(fields.bytes(&Tallies::texts)); break;
+      case 2: node.outputs.push_back(fields.bytes(&Tallies::texts)); break;
       case 3: node.name = fields.bytes(); break;
       case 4: node.op.name = fields.bytes(); break;
       case 5: node.attributes.push_back(parse_attribute(fields.message(&Tallies::attributes), depth)); break;
       case 7: node.op.domain = domain_of(fields.bytes()); break;
       case 8: node.op.overload = fields.bytes(); break;
-      case 9: node.metadata.push_back(parse_property(fields.message())); break;
+      case 9: node.metadata.push_back(parse_property(fields.message(&Tallies::texts))); break;
       default: fields.skip();
     }
   }
@@ -244,9 +246,9 @@ FunctionProto parse_function(Fields fields) {
   while (fields.next()) {
     switch (fields.number()) {
       case 1: function.op.name = fields.bytes(); break;
-      case 4: function.inputs.push_back(fields.bytes()); break;
-      case 5: function.outputs.push_back(fields.bytes()); break;
-      case 6: function.attributes.push_back(fields.bytes()); break;
+      case 4: function.inputs.push_back(fields.bytes(&Tallies::texts)); break;
+      case 5: function.outputs.push_back(fields.bytes(&Tallies::texts)); break;
+      case 6: function.attributes.push_back(fields.bytes(&Tallies::texts)); break;
       case 7: function.nodes.push_back(parse_node(fields.message(&Tallies::nodes), 0)); break;
       case 9: parse_opset(fields.message(), function.opset); break;
       case 10: function.op.domain = domain_of(fields.bytes()); break;
@@ -269,8 +271,8 @@ ModelProto parse_model(Fields fields) {
         model.graph = parse_graph(fields.message(), 0);
         has_graph = true;
         break;
-      case 8: model.opsets.insert(parse_opset(fields.message(), model.opset)); break;
-      case 14: model.metadata.push_back(parse_property(fields.message())); break;
+      case 8: model.opsets.insert(parse_opset(fields.message(&Tallies::texts), model.opset)); break;
+      case 14: model.metadata.push_back(parse_property(fields.message(&Tallies::texts))); break;
       case 25: model.functions.push_back(parse_function(fields.message(&Tallies::declarations))); break;
       default: fields.skip();
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "compiler/onnx/external_nodes.h"
 #include "compiler/onnx/inputs.h"
 #include "compiler/onnx/node_shapes.h"
@@ -31,6 +32,19 @@ int64_t checked_opset(std::optional<int64_t> opset) {
 void check_depth(int depth) {
   if (depth > kMaxNesting) {
     throw ModelFault{strformat("functions and subgraphs are nested more than {} deep", kMaxNesting)};
+  }
+}
+
+// Operators may then add to a size, or double it, without a check of their own.
+void check_shape(const Item& item) {
+  constexpr int kSizeBits = 60;
+  const auto* term = std::get_if<Term>(&item);
+  if (term == nullptr) return;
+  const Shape shape = term->shape();
+  if (shape.size() > kMaxAxes) fail("a tensor has {} axes, and the limit is {}", shape.size(), kMaxAxes);
+  for (const Expr& extent : shape) {
+    if (extent.highest() >> kSizeBits > 0)
+      fail("the shape {} may have a size of 2^{} or more", to_string(shape), kSizeBits);
   }
 }
 
@@ -108,7 +122,9 @@ void Translator::translate(Reporter& reporter) {
     for (size_t i = 0; const ValueInfoProto& input : model.graph.inputs) {
       if (i == graph_.inputs.size() || graph_[graph_.inputs[i]].as<ir::Input>()->name != input.name) continue;
       graph_.tensors.push_back({std::string(input.name), graph_.inputs[i]});
-      scope.define(input.name, Term(workspace_.builder, graph_.inputs[i++]));
+      const Term term(workspace_.builder, graph_.inputs[i++]);
+      check_shape(term);
+      scope.define(input.name, term);
     }
     const MaybeItems outputs = translate_graph(model.graph, scope);
     if (outputs && problems_.empty()) {
@@ -174,7 +190,9 @@ Translator::MaybeItems Translator::translate_graph(const GraphProto& graph, Scop
     std::optional<Item> item;
     try {
       item = Term(workspace_.builder, workspace_.file.add_constant(initializer, workspace_.builder));
+      check_shape(*item);
     } catch (const Error& error) {
+      item.reset();
       // One missing file of external data would otherwise be reported for every weight in it.
       const std::string cause = strformat("': {}", error.what());
       if (problems_.empty() || !problems_.back().ends_with(cause)) {
@@ -240,6 +258,7 @@ Translator::MaybeItems Translator::dispatch(const NodeProto& node, const Scope& 
                       ? call_plugin(call, node, *plugin)
                       : std::visit([&](auto build) { return Items{build(call)}; }, find_operator(node.op)->build);
   call.check_all_read();
+  for (const Item& output : outputs) check_shape(output);
   graph_.origins[origins[0]].window = describe_window(node, scope.attributes_of(node), inputs);
   graph_.origins[origins[0]].shapes = describe_shapes(inputs, outputs);
   return outputs;
