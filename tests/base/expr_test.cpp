@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "support/errors.h"
 
 namespace ingot {
 namespace {
@@ -17,6 +18,17 @@ TEST(Expr, SplittingAndJoiningCoordinatesCancels) {
   const Expr column = Expr::index("column", 10);
   EXPECT_EQ(floordiv(row * 10 + column, 10), row);
   EXPECT_EQ(mod(row * 10 + column, 10), column);
+}
+
+TEST(Expr, RefusesWhatWouldTakeTooLongOrTooMuchStackToWalk) {
+  const Expr n = Expr::symbol("n", 0, 1000);
+  const Expr m = Expr::symbol("m", 1, 1000);
+  const auto grow = [&](int times, const auto& step) {
+    Expr size = n;
+    for (int i = 0; i < times; ++i) size = step(size);
+  };
+  EXPECT_ERROR(grow(1000, [&](const Expr& x) { return floordiv(x + n, m + 1); }), "nested more than 1000 deep");
+  EXPECT_ERROR(grow(30, [&](const Expr& x) { return floordiv(x + m, x + n + 1); }), "more than 1048576 parts");
 }
 
 TEST(Expr, CancelsAcrossSymbolicExtents) {

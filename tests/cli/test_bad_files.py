@@ -215,6 +215,7 @@ def list_with(files: str) -> bytes:
 DEEP = b"[" * 100_000 + b"]" * 100_000
 PAST_A_LIMIT = [
     ("m.onnx", lambda: field(7, field(1, b"") * 1_000_001), "more than 1000000 nodes"),
+    ("m.onnx", lambda: field(7, field(1, field(1, b"") * 32_000_001)), "more than 32000000 names"),
     ("m.onnx", lambda: field(7, nested_graphs(65)), "nested more than 64 deep"),
     ("m.onnx", lambda: field(7, field(5, field(1, b"\1" * 65))), "more than 64 axes"),
     ("m.onnx", lambda: field(7, field(11, field(2, field(1, field(2, field(1, b"") * 65))))), "more than 64 axes"),

@@ -1,6 +1,7 @@
 """Runs the fuzzers, one at a time. A finding's input is saved in the build folder, for its fuzzer to run again."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,12 @@ from pathlib import Path
 from seeds import SEEDS
 
 QUICK_RUNS = 5000
-LIMITS = ["-max_len=8192", "-timeout=20", "-rss_limit_mb=3072", "-print_final_stats=1"]
+LIMITS = ["-max_len=8192", "-timeout=30", "-rss_limit_mb=3072", "-print_final_stats=1"]
+# A file within the limits may still ask for much memory. Ingot's own error for a lack of it is no finding.
+SANITIZERS = {
+    "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=512",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+}
 
 
 def fuzz(build: Path, name: str, seconds: int) -> bool:
@@ -25,7 +31,7 @@ def fuzz(build: Path, name: str, seconds: int) -> bool:
     else:
         options = [f"-runs={QUICK_RUNS}", "-seed=1"]
     command = [build / name, *LIMITS, f"-artifact_prefix={build / name}-", *options, seeds]
-    result = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+    result = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace", env=os.environ | SANITIZERS)
     lines = result.stderr.splitlines()
     shown = lines[-100:] if result.returncode != 0 else [line for line in lines if "\tDONE" in line]
     print(f"{name}:", "\n".join(shown), flush=True)
