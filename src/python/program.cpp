@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/error.h"
 #include "base/file.h"
 #include "python/call.h"
 #include "python/dlpack.h"
