@@ -135,23 +135,36 @@ def store_ended_tasks(database: str | None, folder: Path, count: int) -> None:
     os.sync()
 
 
-def spread(values: list[float], digits: int = 0) -> str:
+def spread(values: list[float]) -> str:
+    if len(values) < 2:
+        return "-"
     low, median, high = statistics.quantiles(values, n=4)
-    return f"{median:.{digits}f} (quartiles {low:.{digits}f} and {high:.{digits}f})"
+    digits = 0 if median >= 20 else 2
+    return f"{median:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
-def compare(routers: dict[str, Router], rounds: int, count: int) -> None:
+def take_turn(router: Router, count: int, servers: dict[str, int]) -> dict[str, float]:
+    """The rate, and the milliseconds on a processor that a task costs each process."""
+    watched = {"router": router.process.pid} | servers
+    before = {name: processor_seconds(pid) for name, pid in watched.items()}
+    start = time.process_time()
+    rate = tasks_per_second(router, count)
+    seconds = {"load": time.process_time() - start}
+    seconds |= {name: processor_seconds(pid) - before[name] for name, pid in watched.items()}
+    return {"tasks a second": rate} | {f"ms a task, {name}": 1e3 * spent / count for name, spent in seconds.items()}
+
+
+def compare(routers: dict[str, Router], rounds: int, count: int, servers: dict[str, int]) -> None:
     """They take turns, in both orders, so that whatever else slows the machine slows both."""
-    rates: dict[str, list[float]] = {name: [] for name in routers}
-    before = {name: processor_seconds(router.process) for name, router in routers.items()}
+    turns: dict[str, list[dict[str, float]]] = {name: [] for name in routers}
     for number in range(rounds):
         for name in sorted(routers, reverse=number % 2 == 1):
-            rates[name].append(tasks_per_second(routers[name], count))
-    for name, router in routers.items():
-        cost = (processor_seconds(router.process) - before[name]) / (rounds * count) * 1e3
-        print(f"{name}: {spread(rates[name])} tasks a second, and {cost:.2f} ms of the router's processor for each")
-    ratios = [full / empty for empty, full in zip(rates["empty"], rates["full"], strict=True)]
-    print(f"full over empty, round by round: {spread(ratios, 2)}", flush=True)
+            turns[name].append(take_turn(routers[name], count, servers))
+    print(f"{'median (quartiles)':22}{'empty':24}{'full':24}full over empty, round by round")
+    for measure in turns["empty"][0]:
+        empty, full = ([turn[measure] for turn in turns[name]] for name in ("empty", "full"))
+        ratios = [ours / theirs for ours, theirs in zip(full, empty, strict=True) if theirs > 0]
+        print(f"{measure:22}{spread(empty):24}{spread(full):24}{spread(ratios)}", flush=True)
 
 
 def pass_large_file(router: Router, folder: Path, size: int) -> dict[str, float]:
@@ -187,12 +200,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--database", nargs=2, metavar="URL", help="two empty PostgreSQL databases, instead of SQLite")
     parser.add_argument("--storage", help="an s3:// URL, instead of a folder")
+    parser.add_argument("--server", type=int, action="append", default=[], metavar="PID", help="also give its cost")
     parser.add_argument("--rounds", type=int, default=20, help="how many turns each of the two routers gets")
     parser.add_argument("--tasks", type=int, default=240, help="how many make a turn")
     parser.add_argument("--ended", type=int, default=100_000, help="how many ended tasks the full router has")
     parser.add_argument("--bytes", type=int, default=2 << 30, help="the size of the large file, or 0 for none")
     arguments = parser.parse_args()
     databases = dict(zip(("empty", "full"), arguments.database or (None, None), strict=True))
+    servers = {Path(f"/proc/{pid}/comm").read_text().strip(): pid for pid in arguments.server}
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         routers = {}
         for name, database in databases.items():
@@ -200,7 +215,7 @@ def main() -> None:
             routers[name] = stack.enter_context(start_router(Path(scratch, name), options))
             tasks_per_second(routers[name], arguments.tasks)  # To warm up.
         store_ended_tasks(databases["full"], Path(scratch, "full"), arguments.ended)
-        compare(routers, arguments.rounds, arguments.tasks)
+        compare(routers, arguments.rounds, arguments.tasks // CLIENTS * CLIENTS, servers)
         if arguments.bytes:
             peaks = pass_large_file(routers["full"], Path(scratch), arguments.bytes)
             print("peak resident memory:", ", ".join(f"{name} {peak:.0f} MB" for name, peak in peaks.items()))

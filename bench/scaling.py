@@ -163,7 +163,7 @@ def compile_model(folder: Path, target: str) -> tuple[float, float]:
         while os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
             peak = max(peak, peak_megabytes(process))
             time.sleep(0.01)
-        seconds = processor_seconds(process)
+        seconds = processor_seconds(process.pid)
     if process.returncode != 0:
         sys.exit("error: the model didn't compile")
     return seconds, peak
