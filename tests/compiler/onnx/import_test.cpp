@@ -139,7 +139,7 @@ TEST_F(Import, DescribesAModelThatItCannotImport) {
   const ModelDescription description = describe_model(path_);
   EXPECT_EQ(description.producer, "maker 1.0");
   EXPECT_THAT(description.opsets, ElementsAre(Pair("ai.onnx", 17)));
-  EXPECT_THAT(description.inputs, ElementsAre(FieldsAre("x", "float32[batch,2]")));
+  EXPECT_THAT(description.inputs, ElementsAre(FieldsAre("x", "float32[batch,2]", DType::f32)));
   EXPECT_THAT(description.dynamic_axes, ElementsAre(FieldsAre("x", 0, 1, 2, 4, "B")));
   EXPECT_THAT(description.operator_counts, ElementsAre(Pair("RandomNormalLike", 1)));
   EXPECT_EQ(description.weight_bytes, 8);

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,9 @@ from ingot._prepare.sparse.capacities import Capacities
 from ingot._prepare.sparse.layers import Layers
 
 _USUAL_HEADROOM = 1.5
+
+# torch warns of its own is_fx_tracing() when a SparseConvTensor is made.
+logging.getLogger("torch.fx._symbolic_trace").setLevel(logging.ERROR)
 
 
 @dataclasses.dataclass(frozen=True)
