@@ -1,6 +1,7 @@
 // Hash tables, sparse convolutions, and sizes that stay on the device.
 #include <gmock/gmock.h>
 
+#include "base/format.h"
 #include "compiler/codegen/harness.h"
 #include "compiler/codegen/sparse_layers.h"
 #include "ingot/error.h"
@@ -66,7 +67,8 @@ TEST_P(Keys, PutsANumberInAFault) {
   const Plan plan = build(m);
   for (const int64_t number : {0, 12345}) {
     const NamedTensors inputs{{"x0", Tensor::from_integers(DType::i64, {4}, std::vector<int64_t>{-1, -1, number, -1})}};
-    EXPECT_THAT([&] { run_plan(plan, inputs); }, ThrowsMessage<Error>(testing::EndsWith(strformat("found {}", number))));
+    EXPECT_THAT([&] { run_plan(plan, inputs); },
+                ThrowsMessage<Error>(testing::EndsWith(strformat("found {}", number))));
   }
 }
 
