@@ -4,6 +4,7 @@
 #include <array>
 #include <sstream>
 
+#include "base/process.h"
 #include "cli/commands.h"
 #include "cli/farm/shared.h"
 
@@ -20,6 +21,21 @@ std::string describe(const Finding& finding) {
   return text;
 }
 
+// Only the farm's program has the libraries for a network, so this runs one of its commands.
+Finding examine_router(const std::string& host, const std::filesystem::path& key_file) {
+  if (host.empty() && key_file.empty() && !environment_variable("INGOT_ROUTER_HOST")) {
+    return {"router", Finding::State::missing,
+            "none is named; to compile on other machines, set INGOT_ROUTER_HOST and INGOT_API_KEY"};
+  }
+  std::vector<std::string> command{executable_path(), "workers"};
+  if (!host.empty()) command.push_back("--router-host=" + host);
+  if (!key_file.empty()) command.push_back("--router-key-file=" + key_file.string());
+  const ProcessResult result = run_process(command);
+  if (result.succeeded()) return {"router", Finding::State::found, "it answers, and takes the key\n" + result.output};
+  constexpr std::string_view kLead = "error: ";
+  return {"router", Finding::State::broken, result.errors.substr(result.errors.starts_with(kLead) ? kLead.size() : 0)};
+}
+
 }  // namespace
 
 Command doctor_command() {
@@ -29,11 +45,9 @@ Command doctor_command() {
   };
   const auto options = std::make_shared<Options>();
   const auto run = [options](Console& console) {
-    std::vector<std::string> router_words;
-    if (!options->host.empty()) router_words.push_back("--router-host=" + options->host);
-    if (!options->key_file.empty()) router_words.push_back("--router-key-file=" + options->key_file.string());
     console.progress("examining this machine", 0, 0);
-    const std::vector<Finding> findings = examine_machine(router_words);
+    std::vector<Finding> findings = examine_machine();
+    findings.push_back(examine_router(options->host, options->key_file));
     console.print(join(findings, "", describe));
     return std::ranges::count(findings, Finding::State::broken, &Finding::state) == 0 ? 0 : 1;
   };

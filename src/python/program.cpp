@@ -13,6 +13,7 @@
 #include "python/gpu.h"
 #include "runtime/cuda/device.h"
 #include "runtime/engine_file.h"
+#include "runtime/load_program.h"
 #include "workflow/package_layout.h"
 #include "workflow/tarball.h"
 

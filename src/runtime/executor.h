@@ -44,9 +44,6 @@ class Program {
   Plan plan_;
 };
 
-// The plan must have passed `verify`. Throws, saying what would work, if this machine can't run it.
-std::unique_ptr<Program> load_program(Plan plan, int device = 0);
-
 // Clears the fault words, and throws the message of the first that was raised.
 void report_faults(const Plan& plan, std::span<uint32_t> words);
 

@@ -1,6 +1,7 @@
 #include "runtime/run_plan.h"
 
 #include "base/error.h"
+#include "runtime/load_program.h"
 
 namespace ingot {
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "workflow/first_few.h"
+#include "workflow/graph_queries.h"
 #include "workflow/input_arrays.h"
 #include "workflow/measure_ranges.h"
 #include "workflow/paths.h"

@@ -9,15 +9,14 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "compiler/onnx/import.h"
 #include "compiler/passes/analysis.h"
 #include "runtime/run_plan.h"
-#include "workflow/compile_package.h"
 #include "workflow/error_meter.h"
 #include "workflow/graph_queries.h"
 #include "workflow/held_notes.h"
 #include "workflow/input_arrays.h"
 #include "workflow/layer_ranges.h"
-#include "workflow/measure_ranges.h"
 #include "workflow/overflow.h"
 #include "workflow/stand_in.h"
 

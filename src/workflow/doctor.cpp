@@ -108,21 +108,9 @@ std::string describe_torch() {
   return strformat("{}, in {}", result["found"], python);
 }
 
-std::string describe_router(const std::vector<std::string>& words) {
-  if (words.empty() && !environment_variable("INGOT_ROUTER_HOST")) {
-    throw Missing("none is named; to compile on other machines, set INGOT_ROUTER_HOST and INGOT_API_KEY");
-  }
-  std::vector<std::string> command{executable_path(), "workers"};
-  command.insert(command.end(), words.begin(), words.end());
-  const ProcessResult result = run_process(command);
-  if (result.succeeded()) return "it answers, and takes the key\n" + result.output;
-  constexpr std::string_view kLead = "error: ";
-  fail("{}", result.errors.substr(result.errors.starts_with(kLead) ? kLead.size() : 0));
-}
-
 }  // namespace
 
-std::vector<Finding> examine_machine(const std::vector<std::string>& router_words) {
+std::vector<Finding> examine_machine() {
   std::vector<Finding> findings{
       examine("Ingot", describe_installation),
       examine("driver", describe_driver),
@@ -136,7 +124,6 @@ std::vector<Finding> examine_machine(const std::vector<std::string>& router_word
     findings.push_back(examine("arm64 compiler", [] { return describe_compiler("arm64-cpu"); }));
   }
   findings.push_back(examine("torch", describe_torch));
-  findings.push_back(examine("router", [&] { return describe_router(router_words); }));
   return findings;
 }
 

@@ -17,8 +17,7 @@ struct Finding {
   std::string text;  // What was found, or else how to get it.
 };
 
-// Compilers are tried on a small source, and Python's packages are imported. Without a host in `router_words`, which
-// are options for the farm's commands, or in the environment, nothing is sent anywhere.
-std::vector<Finding> examine_machine(const std::vector<std::string>& router_words);
+// Compilers are tried on a small source, and Python's packages are imported.
+std::vector<Finding> examine_machine();
 
 }  // namespace ingot

@@ -23,6 +23,15 @@ ir::Value unshuffled(const ir::Graph& graph, ir::Value value) {
   return value;
 }
 
+std::vector<ir::Output> find_activations(const ir::Graph& graph) {
+  passes::Constants constants;
+  std::vector<ir::Output> activations;
+  for (const ir::Output& tensor : graph.tensors) {
+    if (is_float(graph[tensor.value].dtype) && !constants.contains(graph, tensor.value)) activations.push_back(tensor);
+  }
+  return activations;
+}
+
 ir::Values find_weighted_products(const ir::Graph& graph) {
   passes::Constants constants;
   ir::Values products;

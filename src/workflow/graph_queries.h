@@ -11,6 +11,9 @@ namespace ingot {
 // The tensor that has the same elements as this one, before any reshapes and transpositions.
 ir::Value unshuffled(const ir::Graph& graph, ir::Value value);
 
+// Those of an imported graph's tensors that are floating point, and not constant.
+std::vector<ir::Output> find_activations(const ir::Graph& graph);
+
 // The MatMuls and Convs of data with constant weights.
 ir::Values find_weighted_products(const ir::Graph& graph);
 

@@ -106,15 +106,6 @@ RangeMethod default_range_method(Precision precision) {
   return precision == Precision::fp8 ? RangeMethod::minmax : RangeMethod::mse;
 }
 
-std::vector<ir::Output> find_activations(const ir::Graph& graph) {
-  passes::Constants constants;
-  std::vector<ir::Output> activations;
-  for (const ir::Output& tensor : graph.tensors) {
-    if (is_float(graph[tensor.value].dtype) && !constants.contains(graph, tensor.value)) activations.push_back(tensor);
-  }
-  return activations;
-}
-
 Ranges measure_ranges(const ir::Graph& graph, const std::vector<ir::Output>& tensors, const SampleSource& samples,
                       RangeMethod method, const CompileOptions& engine, Reporter& reporter) {
   std::set<Value> layer_data;

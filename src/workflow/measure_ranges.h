@@ -11,9 +11,6 @@ namespace ingot {
 // For int8 or fp8.
 RangeMethod default_range_method(Precision precision);
 
-// Those of an imported graph's tensors that are floating point, and not constant.
-std::vector<ir::Output> find_activations(const ir::Graph& graph);
-
 // `engine` says how to run the graph, on this machine. A tensor that was always zero gets no range. Infinities and NaNs
 // are left out, as in a mask, but are an error in the data of a layer with weights.
 Ranges measure_ranges(const ir::Graph& graph, const std::vector<ir::Output>& tensors, const SampleSource& samples,

@@ -7,6 +7,7 @@
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/axes.h"
 #include "compiler/passes/analysis.h"
+#include "runtime/load_program.h"
 #include "runtime/run_plan.h"
 
 namespace ingot {

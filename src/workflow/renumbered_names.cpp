@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "workflow/measure_ranges.h"
+#include "workflow/graph_queries.h"
 
 namespace ingot {
 namespace {

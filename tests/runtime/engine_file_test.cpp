@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "runtime/cuda/device.h"
-#include "runtime/executor.h"
+#include "runtime/load_program.h"
 #include "runtime/plan_codec.h"
 #include "runtime/requirements.h"
 #include "support/errors.h"

@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "base/version.h"
 #include "runtime/engine_file.h"
-#include "runtime/executor.h"
+#include "runtime/load_program.h"
 #include "runtime/roofline.h"
 
 namespace ingot {
