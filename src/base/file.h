@@ -16,10 +16,6 @@ Bytes map_file(const std::filesystem::path& path);
 // again if it is needed. Other bytes are left alone.
 void release_pages(const Bytes& mapped);
 
-// What a file that a reader can't make sense of seems to be, to follow "it is": "empty", "a Git LFS pointer, ...".
-// Empty if there is no telling.
-std::string_view guess_file_kind(const Bytes& bytes);
-
 // A file that appears whole or not at all: it is written beside `path` and renamed by `commit`.
 // Missing parent folders are created.
 class AtomicFile {

@@ -14,9 +14,12 @@ struct Mark {
   size_t offset = 0;
 };
 
+constexpr std::string_view kGzip = "\x1f\x8b";
+constexpr std::string_view kEngine = "\x89INGOT";
+
 constexpr std::array kMarks{
-    Mark{"\x1f\x8b", "a gzip file, such as a package that has yet to be unpacked"},
-    Mark{"\x89INGOT", "an Ingot engine"},
+    Mark{kGzip, "a gzip file, such as a package that has yet to be unpacked"},
+    Mark{kEngine, "an Ingot engine"},
     Mark{"\x93NUMPY", "a single NumPy array (.npy)"},
     Mark{"PK\3\4", "a zip archive, such as a .pt or .npz file"},
     Mark{"\177ELF", "a program or a library"},
@@ -25,6 +28,10 @@ constexpr std::array kMarks{
 };
 
 }  // namespace
+
+bool is_gzip(std::string_view bytes) { return bytes.starts_with(kGzip); }
+
+bool is_engine(std::string_view bytes) { return bytes.starts_with(kEngine); }
 
 bool is_lfs_pointer(std::string_view bytes) { return bytes.starts_with("version https://git-lfs"); }
 

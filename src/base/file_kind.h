@@ -1,4 +1,4 @@
-// Tells what a file is from its first bytes, for the error of a reader that can't make sense of it.
+// Tells what a file is from its first bytes: to choose its reader, or for the error of one that can't read it.
 #pragma once
 
 #include <string>
@@ -6,6 +6,8 @@
 
 namespace ingot {
 
+bool is_gzip(std::string_view bytes);
+bool is_engine(std::string_view bytes);
 // The few lines of text that a clone without Git LFS has in place of a large file.
 bool is_lfs_pointer(std::string_view bytes);
 

@@ -7,14 +7,10 @@
 #include "base/statistics.h"
 #include "cli/commands.h"
 #include "cli/table.h"
+#include "workflow/graph_queries.h"
 
 namespace ingot::cli {
 namespace {
-
-// Aligned with the lines of an engine's summary.
-std::string line(std::string_view heading, std::string_view value) {
-  return strformat("{:<11}{}\n", heading, printable(value));
-}
 
 std::string describe_range(const onnx::DynamicAxis& axis) {
   return strformat("'{}' axis {}{}{} = {}..{}{}", axis.input, axis.axis, axis.symbol.empty() ? "" : ": ", axis.symbol,
@@ -48,13 +44,13 @@ std::string support(const InspectedModel& model) {
 std::string render(const InspectedModel& model, bool /*verbose*/) {
   const onnx::ModelDescription& about = model.description;
   const auto opset = [](const auto& entry) { return strformat("{} {}", entry.first, entry.second); };
-  std::string text = line("kind", "ONNX model");
-  if (!about.producer.empty()) text += line("producer", about.producer);
-  text += line("opsets", join(about.opsets, ", ", opset));
-  text += line("weights", strformat("{} bytes", about.weight_bytes));
-  for (const onnx::DynamicAxis& axis : about.dynamic_axes) text += line("dimension", describe_range(axis));
-  for (const auto& input : about.inputs) text += line("input", strformat("{}: {}", input.name, input.type));
-  for (const auto& output : about.outputs) text += line("output", strformat("{}: {}", output.name, output.type));
+  std::string text = headed_line("kind", "ONNX model");
+  if (!about.producer.empty()) text += headed_line("producer", about.producer);
+  text += headed_line("opsets", join(about.opsets, ", ", opset));
+  text += headed_line("weights", strformat("{} bytes", about.weight_bytes));
+  for (const onnx::DynamicAxis& axis : about.dynamic_axes) text += headed_line("dimension", describe_range(axis));
+  for (const auto& input : about.inputs) text += headed_line("input", strformat("{}: {}", input.name, input.type));
+  for (const auto& output : about.outputs) text += headed_line("output", strformat("{}: {}", output.name, output.type));
   return strformat("{}\n{}\n{}", text, operator_table(about), support(model));
 }
 
@@ -63,8 +59,7 @@ std::string kernel_table(const Plan& plan) {
   for (size_t index = 0; index < plan.launches.size(); ++index) {
     std::vector<std::string> names;
     for (const int number : plan.launches[index].origins) {
-      const Origin& origin = plan.origins[number];
-      const std::string& name = origin.module_path.empty() ? origin.node : origin.module_path;
+      const std::string name = short_name(plan.origins[number]);
       if (std::ranges::count(names, name) == 0) names.push_back(name);
     }
     table.add({std::to_string(index), plan.launches[index].label, join(names, " ")});
@@ -76,7 +71,9 @@ std::string describe_engine(const Plan& plan, bool verbose) {
   return summarize(plan) + (verbose ? "\n" + kernel_table(plan) : "");
 }
 
-std::string render(const Plan& plan, bool verbose) { return line("kind", "engine") + describe_engine(plan, verbose); }
+std::string render(const Plan& plan, bool verbose) {
+  return headed_line("kind", "engine") + describe_engine(plan, verbose);
+}
 
 std::string describe_runs(const std::optional<Results>& results) {
   if (!results) return "never, so verify has nothing to score";
@@ -86,11 +83,11 @@ std::string describe_runs(const std::optional<Results>& results) {
 
 std::string render(const InspectedPackage& package, bool verbose) {
   const BuildInfo& info = package.record.info;
-  return line("kind", strformat("package of Ingot {} for {}", info.ingot_version, info.processor)) +
-         line("model", info.model) + line("arch", info.arch) +
-         line("tuned", info.tuned_on.empty() ? "no" : "on " + info.tuned_on) +
-         line("has run", describe_runs(package.record.results)) + describe_precision(info.report, info.precision) +
-         describe_engine(package.plan, verbose);
+  return headed_line("kind", strformat("package of Ingot {} for {}", info.ingot_version, info.processor)) +
+         headed_line("model", info.model) + headed_line("arch", info.arch) +
+         headed_line("tuned", info.tuned_on.empty() ? "no" : "on " + info.tuned_on) +
+         headed_line("has run", describe_runs(package.record.results)) +
+         describe_precision(info.report, info.precision) + describe_engine(package.plan, verbose);
 }
 
 }  // namespace

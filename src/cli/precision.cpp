@@ -3,6 +3,7 @@
 
 #include "base/format.h"
 #include "cli/commands.h"
+#include "cli/table.h"
 
 namespace ingot::cli {
 
@@ -29,9 +30,6 @@ Arguments precision_arguments(PrecisionOptions& options) {
 
 std::string describe_precision(const PrecisionReport& report, Precision precision) {
   std::string text;
-  const auto line = [&](std::string_view heading, const std::string& value) {
-    text += strformat("{:<11}{}\n", heading, printable(value));
-  };
   std::map<Precision, int64_t> flops = report.flops;
   std::erase_if(flops, [](const auto& entry) { return entry.second == 0; });
   if (is_quantized(precision)) flops.emplace(precision, 0);
@@ -40,17 +38,19 @@ std::string describe_precision(const PrecisionReport& report, Precision precisio
     std::ranges::stable_sort(shares, [](const auto& a, const auto& b) { return is_wider(b.first, a.first); });
     double total = 0;
     for (const auto& share : shares) total += static_cast<double>(share.second);
-    line("FLOPs", join(shares, ", ", [&](const auto& share) {
-           return strformat("{:.1f}% in {}", 100 * static_cast<double>(share.second) / std::max(total, 1.0),
-                            name_of(share.first));
-         }));
+    text +=
+        headed_line("FLOPs", join(shares, ", ", [&](const auto& share) {
+                      return strformat("{:.1f}% in {}", 100 * static_cast<double>(share.second) / std::max(total, 1.0),
+                                       name_of(share.first));
+                    }));
   }
   for (const WidenedModule& module : report.widened) {
-    line("widened", strformat("{} to {}, for {}", module.name, name_of(module.precision),
-                              module.reason == "max-error" ? "--max-error" : module.reason));
+    text += headed_line("widened", strformat("{} to {}, for {}", module.name, name_of(module.precision),
+                                             module.reason == "max-error" ? "--max-error" : module.reason));
   }
   if (report.measured_error && report.max_error) {
-    line("error", strformat("{:.3g} at most, within --max-error {:g}", *report.measured_error, *report.max_error));
+    text += headed_line(
+        "error", strformat("{:.3g} at most, within --max-error {:g}", *report.measured_error, *report.max_error));
   }
   return text;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/format.h"
 #include "cli/console.h"
 
 namespace ingot::cli {
@@ -41,6 +42,10 @@ std::string Table::render() const {
   std::string text;
   for (const std::string& line : lines) text.append(line, 0, line.find_last_not_of(' ') + 1).append("\n");
   return text;
+}
+
+std::string headed_line(std::string_view heading, std::string_view value) {
+  return strformat("{:<11}{}\n", heading, printable(value));
 }
 
 }  // namespace ingot::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace ingot::cli {
@@ -26,5 +27,8 @@ class Table {
   std::vector<Column> columns_;
   std::vector<std::vector<std::string>> rows_;
 };
+
+// Aligned with the lines of an engine's summary.
+std::string headed_line(std::string_view heading, std::string_view value);
 
 }  // namespace ingot::cli

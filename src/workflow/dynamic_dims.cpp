@@ -47,6 +47,11 @@ onnx::DynamicAxis parse_dynamic_dim(std::string_view text) {
   return *axis;
 }
 
+std::string to_option(const onnx::DynamicAxis& dim) {
+  return strformat("{}:{}={}..{}{}{}", dim.input, dim.axis, dim.min, dim.opt ? strformat("{}..", *dim.opt) : "",
+                   dim.max, dim.symbol.empty() ? "" : "@" + dim.symbol);
+}
+
 DynamicDims name_inputs(DynamicDims dims, const std::filesystem::path& model) {
   if (dims.empty()) return dims;
   const std::vector<onnx::DeclaredValue> inputs = onnx::describe_model(model).inputs;

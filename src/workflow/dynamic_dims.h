@@ -12,8 +12,9 @@ namespace ingot {
 // Until `name_inputs` has seen them, an axis's input may be a position.
 using DynamicDims = std::vector<onnx::DynamicAxis>;
 
-// Reads INPUT:AXIS=MIN..[OPT..]MAX[@SYMBOL].
+// Reads and writes INPUT:AXIS=MIN..[OPT..]MAX[@SYMBOL].
 onnx::DynamicAxis parse_dynamic_dim(std::string_view text);
+std::string to_option(const onnx::DynamicAxis& dim);
 
 // Turns positions among the model's inputs into names. A number past the last input is taken as a name.
 DynamicDims name_inputs(DynamicDims dims, const std::filesystem::path& model);

@@ -4,19 +4,16 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "compiler/onnx/import.h"
 #include "runtime/engine_file.h"
 #include "workflow/input_arrays.h"
-#include "workflow/package_layout.h"
 #include "workflow/seeded_inputs.h"
 
 namespace ingot {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kGzipMagic = "\x1f\x8b";
-constexpr std::string_view kEngineMagic = "\x89INGOT";
 
 // Any model takes a batch of 1, but a made-up length or height would fail nodes that are not at fault.
 bool has_known_sizes(const onnx::DeclaredInput& input, const DynamicDims& ranges) {
@@ -58,8 +55,8 @@ InspectedModel inspect_model(const fs::path& path, const fs::path& npz, Reporter
 
 Inspection inspect(const fs::path& path, const fs::path& npz, Reporter& reporter) {
   const Bytes bytes = is_directory(path) ? Bytes() : map_file(path);
-  const bool is_package = is_directory(path) || bytes.text().starts_with(kGzipMagic);
-  if (!is_package && !bytes.text().starts_with(kEngineMagic)) {
+  const bool is_package = is_directory(path) || is_gzip(bytes.text());
+  if (!is_package && !is_engine(bytes.text())) {
     reporter.progress("reading the model", 0, 0);
     return inspect_model(path, npz, reporter);
   }
@@ -67,7 +64,7 @@ Inspection inspect(const fs::path& path, const fs::path& npz, Reporter& reporter
   if (!is_package) return parse_engine(bytes, path.string());
 
   PackageRecord record = read_package_record(path, reporter, WithEngine::yes);
-  Plan plan = parse_engine(record.engine, strformat("{} in {}", layout::kEngine, path.string()));
+  Plan plan = plan_of(record, path);
   return InspectedPackage{std::move(record), std::move(plan)};
 }
 

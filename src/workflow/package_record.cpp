@@ -116,4 +116,8 @@ PackageRecord read_package_record(const fs::path& path, Reporter& reporter, With
   return record;
 }
 
+Plan plan_of(const PackageRecord& record, const fs::path& path) {
+  return parse_engine(record.engine, strformat("{} in {}", layout::kEngine, path.string()));
+}
+
 }  // namespace ingot

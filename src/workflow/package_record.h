@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/reporter.h"
+#include "runtime/plan.h"
 #include "workflow/build_info.h"
 #include "workflow/layer_profile.h"
 #include "workflow/reference.h"
@@ -27,5 +28,8 @@ enum class WithEngine : uint8_t { no, yes };
 // Takes a .tgz, an unpacked package, or a folder that holds exactly one. Writes nothing to disk.
 PackageRecord read_package_record(const std::filesystem::path& path, Reporter& reporter,
                                   WithEngine with_engine = WithEngine::no);
+
+// Of a record that was read from `path` with its engine.
+Plan plan_of(const PackageRecord& record, const std::filesystem::path& path);
 
 }  // namespace ingot

@@ -5,16 +5,8 @@
 #include "workflow/shell.h"
 
 namespace ingot {
-namespace {
 
 namespace fs = std::filesystem;
-
-std::string option_for(const onnx::DynamicAxis& dim) {
-  return strformat("{}:{}={}..{}{}{}", dim.input, dim.axis, dim.min, dim.opt ? strformat("{}..", *dim.opt) : "",
-                   dim.max, dim.symbol.empty() ? "" : "@" + dim.symbol);
-}
-
-}  // namespace
 
 void write_prepare_script(const fs::path& script, const fs::path& model, const std::vector<std::string>& selectors,
                           const DynamicDims& dims) {
@@ -28,7 +20,7 @@ void write_prepare_script(const fs::path& script, const fs::path& model, const s
 exec "${INGOT:-$ingot}" prepare "${model:?pass the file that defines Model}" \
   --onnx-out carved/model.onnx --npz-out carved/inputs.npz --emit-kernelgen carved/kernelgen.sh \
 )";
-  for (const onnx::DynamicAxis& dim : dims) text += strformat("  --dynamic-dim={} \\\n", shell_quoted(option_for(dim)));
+  for (const onnx::DynamicAxis& dim : dims) text += strformat("  --dynamic-dim={} \\\n", shell_quoted(to_option(dim)));
   for (const std::string& selector : selectors) text += strformat("  --plugin {} \\\n", shell_quoted(selector));
   write_script(script, text + "  \"$@\"\n");
 }

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "runtime/engine_file.h"
 #include "workflow/package_layout.h"
 
 namespace ingot {
@@ -125,10 +124,9 @@ bool describes(const ModelNodes& nodes, std::span<const Origin> origins) {
 }
 
 Profile profile_of(const PackageRecord& record, const std::filesystem::path& package) {
-  const auto label = [&](const char* name) { return strformat("{} in {}", name, package.string()); };
   Profile profile;
-  profile.set_model(parse_engine(record.engine, label(layout::kEngine)).origins, std::nullopt);
-  profile.add_layers(record.layers, label(layout::kEngine));
+  profile.set_model(plan_of(record, package).origins, std::nullopt);
+  profile.add_layers(record.layers, strformat("{} in {}", layout::kEngine, package.string()));
   return profile;
 }
 

@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "compiler/onnx/describe.h"
 #include "compiler/onnx/import.h"
-#include "runtime/engine_file.h"
 #include "workflow/engine_ranges.h"
 #include "workflow/package_layout.h"
 #include "workflow/plugin_list.h"
@@ -48,7 +48,7 @@ Sources read_package(const fs::path& path, Reporter& reporter) {
     fail("{} has no profile; run the command that compile printed on a machine with {}", path.string(),
          record.info.arch);
   }
-  const Plan plan = parse_engine(record.engine, strformat("{} in {}", layout::kEngine, path.string()));
+  const Plan plan = plan_of(record, path);
   Sources sources{.layers = record.layers,
                   .origins = plan.origins,
                   .model = path,
@@ -62,7 +62,7 @@ Sources read_package(const fs::path& path, Reporter& reporter) {
 
 Sources read_times(const fs::path& path, Reporter& reporter) {
   const Bytes bytes = is_directory(path) ? Bytes() : map_file(path);
-  if (is_directory(path) || bytes.text().starts_with("\x1f\x8b")) return read_package(path, reporter);
+  if (is_directory(path) || is_gzip(bytes.text())) return read_package(path, reporter);
   // A package's own profile, where it lies.
   if (std::string whole = absolute(path).lexically_normal(); whole.ends_with(strformat("/{}", layout::kLayerProfile))) {
     whole.resize(whole.size() - std::string_view(layout::kLayerProfile).size());

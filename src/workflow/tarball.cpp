@@ -178,7 +178,7 @@ struct TarReader::State {
 
 TarReader::TarReader(const fs::path& path, Reporter& reporter) : state_(new State{.path = path, .reporter = reporter}) {
   const Bytes bytes = map_file(path);
-  if (!bytes.text().starts_with("\x1f\x8b")) {
+  if (!is_gzip(bytes.text())) {
     fail("{} is not a package (.tgz){}", path.string(), kind_clause(bytes.text()));
   }
   state_->size = static_cast<int64_t>(bytes.size());

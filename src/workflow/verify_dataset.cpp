@@ -5,7 +5,6 @@
 #include <map>
 
 #include "base/error.h"
-#include "runtime/engine_file.h"
 #include "runtime/run_plan.h"
 #include "workflow/engine_ranges.h"
 #include "workflow/extreme_sizes.h"
@@ -210,7 +209,7 @@ void verify_on_dataset(Verdict& verdict, const Dataset& dataset, const fs::path&
   for (PackageVerdict& package : verdict.packages) {
     const PackageRecord record = read_package_record(package.path, reporter, WithEngine::yes);
     package.info = record.info;
-    Plan plan = parse_engine(record.engine, "the engine of " + package.path);
+    Plan plan = plan_of(record, package.path);
     std::unique_ptr<LoadedPlan> engine;
     try {
       engine = std::make_unique<LoadedPlan>(std::move(plan));
