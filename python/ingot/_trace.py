@@ -1,12 +1,12 @@
 """Writes a run's kernels in the Trace Event Format, which Perfetto and Chrome read."""
 
 import json
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from ingot import __version__, _native
 from ingot._errors import Error
+from ingot._staging import staged
 
 
 def write(path: Path, name: str, program: _native.Program, milliseconds: Sequence[float]) -> None:
@@ -28,9 +28,7 @@ def write(path: Path, name: str, program: _native.Program, milliseconds: Sequenc
         start += length + 1
     trace = {"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"ingot_version": __version__}}
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ingot-") as staging:
-            whole = Path(staging, "trace")
-            whole.write_text(json.dumps(trace) + "\n", encoding="ascii")
-            whole.replace(path)
+        with staged(path) as temporary:
+            temporary.write_text(json.dumps(trace) + "\n", encoding="ascii")
     except OSError as error:
         raise Error(f"can't write the trace {path}: {error.strerror}; trace_name chooses another file") from error

@@ -1,7 +1,6 @@
-"""Writes files that appear whole or not at all."""
+"""Writes an export's files."""
 
 import contextlib
-import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,20 +9,17 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from ingot import _staging
 from ingot._prepare.errors import PrepareError
 
 
 @contextlib.contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Yields where to write `path`. It, and any file beside or below it, moves into place when the block succeeds."""
+    """As `_staging.staged`, but it makes the folder, and a failure is the user's to mend."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".ingot-", dir=path.parent) as folder:
-            yield Path(folder, path.name)
-            written = (file.relative_to(folder) for file in Path(folder).rglob("*") if file.is_file())
-            for name in sorted(written, key=lambda name: str(name) == path.name):
-                (path.parent / name).parent.mkdir(exist_ok=True)
-                Path(folder, name).replace(path.parent / name)
+        with _staging.staged(path) as temporary:
+            yield temporary
     except OSError as error:
         raise PrepareError(f"can't write {path}: {error.strerror or error}") from error
 

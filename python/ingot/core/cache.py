@@ -2,11 +2,11 @@
 
 import re
 import shutil
-import tempfile
 from pathlib import Path
 
 from ingot import _engine_files, _native
 from ingot._errors import Error
+from ingot._staging import staged
 from ingot._types import StrPath
 
 __all__ = ["clear", "find", "folder", "names", "remove", "store"]
@@ -40,8 +40,8 @@ def store(path: StrPath, name: str | None = None, *, overwrite: bool = False) ->
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             # A process that has the old engine loaded keeps its file.
-            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as staging:
-                shutil.copyfile(engine, Path(staging, target.name)).replace(target)
+            with staged(target) as temporary:
+                shutil.copyfile(engine, temporary)
         except OSError as error:
             raise Error(f"can't write {target}: {error.strerror}") from error
     return target
