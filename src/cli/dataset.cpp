@@ -1,4 +1,4 @@
-#include "workflow/dataset.h"
+#include "workflow/inputs/dataset.h"
 
 #include <memory>
 

@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "cli/table.h"
 #include "workflow/plugin_steps.h"
-#include "workflow/selector.h"
+#include "workflow/selectors/selector.h"
 
 namespace ingot::cli {
 namespace {

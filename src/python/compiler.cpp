@@ -13,8 +13,8 @@
 #include "python/module.h"
 #include "runtime/cuda/device.h"
 #include "runtime/engine_file.h"
-#include "workflow/dynamic_dims.h"
-#include "workflow/text_file.h"
+#include "workflow/common/text_file.h"
+#include "workflow/inputs/dynamic_dims.h"
 
 namespace ingot::python {
 namespace {

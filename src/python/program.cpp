@@ -14,8 +14,8 @@
 #include "runtime/cuda/device.h"
 #include "runtime/engine_file.h"
 #include "runtime/load_program.h"
-#include "workflow/package_layout.h"
-#include "workflow/tarball.h"
+#include "workflow/common/tarball.h"
+#include "workflow/packages/package_layout.h"
 
 namespace ingot::python {
 namespace {

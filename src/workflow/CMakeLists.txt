@@ -25,93 +25,94 @@ add_custom_command(
 )
 
 add_library(ingot_workflow STATIC
-  array_stream.cpp
-  attribution.cpp
-  blocks.cpp
   build.cpp
-  build_info.cpp
   build_plugin.cpp
   cache_files.cpp
   calibrate.cpp
-  calibration_cache.cpp
-  careful_compile.cpp
   compile_package.cpp
-  csv.cpp
-  dataset_files.cpp
-  dataset_names.cpp
-  demo_runs.cpp
   diagnose.cpp
   diagnose_json.cpp
   doctor.cpp
-  dynamic_dims.cpp
   embedded_report_page.cpp
-  engine_ranges.cpp
-  error_budget.cpp
-  error_meter.cpp
   extract.cpp
-  extreme_sizes.cpp
-  extremes.cpp
-  fingerprint.cpp
-  generated_source.cpp
-  graph_queries.cpp
-  histogram.cpp
-  input_arrays.cpp
   inspect.cpp
-  io_formats.cpp
   jit_model.cpp
   kernelgen.cpp
-  layer_profile.cpp
-  layer_ranges.cpp
-  measure_ranges.cpp
-  model_nodes.cpp
-  overflow.cpp
-  package_record.cpp
-  paths.cpp
-  plugin_candidate.cpp
-  plugin_library.cpp
-  plugin_list.cpp
-  plugin_search.cpp
-  plugin_source.cpp
   plugin_steps.cpp
-  plugin_trial.cpp
-  precision_options.cpp
-  precision_pins.cpp
   prepare.cpp
   prepare_script.cpp
-  profile.cpp
-  profile_files.cpp
   propose.cpp
-  python.cpp
-  range_methods.cpp
-  reference.cpp
-  renumbered_names.cpp
   report.cpp
-  samples.cpp
-  scores.cpp
-  sdk.cpp
-  sdk_fit.cpp
-  seeded_inputs.cpp
-  selector_check.cpp
-  selector_for.cpp
-  selector_match.cpp
-  selector_text.cpp
-  shell.cpp
-  staging_folder.cpp
-  stand_in.cpp
-  tarball.cpp
-  text_file.cpp
-  trtexec_profile.cpp
   verify.cpp
   verify_dataset.cpp
   verify_json.cpp
+  common/csv.cpp
+  common/paths.cpp
+  common/python.cpp
+  common/shell.cpp
+  common/staging_folder.cpp
+  common/tarball.cpp
+  common/text_file.cpp
+  inputs/array_stream.cpp
+  inputs/dataset_files.cpp
+  inputs/dataset_names.cpp
+  inputs/dynamic_dims.cpp
+  inputs/engine_ranges.cpp
+  inputs/extreme_sizes.cpp
+  inputs/fingerprint.cpp
+  inputs/input_arrays.cpp
+  inputs/io_formats.cpp
+  inputs/samples.cpp
+  inputs/seeded_inputs.cpp
+  packages/build_info.cpp
+  packages/demo_runs.cpp
+  packages/layer_profile.cpp
+  packages/package_record.cpp
+  packages/reference.cpp
+  packages/sdk.cpp
+  packages/sdk_fit.cpp
+  plugins/generated_source.cpp
+  plugins/plugin_candidate.cpp
+  plugins/plugin_library.cpp
+  plugins/plugin_list.cpp
+  plugins/plugin_search.cpp
+  plugins/plugin_source.cpp
+  plugins/plugin_trial.cpp
+  precision/calibration_cache.cpp
+  precision/careful_compile.cpp
+  precision/error_budget.cpp
+  precision/error_meter.cpp
+  precision/extremes.cpp
+  precision/graph_queries.cpp
+  precision/histogram.cpp
+  precision/layer_ranges.cpp
+  precision/measure_ranges.cpp
+  precision/overflow.cpp
+  precision/precision_options.cpp
+  precision/precision_pins.cpp
+  precision/range_methods.cpp
+  precision/renumbered_names.cpp
+  precision/scores.cpp
+  precision/stand_in.cpp
+  profiles/attribution.cpp
+  profiles/blocks.cpp
+  profiles/profile.cpp
+  profiles/profile_files.cpp
+  profiles/trtexec_profile.cpp
+  selectors/model_nodes.cpp
+  selectors/selector_check.cpp
+  selectors/selector_for.cpp
+  selectors/selector_match.cpp
+  selectors/selector_text.cpp
 )
 # Optimising nlohmann-json takes the compiler longer than these small documents will ever save.
-set_source_files_properties(build_info.cpp diagnose_json.cpp plugin_list.cpp python.cpp verify_json.cpp
+set_source_files_properties(
+  packages/build_info.cpp diagnose_json.cpp plugins/plugin_list.cpp common/python.cpp verify_json.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(model_nodes.cpp PROPERTIES COMPILE_OPTIONS -O1)
-set_source_files_properties(report.cpp trtexec_profile.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(selectors/model_nodes.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(report.cpp profiles/trtexec_profile.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # These read every element of every tensor.
-set_source_files_properties(extremes.cpp histogram.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(precision/extremes.cpp precision/histogram.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(doctor.cpp PROPERTIES INCLUDE_DIRECTORIES "${INGOT_CUDA_INCLUDE_DIR}")
 target_link_libraries(ingot_workflow PUBLIC ingot_base ingot_compiler PRIVATE ingot_zip nlohmann_json::nlohmann_json)
 if(INGOT_STATIC_LIBARCHIVE)

@@ -7,11 +7,11 @@
 #include "base/npz.h"
 #include "base/version.h"
 #include "runtime/run_plan.h"
-#include "workflow/input_arrays.h"
-#include "workflow/paths.h"
-#include "workflow/reference.h"
-#include "workflow/reference_plan.h"
-#include "workflow/seeded_inputs.h"
+#include "workflow/common/paths.h"
+#include "workflow/inputs/input_arrays.h"
+#include "workflow/inputs/seeded_inputs.h"
+#include "workflow/packages/reference.h"
+#include "workflow/precision/reference_plan.h"
 
 namespace ingot {
 namespace {
@@ -127,9 +127,10 @@ BuildResult build(const BuildOptions& options, Reporter& reporter) {
   std::vector<SiteCapacity> capacities;
   if (is_python(options.model)) {
     // The exported file stores the ranges.
-    capacities = prepare({options.model, files.onnx, files.inputs, files.reference, options.benchmark, options.exporting,
-             std::exchange(package_options.dynamic_dims, {})},
-            reporter).capacities;
+    capacities = prepare({options.model, files.onnx, files.inputs, files.reference, options.benchmark,
+                          options.exporting, std::exchange(package_options.dynamic_dims, {})},
+                         reporter)
+                     .capacities;
   } else {
     prepare_onnx(options, files, reporter);
   }

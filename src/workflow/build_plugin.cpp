@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "compiler/external/formula.h"
-#include "workflow/paths.h"
-#include "workflow/plugin_library.h"
-#include "workflow/plugin_source.h"
+#include "workflow/common/paths.h"
+#include "workflow/plugins/plugin_library.h"
+#include "workflow/plugins/plugin_source.h"
 
 namespace ingot {
 namespace {

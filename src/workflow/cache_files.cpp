@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "compiler/toolchain/cache.h"
-#include "workflow/paths.h"
-#include "workflow/tarball.h"
+#include "workflow/common/paths.h"
+#include "workflow/common/tarball.h"
 
 namespace ingot {
 namespace {

@@ -4,12 +4,12 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "workflow/first_few.h"
-#include "workflow/graph_queries.h"
-#include "workflow/input_arrays.h"
-#include "workflow/measure_ranges.h"
-#include "workflow/paths.h"
-#include "workflow/plugin_library.h"
+#include "workflow/common/first_few.h"
+#include "workflow/common/paths.h"
+#include "workflow/inputs/input_arrays.h"
+#include "workflow/plugins/plugin_library.h"
+#include "workflow/precision/graph_queries.h"
+#include "workflow/precision/measure_ranges.h"
 
 namespace ingot {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/reporter.h"
-#include "workflow/dynamic_dims.h"
-#include "workflow/range_methods.h"
+#include "workflow/inputs/dynamic_dims.h"
+#include "workflow/precision/range_methods.h"
 
 namespace ingot {
 

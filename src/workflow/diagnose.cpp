@@ -12,13 +12,13 @@
 #include "compiler/onnx/import.h"
 #include "compiler/passes/analysis.h"
 #include "runtime/run_plan.h"
-#include "workflow/error_meter.h"
-#include "workflow/graph_queries.h"
-#include "workflow/held_notes.h"
-#include "workflow/input_arrays.h"
-#include "workflow/layer_ranges.h"
-#include "workflow/overflow.h"
-#include "workflow/stand_in.h"
+#include "workflow/common/held_notes.h"
+#include "workflow/inputs/input_arrays.h"
+#include "workflow/precision/error_meter.h"
+#include "workflow/precision/graph_queries.h"
+#include "workflow/precision/layer_ranges.h"
+#include "workflow/precision/overflow.h"
+#include "workflow/precision/stand_in.h"
 
 namespace ingot {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "workflow/dynamic_dims.h"
-#include "workflow/precision_options.h"
+#include "workflow/inputs/dynamic_dims.h"
+#include "workflow/precision/precision_options.h"
 
 namespace ingot {
 

@@ -10,8 +10,8 @@
 #include "compiler/toolchain/nvrtc.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/requirements.h"
-#include "workflow/python.h"
-#include "workflow/sdk.h"
+#include "workflow/common/python.h"
+#include "workflow/packages/sdk.h"
 
 namespace ingot {
 namespace {

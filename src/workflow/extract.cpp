@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "workflow/package_layout.h"
-#include "workflow/staging_folder.h"
-#include "workflow/tarball.h"
+#include "workflow/common/staging_folder.h"
+#include "workflow/common/tarball.h"
+#include "workflow/packages/package_layout.h"
 
 namespace ingot {
 namespace {

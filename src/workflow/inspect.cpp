@@ -7,8 +7,8 @@
 #include "base/file_kind.h"
 #include "compiler/onnx/import.h"
 #include "runtime/engine_file.h"
-#include "workflow/input_arrays.h"
-#include "workflow/seeded_inputs.h"
+#include "workflow/inputs/input_arrays.h"
+#include "workflow/inputs/seeded_inputs.h"
 
 namespace ingot {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/reporter.h"
 #include "compiler/onnx/describe.h"
 #include "runtime/plan.h"
-#include "workflow/package_record.h"
+#include "workflow/packages/package_record.h"
 
 namespace ingot {
 

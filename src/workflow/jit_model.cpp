@@ -7,7 +7,7 @@
 #include "compiler/onnx/import.h"
 #include "runtime/executor.h"
 #include "runtime/run_plan.h"
-#include "workflow/layer_ranges.h"
+#include "workflow/precision/layer_ranges.h"
 
 namespace ingot {
 namespace {

@@ -6,12 +6,12 @@
 #include "base/file.h"
 #include "base/npz.h"
 #include "compiler/onnx/import.h"
-#include "workflow/first_few.h"
-#include "workflow/generated_source.h"
-#include "workflow/paths.h"
-#include "workflow/plugin_candidate.h"
-#include "workflow/plugin_search.h"
-#include "workflow/plugin_source.h"
+#include "workflow/common/first_few.h"
+#include "workflow/common/paths.h"
+#include "workflow/plugins/generated_source.h"
+#include "workflow/plugins/plugin_candidate.h"
+#include "workflow/plugins/plugin_search.h"
+#include "workflow/plugins/plugin_source.h"
 #include "workflow/verify.h"
 
 namespace ingot {

@@ -7,9 +7,9 @@
 #include "base/file.h"
 #include "base/process.h"
 #include "runtime/cuda/device.h"
-#include "workflow/plugin_library.h"
-#include "workflow/plugin_list.h"
-#include "workflow/shell.h"
+#include "workflow/common/shell.h"
+#include "workflow/plugins/plugin_library.h"
+#include "workflow/plugins/plugin_list.h"
 
 namespace ingot {
 namespace {

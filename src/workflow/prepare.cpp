@@ -7,10 +7,10 @@
 #include "base/file.h"
 #include "base/file_kind.h"
 #include "base/npz.h"
-#include "workflow/paths.h"
-#include "workflow/python.h"
-#include "workflow/reference.h"
-#include "workflow/staging_folder.h"
+#include "workflow/common/paths.h"
+#include "workflow/common/python.h"
+#include "workflow/common/staging_folder.h"
+#include "workflow/packages/reference.h"
 
 namespace ingot {
 namespace {

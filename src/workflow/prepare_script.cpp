@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
-#include "workflow/shell.h"
+#include "workflow/common/shell.h"
 
 namespace ingot {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "workflow/dynamic_dims.h"
+#include "workflow/inputs/dynamic_dims.h"
 
 namespace ingot {
 

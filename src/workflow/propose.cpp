@@ -5,9 +5,9 @@
 #include <set>
 
 #include "base/error.h"
-#include "workflow/blocks.h"
-#include "workflow/paths.h"
+#include "workflow/common/paths.h"
 #include "workflow/prepare_script.h"
+#include "workflow/profiles/blocks.h"
 
 namespace ingot {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "workflow/attribution.h"
-#include "workflow/profile_files.h"
-#include "workflow/selector.h"
+#include "workflow/profiles/attribution.h"
+#include "workflow/profiles/profile_files.h"
+#include "workflow/selectors/selector.h"
 
 namespace ingot {
 

@@ -6,8 +6,8 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "base/version.h"
-#include "workflow/attribution.h"
-#include "workflow/paths.h"
+#include "workflow/common/paths.h"
+#include "workflow/profiles/attribution.h"
 #include "workflow/report_page/embedded.h"
 #include "workflow/verify.h"
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/format.h"
-#include "workflow/package_record.h"
-#include "workflow/reference.h"
+#include "workflow/packages/package_record.h"
+#include "workflow/packages/reference.h"
 
 namespace ingot {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "base/error.h"
 #include "runtime/run_plan.h"
-#include "workflow/engine_ranges.h"
-#include "workflow/extreme_sizes.h"
-#include "workflow/package_record.h"
-#include "workflow/reference_plan.h"
+#include "workflow/inputs/engine_ranges.h"
+#include "workflow/inputs/extreme_sizes.h"
+#include "workflow/packages/package_record.h"
+#include "workflow/precision/reference_plan.h"
 
 namespace ingot {
 namespace {

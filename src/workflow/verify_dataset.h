@@ -1,7 +1,7 @@
 // `ingot verify --dataset`: runs packages over many samples, against the model in fp32.
 #pragma once
 
-#include "workflow/dataset.h"
+#include "workflow/inputs/dataset.h"
 #include "workflow/verify.h"
 
 namespace ingot {

@@ -50,6 +50,21 @@ def test_a_public_module_shows_no_name_but_those_listed():
         assert [name for name in shown if getattr(module, name) not in modules] == []
 
 
+def test_includes_point_down_the_architectures_table_of_folders():
+    folders = re.findall(r"^\| `src/(\S+/)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+
+    def row_of(path: str) -> int:
+        return folders.index(max((folder for folder in folders if path.startswith(folder)), key=len))
+
+    upwards = [
+        (source.name, included)
+        for source in (*(ROOT / "src").rglob("*.h"), *(ROOT / "src").rglob("*.cpp"))
+        for included in re.findall(r'^#include "(.*)"', source.read_text(), re.MULTILINE)
+        if (ROOT / "src" / included).exists() and row_of(included) < row_of(str(source.relative_to(ROOT / "src")))
+    ]
+    assert upwards == []
+
+
 def anchors_of(text: str) -> set[str]:
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"^#+ (.*)", text, re.M)}
 

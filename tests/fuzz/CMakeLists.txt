@@ -41,13 +41,15 @@ function(fuzzer name)
   target_link_libraries(${name} PRIVATE base ${plain} archive minizip yaml-cpp z)
 endfunction()
 
-fuzzer(arrays workflow/array_stream.cpp workflow/input_arrays.cpp workflow/samples.cpp)
+fuzzer(arrays workflow/inputs/array_stream.cpp workflow/inputs/input_arrays.cpp workflow/inputs/samples.cpp)
 fuzzer(engine runtime/engine_file.cpp runtime/plan_decode.cpp runtime/plan_print.cpp runtime/plan_verify.cpp)
 file(GLOB_RECURSE importer CONFIGURE_DEPENDS RELATIVE "${root}src" "${root}src/compiler/onnx/*.cpp")
 fuzzer(onnx ${importer} compiler/ir/builder.cpp compiler/ir/builder_control.cpp compiler/ir/infer.cpp)
 target_sources(onnx PRIVATE protobuf_mutator.cpp)
-fuzzer(package workflow/extract.cpp workflow/package_record.cpp workflow/reference.cpp workflow/tarball.cpp)
+fuzzer(package workflow/extract.cpp workflow/packages/package_record.cpp workflow/packages/reference.cpp
+       workflow/common/tarball.cpp)
 fuzzer(text compiler/external/contract_read.cpp compiler/external/formula.cpp compiler/external/ptx.cpp
-       compiler/toolchain/arch_spec.cpp workflow/build_info.cpp workflow/calibration_cache.cpp workflow/csv.cpp
-       workflow/layer_profile.cpp workflow/model_nodes.cpp workflow/plugin_list.cpp workflow/plugin_source.cpp
-       workflow/selector_match.cpp workflow/selector_text.cpp workflow/text_file.cpp workflow/trtexec_profile.cpp)
+       compiler/toolchain/arch_spec.cpp workflow/packages/build_info.cpp workflow/precision/calibration_cache.cpp
+       workflow/common/csv.cpp workflow/packages/layer_profile.cpp workflow/selectors/model_nodes.cpp
+       workflow/plugins/plugin_list.cpp workflow/plugins/plugin_source.cpp workflow/selectors/selector_match.cpp
+       workflow/selectors/selector_text.cpp workflow/common/text_file.cpp workflow/profiles/trtexec_profile.cpp)

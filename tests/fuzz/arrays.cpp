@@ -2,7 +2,7 @@
 #include "base/npy.h"
 #include "base/npz.h"
 #include "fuzz/fuzz.h"
-#include "workflow/samples.h"
+#include "workflow/inputs/samples.h"
 
 namespace ingot::fuzz {
 namespace {

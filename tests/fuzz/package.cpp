@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "fuzz/fuzz.h"
+#include "workflow/common/tarball.h"
 #include "workflow/extract.h"
-#include "workflow/package_record.h"
-#include "workflow/tarball.h"
+#include "workflow/packages/package_record.h"
 
 namespace ingot::fuzz {
 namespace {

@@ -6,13 +6,13 @@
 #include "compiler/ir/builder.h"
 #include "compiler/toolchain/arch_spec.h"
 #include "fuzz/fuzz.h"
-#include "workflow/build_info.h"
-#include "workflow/calibration_cache.h"
-#include "workflow/dynamic_dims.h"
-#include "workflow/plugin_list.h"
-#include "workflow/plugin_source.h"
-#include "workflow/selector.h"
-#include "workflow/trtexec_profile.h"
+#include "workflow/inputs/dynamic_dims.h"
+#include "workflow/packages/build_info.h"
+#include "workflow/plugins/plugin_list.h"
+#include "workflow/plugins/plugin_source.h"
+#include "workflow/precision/calibration_cache.h"
+#include "workflow/profiles/trtexec_profile.h"
+#include "workflow/selectors/selector.h"
 
 namespace ingot::fuzz {
 namespace {

@@ -1,4 +1,4 @@
-#include "workflow/calibration_cache.h"
+#include "workflow/precision/calibration_cache.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "workflow/extremes.h"
+#include "workflow/precision/extremes.h"
 
 #include <gtest/gtest.h>
 

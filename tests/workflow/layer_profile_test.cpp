@@ -1,4 +1,4 @@
-#include "workflow/layer_profile.h"
+#include "workflow/packages/layer_profile.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

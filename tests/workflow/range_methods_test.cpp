@@ -1,4 +1,4 @@
-#include "workflow/range_methods.h"
+#include "workflow/precision/range_methods.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "workflow/scores.h"
+#include "workflow/precision/scores.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "workflow/selector.h"
+#include "workflow/selectors/selector.h"
 
 #include <random>
 #include <set>

@@ -1,4 +1,4 @@
-"""Tells the `ingot` program how the work is going: one JSON object a line, as src/workflow/python.cpp reads it."""
+"""Tells the `ingot` program how the work is going: one JSON object a line, as src/workflow/common/python.cpp reads it."""
 
 import json
 from pathlib import Path

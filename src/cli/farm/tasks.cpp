@@ -2,7 +2,7 @@
 #include "cli/farm/commands.h"
 #include "cli/table.h"
 #include "farm/client/submit.h"
-#include "workflow/paths.h"
+#include "workflow/common/paths.h"
 
 namespace ingot::cli {
 namespace {

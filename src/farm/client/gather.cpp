@@ -3,8 +3,8 @@
 #include "compiler/onnx/model_file.h"
 #include "farm/client/submit.h"
 #include "farm/client/transfer.h"
-#include "workflow/dataset.h"
-#include "workflow/plugin_candidate.h"
+#include "workflow/inputs/dataset.h"
+#include "workflow/plugins/plugin_candidate.h"
 
 namespace ingot::farm {
 namespace {

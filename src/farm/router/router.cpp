@@ -10,7 +10,7 @@
 #include "farm/child.h"
 #include "farm/digest.h"
 #include "farm/router/api.h"
-#include "workflow/paths.h"
+#include "workflow/common/paths.h"
 
 namespace ingot::farm {
 namespace {

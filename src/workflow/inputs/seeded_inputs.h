@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "base/reporter.h"
+#include "base/tensor.h"
+#include "workflow/inputs/dynamic_dims.h"
+
+namespace ingot {
+
+// Made-up inputs that are the same on every machine. Floats are uniform in [-1, 1). Integers and booleans are 0 or 1,
+// which suits both indices and masks. An axis with a range, in the file or in `dims`, has its OPT or else the least
+// size above 0. Any other that the model leaves open is made up, with a note.
+NamedTensors seeded_inputs(const std::filesystem::path& model, const DynamicDims& dims, Reporter& reporter);
+
+}  // namespace ingot

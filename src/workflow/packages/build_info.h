@@ -1,0 +1,39 @@
+// BUILD_INFO: how a package was made, as JSON.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/toolchain/target.h"
+#include "workflow/inputs/fingerprint.h"
+#include "workflow/inputs/io_formats.h"
+#include "workflow/precision/precision_report.h"
+
+namespace ingot {
+
+struct SampledDimension {
+  Dimension dimension;
+  int64_t sample = 0;  // Its size in sample_inputs.npz.
+};
+
+struct BuildInfo {
+  std::string ingot_version;
+  std::string model;  // The ONNX file's name.
+  std::string arch;
+  std::string processor;
+  Precision precision = Precision::fp32;
+  std::string compiler;
+  std::string tuned_on;     // The GPU that timed the kernels; empty if none did.
+  std::string inputs_hash;  // The combined_hash of sample_inputs.npz.
+  std::vector<SampledDimension> dimensions;
+  IoFormats io_formats;
+  Fingerprints model_inputs;  // The sample before `io_formats` converted it.
+  PrecisionReport report;
+};
+
+std::string to_json(const BuildInfo& info);
+// `label` names the text in errors.
+BuildInfo parse_build_info(std::string_view text, std::string_view label);
+
+}  // namespace ingot
