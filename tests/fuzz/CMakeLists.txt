@@ -6,9 +6,9 @@ cmake_path(SET root NORMALIZE "${PROJECT_SOURCE_DIR}/../..")
 set(INGOT_BUILD "${root}build" CACHE PATH "A finished build of the same sources")
 
 # With no absolute path in a command, ccache serves every clone from one cache.
-find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
-if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "")
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${root}" "${CCACHE_PROGRAM}")
 endif()
 file(RELATIVE_PATH ignorelist "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}/ignorelist.txt")
 
