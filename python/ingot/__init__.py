@@ -3,7 +3,7 @@
 Importing this package imports neither PyTorch nor ONNX. Each part is loaded when it is first used.
 """
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING
 
 from ingot._errors import Error, FallbackWarning
@@ -33,6 +33,12 @@ _HOMES = {
     "TensorInfo": "ingot._model",
     "compile": "ingot._torch.module",
 }
+_NEEDS = {"CompiledModule": "torch", "backend": "onnx", "compile": "torch", "kernels": "torch"}
+
+
+def _is_usable(name: str) -> bool:
+    return name not in _NEEDS or importlib.util.find_spec(_NEEDS[name]) is not None
+
 
 if TYPE_CHECKING:
     from ingot._benchmark import BenchmarkResult
@@ -42,6 +48,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if not _is_usable(name):
+            module = _NEEDS[name]
+            raise ModuleNotFoundError(f"ingot.{name} needs {module}; install Ingot's extra [torch]", name=module)
         if name in _SUBMODULES:
             return importlib.import_module(f"ingot.{name}")
         if name in _HOMES:
@@ -50,4 +59,5 @@ else:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_SUBMODULES]
+    """help() fetches every name that is listed."""
+    return list(filter(_is_usable, [*__all__, *_SUBMODULES]))

@@ -123,6 +123,11 @@ def test_without_the_extra_a_pytorch_model_is_refused_with_its_name(plain):
     plain.write_model()
     assert "extra [torch]" in plain.run("ingot", "build", "model.py", status=1).stderr
     assert re.search(r"^torch +missing .*my env/bin/python", plain.run("ingot", "doctor").stdout, re.MULTILINE)
+    assert "extra [torch]" in plain.run("python", "-c", "import ingot; ingot.compile", status=1).stderr
+
+
+def test_without_extras_the_package_has_its_help(plain):
+    assert "class Model" in plain.run("python", "-m", "pydoc", "ingot").stdout
 
 
 def test_the_farm_runs_on_the_bundled_libraries(plain):
