@@ -34,7 +34,7 @@ def test_a_jetson_package_has_an_arm64_runtime_and_kernels_for_orin(prepared, tm
     prepared.compile("-a", "jp61-cu126-trt103-py311", "-p", "fp16", "-o", tmp_path / "p.tgz")
     root = unpack(tmp_path / "p.tgz", tmp_path / "unpacked")
     assert root.name.endswith("-Linux-aarch64")
-    assert build_info(tmp_path / "p.tgz")["compiler"].startswith("NVRTC 12")
+    assert "NVRTC 12." in build_info(tmp_path / "p.tgz")["compiler"]
     for binary in (DEMO, "lib/libingot_runtime.so"):
         assert "AArch64" in run("readelf", "--file-header", root / binary).stdout
     assert "sm87, CUDA 12.0 driver" in run(*EMULATOR, root / DEMO, "--info").stdout
