@@ -87,6 +87,8 @@ void Console::print(std::string_view text) {
   }
 }
 
+void Console::wrote(const std::filesystem::path& path) { print(strformat("wrote {}\n", printable(path.string()))); }
+
 void Console::erase_progress() {
   if (!on_terminal_ || shown_.empty()) return;
   write_stderr(kEraseLine);

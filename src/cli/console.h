@@ -1,6 +1,7 @@
 // All that the commands print. Results go to stdout; progress, notes and errors go to stderr.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,6 +30,8 @@ class Console final : public Reporter {
   void relay(std::string_view text);
   // Adds no line break. Throws if stdout can't be written.
   void print(std::string_view text);
+  // Prints the line "wrote PATH".
+  void wrote(const std::filesystem::path& path);
 
  private:
   void erase_progress();

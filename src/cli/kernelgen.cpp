@@ -49,7 +49,8 @@ Command kernelgen_command() {
   };
   const auto run = [options](Console& console) {
     const std::string table = variant_table(generate_plugin(*options, console));
-    console.print(strformat("wrote {}\n{}", printable(options->output.string()), table));
+    console.wrote(options->output);
+    console.print(table);
     return 0;
   };
   const std::string example = "ingot kernelgen compile plugin_candidates/Block.pt2 -p fp16 -o plugins/Block.cu";

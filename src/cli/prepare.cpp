@@ -25,7 +25,7 @@ void report_plugins(const PreparedFiles& files, const std::filesystem::path& scr
   const std::vector<PluginState> plugins = find_plugin_states(files, console);
   if (!script.empty()) {
     write_kernelgen_script(script, files, plugins);
-    console.print(strformat("wrote {}\n", printable(script.string())));
+    console.wrote(script);
   }
   Table table(
       {{"PLUGIN", Align::left}, {"NODES"}, {"VARIANTS"}, {"HAS_PLUGIN", Align::left}, {"SELECTOR", Align::left}});
@@ -98,7 +98,7 @@ Command prepare_command() {
     const PreparedFiles files = prepare(*options, console);
     console.print(describe_capacities(files.capacities));
     for (const auto& path : {files.onnx, files.origins, files.inputs, files.reference, files.plugins}) {
-      if (!path.empty()) console.print(strformat("wrote {}\n", printable(path.string())));
+      if (!path.empty()) console.wrote(path);
     }
     if (!files.plugins.empty()) report_plugins(files, carving.script, console);
     return 0;

@@ -170,7 +170,8 @@ Command propose_command() {
     if (chosen.script.empty()) return 0;
     if (proposals.recommended.empty())
       fail("nothing is worth a plugin, so {} is not written; choose one with --plugin", chosen.script.string());
-    console.print("\nwrote " + printable(chosen.script.string()) + "\n");
+    console.print("\n");
+    console.wrote(chosen.script);
     return 0;
   };
   return {.name = "propose",

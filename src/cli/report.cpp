@@ -15,7 +15,7 @@ Command report_command() {
   };
   const auto run = [options](Console& console) {
     write_report(*options, console);
-    console.print("wrote " + printable(options->output.string()) + "\n");
+    console.wrote(options->output);
     return 0;
   };
   return {

@@ -15,8 +15,7 @@ Command extract_command() {
       {"-o,--output", "DIR", &options->folder, "Where to put it; nothing is written outside"},
   };
   const auto run = [options](Console& console) {
-    for (const auto& path : extract(*options, console))
-      console.print(strformat("wrote {}\n", printable(path.string())));
+    for (const auto& path : extract(*options, console)) console.wrote(path);
     return 0;
   };
   return {.name = "extract",

@@ -155,9 +155,7 @@ std::string hardware_of(std::string_view arch_spec) {
   } catch (const Error& error) {
     refuse(Status::bad_request, "arch spec '{}': {}", arch_spec, error.what());
   }
-  if (spec.cpu_level) {
-    return *spec.cpu_level == "x86-64-v4" ? "cpu-avx512" : *spec.cpu_level == "x86-64-v3" ? "cpu-avx2" : "cpu-sse4";
-  }
+  if (spec.cpu_level) return spec_of_cpu_level(*spec.cpu_level);
   const std::string_view processor = !spec.processor ? "" : *spec.processor == "x86_64" ? "amd64-" : "arm64-";
   return spec.sm ? strformat("{}sm{}", processor, *spec.sm) : strformat("{}cpu", processor);
 }

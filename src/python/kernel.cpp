@@ -36,8 +36,6 @@ class Function {
     INGOT_CUDA(cuModuleGetFunction, &function_, module, entry.c_str());
   }
 
-  int gpu() const { return gpu_; }
-
   // The caller has checked `arguments` against the kernel's parameters.
   void launch(const Extents& grid, const Extents& block, int shared_bytes, uintptr_t stream,
               const std::vector<nb::bytes>& arguments) {
@@ -85,7 +83,6 @@ std::pair<std::string, std::string> compile_ptx(const std::string& source, const
 void define_kernel(nb::module_& module) {
   nb::class_<Function>(module, "Function")
       .def(nb::init<const std::string&, const std::string&, int>(), "ptx"_a, "entry"_a, "gpu"_a)
-      .def_prop_ro("gpu", &Function::gpu)
       .def("launch", &Function::launch, "grid"_a, "block"_a, "shared_bytes"_a, "stream"_a, "arguments"_a);
   module.def("compile_ptx", compile_ptx, "source"_a, "file_name"_a, "arch_spec"_a, "options"_a,
              "Returns the PTX, and NVRTC's log.");

@@ -174,7 +174,7 @@ TEST(ModelNodes, ComeFromJsonOrFromOrigins) {
   EXPECT_EQ(nodes[1].reads, std::vector{0});
   EXPECT_EQ(region_of(nodes, std::vector{1}), Region{0});
   EXPECT_ERROR(parse_model_nodes("[]", "f"), "f is not the fx_nodes.json of `ingot prepare`");
-  EXPECT_ERROR(parse_model_nodes(R"({"format_version": 2})", "f"), "f: its format has version 2");
+  EXPECT_ERROR(parse_model_nodes(R"({"format_version": 2})", "f"), "f: it has format version 2");
 }
 
 }  // namespace

@@ -82,6 +82,11 @@ def describe(node: ir.Node) -> str:
     return f"{node.op_type} (torch module {path})" if path else f"{node.op_type} (in the model's own forward)"
 
 
+def name_stem(module_path: str, op_type: str) -> str:
+    """As in "/layer2/conv1/Conv". Later nodes with the same stem add a number."""
+    return "/".join(["", *filter(None, module_path.split(".")), op_type])
+
+
 def name_nodes(model: ir.Model) -> dict[ir.Node, dict[str, Any]]:
     """Names the nodes after their origins. Returns what fx_nodes.json says of each, apart from its edges."""
     uses: Counter[str] = Counter()
@@ -90,7 +95,7 @@ def name_nodes(model: ir.Model) -> dict[ir.Node, dict[str, Any]]:
         origin = _get(node)
         fields = json.loads(node.metadata_props.get(_FIELDS_KEY, "{}"))
         set_origin(node, origin)
-        stem = "/".join(["", *filter(None, origin.module_path.split(".")), node.op_type])
+        stem = name_stem(origin.module_path, node.op_type)
         node.name = f"{stem}_{uses[stem]}" if uses[stem] else stem
         uses[stem] += 1
         nodes[node] = {"op_type": node.op_type, **dataclasses.asdict(origin), **fields}

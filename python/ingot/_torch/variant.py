@@ -41,6 +41,15 @@ def _permute(tensor: torch.Tensor, order: _Order) -> torch.Tensor:
     return tensor if order is None else tensor.permute(order)
 
 
+def _input_orders(args: Sequence[Any], weights: Collection[int]) -> dict[int, _Order]:
+    """By position, for the tensors that are not compiled in."""
+    return {p: _order_of(value) for p, value in enumerate(args) if isinstance(value, torch.Tensor) and p not in weights}
+
+
+def _row_major(args: Sequence[Any], inputs: Mapping[int, _Order]) -> tuple[torch.Tensor, ...]:
+    return tuple([_permute(args[position], order) for position, order in inputs.items()])
+
+
 @dataclasses.dataclass(frozen=True)
 class _Range:
     symbol: str
@@ -85,22 +94,15 @@ class _RowMajor(nn.Module):
 
 def export_as_is(part: fx.GraphModule, args: Sequence[Any], weights: Collection[int]) -> Export:
     """For exactly these sizes and numbers."""
-    inputs = {
-        p: _order_of(value) for p, value in enumerate(args) if isinstance(value, torch.Tensor) and p not in weights
-    }
+    inputs = _input_orders(args, weights)
     with refusals(), plain_tensors():
-        tensors = tuple(_permute(args[position], order) for position, order in inputs.items())
-        return Export(FlatModel(_RowMajor(part, args, inputs, {}), tensors))
+        return Export(FlatModel(_RowMajor(part, args, inputs, {}), _row_major(args, inputs)))
 
 
 class Variant:
     def __init__(self, part: fx.GraphModule, args: Sequence[Any], weights: Collection[int], precision: str) -> None:
         """The arguments at the positions `weights` are compiled in."""
-        self._inputs = {
-            position: _order_of(value)
-            for position, value in enumerate(args)
-            if isinstance(value, torch.Tensor) and position not in weights
-        }
+        self._inputs = _input_orders(args, weights)
         traced = [node.meta.get("example_value") for node in part.graph.find_nodes(op="placeholder")]
         sources: dict[object, _Axis] = {}
         ranges: dict[_Axis, _Range] = {}
@@ -140,7 +142,7 @@ class Variant:
 
         with refusals(), plain_tensors():
             model = _RowMajor(part, args, self._inputs, sizes)
-            flat = FlatModel(model, tuple(self._row_major(args)))
+            flat = FlatModel(model, _row_major(args, self._inputs))
         exported = Export(flat, [spec(*axis, span) for axis, span in ranges.items()])
         try:
             self._engine = Engine(exported, precision)
@@ -149,9 +151,6 @@ class Variant:
         self._ranges = ranges
         self._output_orders = [_inverse(order) for order in model.output_orders]
 
-    def _row_major(self, args: Sequence[Any]) -> list[torch.Tensor]:
-        return [_permute(args[position], order) for position, order in self._inputs.items()]
-
     def takes(self, args: Sequence[Any]) -> bool:
         """Dynamo's guards have checked the types, the devices and the other sizes."""
         return all(args[position] == value for position, value in self._constants.items()) and all(
@@ -159,4 +158,4 @@ class Variant:
         )
 
     def __call__(self, args: Sequence[Any]) -> list[torch.Tensor]:
-        return list(map(_permute, self._engine(self._row_major(args)), self._output_orders))
+        return list(map(_permute, self._engine(_row_major(args, self._inputs)), self._output_orders))

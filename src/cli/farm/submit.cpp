@@ -41,7 +41,7 @@ Command submit_command() {
     if (options->output.empty()) {
       console.note(strformat("the task is completed; `ingot download {}` fetches its result", id));
     } else {
-      console.print(strformat("wrote {}\n", printable(farm::download_result(client, task, options->output).string())));
+      console.wrote(farm::download_result(client, task, options->output));
     }
     return 0;
   };

@@ -132,7 +132,7 @@ Command download_command() {
     farm::Client client(options->router, console);
     if (!options->output.empty()) check_outputs({options->output}, {});
     const Json task = client.call("GET", farm::route_of_task(options->id));
-    console.print(strformat("wrote {}\n", printable(farm::download_result(client, task, options->output).string())));
+    console.wrote(farm::download_result(client, task, options->output));
     return 0;
   };
   return {

@@ -1,6 +1,7 @@
 #include "compiler/toolchain/arch_spec.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "base/error.h"
@@ -9,6 +10,12 @@ namespace ingot {
 namespace {
 
 constexpr size_t kLongestSpec = 128;  // It becomes part of a package's name.
+
+struct Vectors {
+  std::string_view part;
+  std::string_view level;
+};
+constexpr std::array<Vectors, 3> kVectors{{{"sse4", "x86-64-v2"}, {"avx2", "x86-64-v3"}, {"avx512", "x86-64-v4"}}};
 
 // The number in a part such as "sm90".
 std::optional<int> number_after(std::string_view prefix, std::string_view part) {
@@ -28,13 +35,9 @@ class SpecReader {
       settle(spec_.processor, "x86_64", "processor");
     } else if (part == "arm64" || part == "aarch64") {
       settle(spec_.processor, "aarch64", "processor");
-    } else if (part == "sse4" || part == "avx2" || part == "avx512") {
+    } else if (const auto* vectors = std::ranges::find(kVectors, part, &Vectors::part); vectors != kVectors.end()) {
       settle(spec_.processor, "x86_64", "processor");
-      settle(spec_.cpu_level,
-             part == "sse4"   ? "x86-64-v2"
-             : part == "avx2" ? "x86-64-v3"
-                              : "x86-64-v4",
-             "vector width");
+      settle(spec_.cpu_level, vectors->level, "vector width");
     } else if (const auto sm = number_after("sm", part == "sm90a" ? "sm90" : part)) {
       settle(spec_.sm, *sm, "GPU");
     } else if (const auto cuda = number_after("cu", part)) {
@@ -109,6 +112,11 @@ ArchSpec parse_arch_spec(std::string_view text) {
     start = end + 1;
   }
   return reader.finish();
+}
+
+std::string spec_of_cpu_level(std::string_view level) {
+  const auto* found = std::ranges::find(kVectors, level, &Vectors::level);
+  return strformat("cpu-{}", found != kVectors.end() ? found->part : kVectors.front().part);
 }
 
 }  // namespace ingot

@@ -20,4 +20,7 @@ struct ArchSpec {
 // Any spec but "native". Errors leave it to the caller to name the spec.
 ArchSpec parse_arch_spec(std::string_view text);
 
+// The spec that chooses an x86-64 level: "cpu-avx2" for "x86-64-v3". A level below them all gets the lowest.
+std::string spec_of_cpu_level(std::string_view level);
+
 }  // namespace ingot

@@ -66,6 +66,10 @@ std::string_view checked_json(std::string_view json) {
   return json;
 }
 
+void check_format_version(int found, int due) {
+  if (found != due) fail("it has format version {}, but this Ingot reads version {}", found, due);
+}
+
 std::string json_problem(const std::exception& error) {
   std::string_view message = error.what();
   if (!message.starts_with("[json.exception.")) return std::string(message);

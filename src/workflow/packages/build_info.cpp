@@ -85,9 +85,7 @@ BuildInfo parse_build_info(std::string_view text, std::string_view label) {
   const std::string decoded = decode_text(text, label, "the record of a build");
   try {
     const auto json = nlohmann::ordered_json::parse(checked_json(decoded));
-    if (const int version = json.at("format_version"); version != kFormatVersion) {
-      fail("it has format version {}, but this Ingot reads version {}", version, kFormatVersion);
-    }
+    check_format_version(json.at("format_version"), kFormatVersion);
     const auto field = [&](const char* key) { return json.at(key).get<std::string>(); };
     return {.ingot_version = field("ingot_version"),
             .model = field("model"),

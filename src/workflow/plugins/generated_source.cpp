@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/version.h"
+#include "compiler/toolchain/arch_spec.h"
 #include "workflow/plugins/plugin_source.h"
 
 namespace ingot {
@@ -21,7 +22,7 @@ std::string stamp_for(std::string_view rest) { return strformat("// ingot kernel
 // "cpu" means whichever this machine has, and so says too little.
 std::string exact_spec(const Target& target) {
   if (target.backend == Backend::cuda || target.processor != "x86_64") return target.name;
-  return target.vector_bytes == 64 ? "cpu-avx512" : (target.vector_bytes == 32 ? "cpu-avx2" : "cpu-sse4");
+  return spec_of_cpu_level(target.cpu_level);
 }
 
 }  // namespace

@@ -45,9 +45,7 @@ std::vector<ListedPlugin> read_plugin_list(const std::filesystem::path& path) {
   const std::string text = decode_text(map_file(path).text(), path.string(), kExpected);
   try {
     const json document = json::parse(checked_json(text));
-    if (const int version = document.at("format_version"); version != kFormatVersion) {
-      fail("its format has version {}, but this Ingot reads version {}", version, kFormatVersion);
-    }
+    check_format_version(document.at("format_version"), kFormatVersion);
     std::vector<ListedPlugin> plugins;
     for (const json& entry : document.at("plugins")) plugins.push_back(plugin_of(entry));
     return plugins;

@@ -73,9 +73,7 @@ ModelNodes parse_model_nodes(std::string_view json, std::string_view label) {
   const std::string text = decode_text(json, label, kExpected);
   try {
     const Json document = Json::parse(checked_json(text));
-    if (const int version = document.at("format_version"); version != kFormatVersion) {
-      fail("its format has version {}, but this Ingot reads version {}", version, kFormatVersion);
-    }
+    check_format_version(document.at("format_version"), kFormatVersion);
     ModelNodes nodes;
     std::map<std::string, int> positions;
     const Json& listed = document.at("nodes");

@@ -49,7 +49,7 @@ def _results(graph: ir.Graph, nodes: Sequence[ir.Node], fixed: Collection[ir.Nod
 
 
 def _node_name(match: _native.Match, taken: set[str]) -> str:
-    stem = "/".join(["", *filter(None, match.module[0].split(".")), match.name])
+    stem = origins.name_stem(match.module[0], match.name)
     name = next(name for i in range(len(taken) + 1) if (name := f"{stem}_{i}" if i else stem) not in taken)
     taken.add(name)
     return name
