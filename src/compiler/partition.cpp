@@ -24,7 +24,7 @@ int add_buffer(Plan& plan, Space space, int64_t offset, DType dtype, const Shape
 }
 
 void assign(Steps& steps, std::vector<Assignment> assignments) {
-  if (!assignments.empty()) steps.push_back({step::Assign{std::move(assignments)}});
+  if (!assignments.empty()) steps.emplace_back().action = step::Assign{std::move(assignments)};
 }
 
 // With all of the model's in each piece, memory would grow as the square of the model.
