@@ -98,4 +98,4 @@ def by_coordinate(features, coordinates):
 def relative_error(got, expected):
     got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
     assert got.shape == expected.shape
-    return np.linalg.norm(got - expected) / max(np.linalg.norm(expected), 1e-300)
+    return float(np.linalg.norm(got - expected) / max(np.linalg.norm(expected), 1e-300))
