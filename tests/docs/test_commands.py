@@ -46,6 +46,12 @@ def write_points(folder: Path):
     np.savez(folder / "inputs.npz", points=np.ones((2000, 3), np.float32))
 
 
+def copy_lidar_example(folder: Path):
+    """With a hundredth of the sites, since a CPU takes seconds for each run of a whole sweep."""
+    source = Path(shutil.copytree(ROOT / "examples/lidar", folder / "examples/lidar"), "backbone.py")
+    source.write_text(source.read_text().replace("_000", "0"))
+
+
 # What is done before a command that has these words.
 BEFORE = {
     "ids:1=": write("model.py", TEXT_MODEL),
@@ -55,6 +61,9 @@ BEFORE = {
     "-o before.tgz": write("model.py", (EXAMPLE / "model.py").read_text()),
     "-s draft.cu": write("draft.cc", (EXAMPLE / "snake.cc").read_text().replace(", order: [0, 2, 1]", "")),
     "-s gate.cu": write("gate.cc", (EXAMPLE / "snake.cc").read_text()),
+    "examples/lidar": copy_lidar_example,
+    # A reader who comes from TensorRT has no reference of torch's.
+    "image:0=1..4..8": lambda folder: (folder / "model.reference.npz").unlink(),
     "before.tgz after.tgz": lambda folder: mend_the_plugin(folder),
     "expected.npz": lambda folder: shutil.copy(folder / "model.reference.npz", folder / "expected.npz"),
 }
