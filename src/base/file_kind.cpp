@@ -22,6 +22,7 @@ constexpr std::array kMarks{
     Mark{kEngine, "an Ingot engine"},
     Mark{"\x93NUMPY", "a single NumPy array (.npy)"},
     Mark{"PK\3\4", "a zip archive, such as a .pt or .npz file"},
+    Mark{std::string_view("\0\0\0\0{\"", 6), "a safetensors file, which holds only weights", 4},
     Mark{"\177ELF", "a program or a library"},
     Mark{std::string_view("ustar\0", 6), "a tar file without compression, which `gzip` adds", 257},
     Mark{"ustar  ", "a tar file without compression, which `gzip` adds", 257},

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/npz.h"
+#include "base/text.h"
 #include "base/version.h"
 #include "runtime/run_plan.h"
 #include "workflow/common/paths.h"
@@ -20,7 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kOwnSource = "'s own fp32 on the CPU";
 
-bool is_python(const fs::path& model) { return model.extension() == ".py"; }
+bool is_python(const fs::path& model) { return lowered(model.extension().string()) == ".py"; }
 
 fs::path first_given(const fs::path& chosen, const fs::path& otherwise) { return chosen.empty() ? otherwise : chosen; }
 

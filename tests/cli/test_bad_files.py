@@ -266,6 +266,15 @@ def test_external_data_stays_in_the_models_folder(folder, location):
     assert ("a zero byte" if "\0" in location else "outside the model's folder") in error
 
 
+def test_weights_alone_are_not_a_model(folder):
+    assert "a safetensors file" in error_for("m.onnx", struct.pack("<Q", 16) + b'{"w": {}}       ')
+
+
+def test_a_pipe_is_refused_by_its_name(folder):
+    error = refusal(*COMPILE.replace("in.npz", "/dev/stdin").split(), input="")
+    assert "can't read /dev/stdin: it is not a regular file" in error
+
+
 def test_inputs_too_large_to_make_up_are_refused(folder):
     save_onnx(folder / "huge.onnx", "g (float[100000, 100000] x) => (float[100000, 100000] y) { y = Neg(x) }")
     assert "huge.onnx: with 'x' [100000,100000]" in refusal("build", "huge.onnx", "-a", "cpu")

@@ -97,6 +97,15 @@ def test_text_may_come_from_any_editor(encode):
     assert "acme::Snake" in ingot("build-plugin", "-s", "snake.cc", "-o", "snake.so").stdout
 
 
+def test_an_extension_may_be_in_capitals():
+    Path("SNAKE.CC").write_text((ROOT / "examples/plugin/snake.cc").read_text())
+    assert "acme::Snake" in ingot("build-plugin", "-s", "SNAKE.CC", "-o", "snake.so").stdout
+    np.savez("in.npz", x=X, rows=ROWS)
+    ingot("build", "m.onnx", "-a", "cpu", "--npz=in.npz", "-o", "m.tgz")
+    Path("m.reference.npz").rename("M.NPZ")
+    assert "PASS" in ingot("verify", "M.NPZ", "m.tgz", "--dataset=in.npz", "--onnx=m.onnx").stdout
+
+
 def test_every_path_may_have_spaces_quotes_and_accents(folder, monkeypatch):
     odd = folder / "l'été à Zürich"
     for variable in ("TMPDIR", "INGOT_CACHE_DIR"):

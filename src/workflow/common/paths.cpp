@@ -11,7 +11,8 @@ namespace ingot {
 void check_outputs(const std::vector<std::filesystem::path>& outputs,
                    const std::vector<std::filesystem::path>& inputs) {
   std::set<std::filesystem::path> taken;
-  for (const auto& input : inputs) taken.insert(weakly_canonical(absolute(input)));
+  std::error_code left_to_its_reader;
+  for (const auto& input : inputs) taken.insert(weakly_canonical(absolute(input), left_to_its_reader));
   for (const auto& output : outputs) {
     if (!output.has_filename()) fail("can't write '{}': it is not a file's name", output.string());
     const AtomicFile never_committed(output);

@@ -47,7 +47,9 @@ std::vector<ModuleCall> modules_of(const Origin& origin) {
 
 ModelNode node_of(const std::string& name, const Json& fields, const std::map<std::string, int>& earlier) {
   const auto position_of = [&](const std::string& other) {
-    if (!earlier.contains(other)) fail("'{}' refers to '{}', which is not an earlier node", name, other);
+    if (!earlier.contains(other)) {
+      fail("'{}' refers to '{}', which is not an earlier node; its keys must not be sorted", name, other);
+    }
     return earlier.at(other);
   };
   ModelNode node{.name = name,
