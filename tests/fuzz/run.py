@@ -5,11 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from seeds import SEEDS
 
 QUICK_RUNS = 5000
+IN_MEMORY = "/dev/shm"
 LIMITS = ["-max_len=8192", "-timeout=30", "-rss_limit_mb=3072", "-print_final_stats=1"]
 # A file within the limits may still ask for much memory. Ingot's own error for a lack of it is no finding.
 SANITIZERS = {
@@ -31,7 +33,10 @@ def fuzz(build: Path, name: str, seconds: int) -> bool:
     else:
         options = [f"-runs={QUICK_RUNS}", "-seed=1"]
     command = [build / name, *LIMITS, f"-artifact_prefix={build / name}-", *options, seeds]
-    result = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace", env=os.environ | SANITIZERS)
+    # Each input is written to a file, and a disk would take most of the time.
+    with tempfile.TemporaryDirectory(dir=IN_MEMORY if os.access(IN_MEMORY, os.W_OK) else None) as scratch:
+        environment = os.environ | SANITIZERS | {"TMPDIR": scratch}
+        result = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace", env=environment)
     lines = result.stderr.splitlines()
     shown = lines[-100:] if result.returncode != 0 else [line for line in lines if "\tDONE" in line]
     print(f"{name}:", "\n".join(shown), flush=True)
