@@ -66,7 +66,7 @@ def test_a_new_export_is_not_left_beside_an_old_reference(prepared, disk, tmp_pa
     error = ingot("prepare", prepared.source, *words, status=1, cwd=tmp_path).stderr
     assert f"can't write {disk / 'r.npz'}: {FULL}" in error
     assert contents(tmp_path) == {Path("disk"): False, Path("m.onnx"): b"old", Path("x.npz"): b"old"}
-    assert os.listdir(disk) == ["ballast"]
+    assert list(disk.iterdir()) == [disk / "ballast"]
 
 
 def test_a_profile_gains_whole_rows_or_none(prepared, unpacked, disk):
@@ -85,7 +85,7 @@ def test_full_scratch_space_fails_the_compile(prepared, disk, tmp_path):
     environment = os.environ | {"TMPDIR": str(disk)}
     error = prepared.compile("-a", "cpu", "-o", tmp_path / "m.tgz", env=environment, status=1).stderr
     assert re.search(rf"can't write {disk}/.*: {FULL}", error)
-    assert (os.listdir(disk), os.listdir(tmp_path)) == ([], ["disk"])
+    assert [*disk.iterdir(), *tmp_path.iterdir()] == [tmp_path / "disk"]
 
 
 def test_a_full_cache_is_only_a_note(prepared, disk, tmp_path):

@@ -30,7 +30,9 @@ def is_amid_a_write(process: subprocess.Popen, folder: Path) -> bool:
     """Whether it has a file open in the folder, of which it has written some, but at most half of `heavy`'s weights."""
     with contextlib.suppress(OSError):
         files = Path(f"/proc/{process.pid}/fd").iterdir()
-        return any(file.readlink().is_relative_to(folder) and 1 << 20 < file.stat().st_size < 16 << 20 for file in files)
+        return any(
+            file.readlink().is_relative_to(folder) and 1 << 20 < file.stat().st_size < 16 << 20 for file in files
+        )
     return False
 
 
@@ -67,7 +69,7 @@ def test_a_package_that_is_cut_short_leaves_the_old_one(heavy, out, scratch, num
     interrupt_while_writing(words, number, out, scratch)
     assert (out / "m.tgz").read_bytes() == b"old"
     if number != signal.SIGKILL:
-        assert (os.listdir(out), os.listdir(scratch)) == (["m.tgz"], [])
+        assert [*out.iterdir(), *scratch.iterdir()] == [out / "m.tgz"]
 
 
 @SIGNALS

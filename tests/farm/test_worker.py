@@ -163,7 +163,9 @@ def test_external_data_in_a_functions_default_is_sent(small_farm, tmp_path):
     constant.attribute.add(name="value", ref_attr_name="by", type=onnx.AttributeProto.TENSOR)
     nodes, defaults = [constant, helper.make_node("Add", ["x", "c"], ["z"])], [helper.make_attribute("by", tensor)]
     model = onnx.load(words[1])
-    model.functions.append(helper.make_function("ingot", "Shift", ["x"], ["z"], nodes, model.opset_import, [], defaults))
+    model.functions.append(
+        helper.make_function("ingot", "Shift", ["x"], ["z"], nodes, model.opset_import, [], defaults)
+    )
     words[1].write_bytes(model.SerializeToString())
     small_farm.ingot("compile", *words, "-a", "cpu", "-o", "model.tgz")
     small_farm.ingot("transfer", "extract", "model.tgz", "sample_outputs.npz", "-o", "out")
