@@ -30,6 +30,8 @@ class Sqlite final : public Connection {
     query("PRAGMA journal_mode = WAL");
     query("PRAGMA synchronous = NORMAL");  // With sync_sqlite, as safe as FULL.
     query("PRAGMA cache_size = -16384");   // In KiB. Random ids lead all over their indexes.
+    // In pages. Every request waits for a checkpoint, whose scattered writes take longer in a large database.
+    query("PRAGMA wal_autocheckpoint = 8192");
   }
 
  private:
