@@ -49,12 +49,13 @@ def running(*words: str | Path, **options: Any) -> Iterator["subprocess.Popen[st
 def start_router(folder: Path, options: list[str]) -> Iterator[Router]:
     words = ["router", "--listen=127.0.0.1:0", f"--data={folder}", "--max-rate=1000000", *options]
     with running(*words, stderr=subprocess.PIPE) as process:
+        said = ""
         for line in process.stderr or ():
             if found := re.search(r"listening on http://(\S+)", line):
                 yield Router(process, found[1], (folder / "admin.key").read_text().strip())
                 return
-            print(line, end="", file=sys.stderr)
-    sys.exit("error: the router didn't start")
+            said += line
+    sys.exit(f"{said}error: the router didn't start")
 
 
 class Connection:
@@ -69,7 +70,9 @@ class Connection:
     def call(self, method: str, path: str, body: object = b"") -> Any:
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         head = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
-        self.socket.sendall(f"{method} {path} HTTP/1.1\r\n{head}Content-Length: {len(content)}\r\n\r\n".encode() + content)
+        self.socket.sendall(
+            f"{method} {path} HTTP/1.1\r\n{head}Content-Length: {len(content)}\r\n\r\n".encode() + content
+        )
         status = int(self.replies.readline().split()[1])
         headers = dict(line.lower().split(b":", 1) for line in iter(self.replies.readline, b"\r\n"))
         answer = json.loads(self.replies.read(int(headers[b"content-length"])))
