@@ -4,6 +4,7 @@ add_library(ingot_toolchain STATIC
   host_compiler.cpp
   nvrtc.cpp
   ptx_assembler.cpp
+  stall_repair.cpp
   target.cpp
   toolchain.cpp
 )

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/prefix.h"
 #include "base/process.h"
+#include "compiler/toolchain/stall_repair.h"
 
 #define INGOT_NVRTC_FUNCTIONS(X) \
   X(nvrtcCompileProgram)         \
@@ -196,13 +197,13 @@ class NvrtcCompiler final : public SourceCompiler {
   std::string version() const override { return strformat("NVRTC {}.{}", library_.major, library_.minor); }
 
   std::string identity() const override {
-    return strformat("{} {} {}", version(), library_.file_size, join(options_, " "));
+    return strformat("{} {} {}, with stalls repaired", version(), library_.file_size, join(options_, " "));
   }
 
   Binary compile(const std::string& source) const override {
     const Compilation compilation(library_, source, "kernel.cu", with_cuda_headers(library_, options_), header_names_,
                                   header_texts_);
-    return {compilation.cubin(), compilation.log()};
+    return {repair_stalls(compilation.cubin()), compilation.log()};
   }
 
  private:

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "compiler/toolchain/nvrtc.h"
+#include "compiler/toolchain/stall_repair.h"
 
 namespace ingot {
 namespace {
@@ -42,7 +43,7 @@ class Linker {
         call("Complete", handle_) != 0) {
       fail("the PTX can't be assembled:\n{}", fetch("GetErrorLog").c_str());
     }
-    return Bytes::copy_of(fetch("GetLinkedCubin"));
+    return repair_stalls(Bytes::copy_of(fetch("GetLinkedCubin")));
   }
 
  private:

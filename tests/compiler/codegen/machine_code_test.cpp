@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "compiler/codegen/harness.h"
 #include "compiler/codegen/sparse_layers.h"
+#include "compiler/toolchain/stall_repair.h"
 
 namespace ingot::test {
 namespace {
@@ -153,6 +154,17 @@ TEST(SparseMachineCode, WaitsFirstAndUsesTensorCores) {
       ++products;
     }
     EXPECT_EQ(products, 3);
+  }
+}
+
+// NVRTC 13.0 schedules this product's loads wrongly.
+TEST(SparseMachineCode, HasItsStallsRepaired) {
+  Model m;
+  const Value keys = positive_keys(m, m.input({2, ir::Compact::kWidth}, DType::i64, 50), 64);
+  m.output(sparse_conv(m, m.input({64, 8}), m.b.shape(keys)[0], 27, 8));
+  Reporter silent;
+  for (const Kernel& kernel : compile(m.graph, {.target = parse_target("sm90"), .tune = false}, silent).kernels) {
+    EXPECT_TRUE(repair_stalls(kernel.binary).text() == kernel.binary.text()) << kernel.entry;
   }
 }
 

@@ -1,1 +1,2 @@
-ingot_test(toolchain_test SOURCES cache_test.cpp target_test.cpp toolchain_test.cpp LIBRARIES ingot_toolchain)
+ingot_test(toolchain_test SOURCES cache_test.cpp stall_repair_test.cpp target_test.cpp toolchain_test.cpp
+           LIBRARIES ingot_toolchain)

@@ -1,0 +1,16 @@
+// Mends a fault in the scheduling of NVIDIA's assembler.
+//
+// The hardware doesn't track results of a fixed latency: each instruction says how many cycles to stall after it. CS2R,
+// which zeroes a pair of registers, takes seven. If a quicker, predicated instruction writes the pair next, ptxas 13.0
+// counts only that one's latency, so a thread whose predicate is false reads what the pair held before. That is the
+// code of `condition ? pointer : nullptr`.
+#pragma once
+
+#include "base/bytes.h"
+
+namespace ingot {
+
+// The cubin, in which each such CS2R has finished before the predicated write. Only stall counts change, and upwards.
+Bytes repair_stalls(const Bytes& cubin);
+
+}  // namespace ingot
