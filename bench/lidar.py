@@ -43,7 +43,7 @@ def export(folder: Path) -> None:
     from ingot._prepare import model_file
 
     source = EXAMPLES / "backbone.py"
-    files = ["--onnx-out", folder / "backbone.onnx", "--npz-out", folder / "inputs.npz"]
+    files = [f"--onnx-out={folder}/backbone.onnx", f"--npz-out={folder}/inputs.npz"]
     subprocess.run([INGOT, "prepare", source, *files, "--bench-iters", "0"], check=True)
     modules: list[Any] = list(model_file.load(source)[0].modules())
     layers = []
@@ -85,15 +85,15 @@ class TorchBackbone:
                 )
                 wanted = (z * grid[1] + y) * grid[2] + x
                 if layer.key is None:
-                    cells, targets = wanted[inside].unique(return_inverse=True)
+                    cells, targets = torch.unique(wanted[inside], return_inverse=True)
                     sites = torch.stack([cells // (grid[1] * grid[2]), cells // grid[2] % grid[1], cells % grid[2]], 1)
                 else:
                     cells, order = wanted[len(wanted) // 2].sort()
                     places = torch.searchsorted(cells, wanted).clamp(max=len(cells) - 1)
                     inside &= cells[places] == wanted
                     targets = order[places[inside]]
-                sizes = inside.sum(1).tolist()
-                shared[layer.key] = list(zip(inside.nonzero()[:, 1].split(sizes), targets.split(sizes), strict=True))
+                sizes, sources = inside.sum(1).tolist(), inside.nonzero()[:, 1]
+                shared[layer.key] = list(zip(torch.split(sources, sizes), torch.split(targets, sizes), strict=True))
             maps.append(shared[layer.key])
             counts.append(len(sites))
         return maps, counts, cells.long(), grid
@@ -130,7 +130,7 @@ def changing_sizes_ms(engine: Engine, features: torch.Tensor, coors: torch.Tenso
 
 def measure(folder: Path) -> None:
     package = folder / "backbone.tgz"
-    files = ["--onnx", folder / "backbone.onnx", "--npz", folder / "inputs.npz"]
+    files = [f"--onnx={folder}/backbone.onnx", f"--npz={folder}/inputs.npz"]
     subprocess.run([INGOT, "compile", *files, "-a", "native", "-p", "fp16", "-o", package], check=True)
     (folder / "package").mkdir(exist_ok=True)
     subprocess.run(["tar", "-xzf", package, "-C", folder / "package", "--strip-components=1"], check=True)
@@ -138,9 +138,7 @@ def measure(folder: Path) -> None:
     exact, peer = (TorchBackbone(folder, sweeps["GRID"], dtype) for dtype in (torch.float32, torch.float16))
 
     print(f"\n{torch.cuda.get_device_name()}, torch {torch.__version__}, fp16, ms\n")
-    print(
-        "| sites | pairs | Ingot | with a new size each run | torch | ratio | torch in a graph, without its maps | error |"
-    )
+    print("| sites | pairs | Ingot | with a new size each run | torch | ratio | torch in a graph, no maps | error |")
     print("|---|---|---|---|---|---|---|---|")
     for sites in SITES:
         features, coors = (tensor.cuda() for tensor in sweeps["sweep"](sites))

@@ -66,8 +66,9 @@ def test_cuda_is_built_and_compiled_in_for_an_absent_gpu(folder):
     built = ingot("build-plugin", "-s", "scale.cu", "-o", "scale.so", "-a", "sm75").stdout
     assert built == "wrote scale.so: version 1 of acme::Scale, with 1 kernel(s) for sm75\n"
     compile_with("scale.so", arch="sm75")
-    words = ("compile", "--onnx", "m.onnx", "--npz", "in.npz", "-a", "sm75", "-p", "fp16", "--custom-plugin", "scale.so")
-    assert "not ruled out, since acme::Scale runs only on a GPU; compile on sm75" in ingot(*words).stderr
+    words = ("compile", "--onnx", "m.onnx", "--npz", "in.npz", "-a", "sm75", "-p", "fp16")
+    notes = ingot(*words, "--custom-plugin", "scale.so").stderr
+    assert "not ruled out, since acme::Scale runs only on a GPU; compile on sm75" in notes
     assert "its plugin was built for sm75" in compile_with("scale.so", command=refusal)
 
 

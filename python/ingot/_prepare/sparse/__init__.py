@@ -117,7 +117,8 @@ class SparseExport:
         ]
         if len(found) != 1:
             raise PrepareError(
-                f"--capture-safe needs one input of whole coordinates, [sites, {columns}], but the model has {len(found)}"
+                f"--capture-safe needs one input of whole coordinates, [sites, {columns}], "
+                f"but the model has {len(found)}"
             )
         return found[0]
 

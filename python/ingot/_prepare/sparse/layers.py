@@ -220,7 +220,8 @@ class Layers:
             elif len(seen) > 1:
                 raise PrepareError(
                     f"--capture-safe: the shape of dense() can't change from run to run, but the frames give its "
-                    f"{f'spatial axis {axis - 1}' if axis else 'batch'} the sizes {sorted(seen)}; fix that size in the model"
+                    f"{f'spatial axis {axis - 1}' if axis else 'batch'} the sizes {sorted(seen)}; "
+                    "fix that size in the model"
                 )
             (shape[axis],) = seen
         dense = operators.to_dense(x.features, keys, _as_tensor(extent, keys), shape, measured)
@@ -243,7 +244,7 @@ class Layers:
                 input = input.replace_feature(module(input.features)) if on_features else module(input)
             return input
 
-        replacements = [
+        replacements: list[tuple[object, str, object]] = [
             (core.SparseConvTensor, "__init__", construct_with_any_sizes),
             (core.SparseConvTensor, "dense", lambda *args, **kwargs: self._dense(*args, **kwargs)),
             (core.SparseConvTensor, "from_dense", _refusal("from_dense")),

@@ -92,7 +92,7 @@ def active_sites(
     """In the engine's order: by the first site that a position covers, and then by the window's cell."""
     found = torch.stack(list(_covering(keys, size, stride, padding, dilation)), 1).flatten()
     found = found[found >= 0]
-    distinct, groups = found[(_unpack(found, len(size)) < extent).all(1)].unique(return_inverse=True)
+    distinct, groups = torch.unique(found[(_unpack(found, len(size)) < extent).all(1)], return_inverse=True)
     places = torch.arange(len(groups), device=keys.device)
     firsts = torch.zeros_like(distinct).scatter_reduce(0, groups, places, "amin", include_self=False)
     result: Tensor = distinct[firsts.argsort()]
