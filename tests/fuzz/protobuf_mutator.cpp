@@ -32,6 +32,19 @@ std::vector<std::string> fields_of(const std::string& message) {
   return fields;
 }
 
+std::string joined(const std::vector<std::string>& fields) {
+  std::string message;
+  for (const std::string& field : fields) message += field;
+  return message;
+}
+
+// Between a field's key and its value.
+protozero::pbf_reader opened(const std::string& field) {
+  protozero::pbf_reader reader(field);
+  reader.next();
+  return reader;
+}
+
 class Mutator {
  public:
   explicit Mutator(unsigned seed) : random_(seed) {}
@@ -39,22 +52,47 @@ class Mutator {
   std::string change(const std::string& message) {
     std::vector<std::string> fields = fields_of(message);
     if (fields.empty() || below(40) == 0) return change_bytes(message);
-    // The longer of two, since a model's graph is one field among several short ones.
-    const auto chosen = std::max(fields.begin() + below(fields.size()), fields.begin() + below(fields.size()),
-                                 [](auto a, auto b) { return a->size() < b->size(); });
+    std::string* chosen = choose(fields);
     switch (below(24)) {
       case 0: chosen->clear(); break;
       case 1: *chosen += *chosen; break;
       case 2: std::swap(*chosen, fields[below(fields.size())]); break;
       default: *chosen = change_value(*chosen);
     }
-    std::string result;
-    for (const std::string& field : fields) result += field;
-    return result;
+    return joined(fields);
+  }
+
+  // Gives `message` a field of `donor` from the same place, such as a node, its operator or an attribute.
+  std::string graft(const std::string& message, const std::string& donor) {
+    std::vector<std::string> fields = fields_of(message);
+    std::vector<std::string> offered = fields_of(donor);
+    if (fields.empty() || offered.empty()) return donor;
+    const std::string& given = *choose(offered);
+    std::vector<std::string*> alike;
+    for (std::string& field : fields) {
+      if (opened(field).tag_and_type() == opened(given).tag_and_type()) alike.push_back(&field);
+    }
+    if (alike.empty() || below(10) == 0) return message + given;
+    std::string& field = *alike[below(alike.size())];
+    if (opened(field).wire_type() != pbf_wire_type::length_delimited || below(10) == 0) {
+      field = given;
+    } else {
+      const std::string content = graft(opened(field).get_bytes(), opened(given).get_bytes());
+      field.clear();
+      protozero::pbf_writer(field).add_bytes(opened(given).tag(), content);
+    }
+    return joined(fields);
   }
 
  private:
   size_t below(size_t count) { return random_() % count; }
+
+  // The longer of two, since a model's graph is one field among several short ones.
+  std::string* choose(std::vector<std::string>& fields) {
+    std::string* first = &fields[below(fields.size())];
+    std::string* second = &fields[below(fields.size())];
+    return first->size() < second->size() ? second : first;
+  }
 
   std::string change_bytes(std::string bytes) {
     // As an int64 of a tensor's raw data.
@@ -68,8 +106,7 @@ class Mutator {
   }
 
   std::string change_value(const std::string& field) {
-    protozero::pbf_reader reader(field);
-    reader.next();
+    protozero::pbf_reader reader = opened(field);
     const uint32_t number = reader.tag();
     std::string result;
     protozero::pbf_writer writer(result);
@@ -88,4 +125,9 @@ class Mutator {
 
 extern "C" size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t room, unsigned seed) {
   return Mutator(seed).change({data, size}).copy(data, room);
+}
+
+extern "C" size_t LLVMFuzzerCustomCrossOver(const char* data, size_t size, const char* donor, size_t donor_size,
+                                            char* result, size_t room, unsigned seed) {
+  return Mutator(seed).graft({data, size}, {donor, donor_size}).copy(result, room);
 }

@@ -154,8 +154,18 @@ def sparse_models() -> Iterator[bytes]:
         yield model.SerializeToString()
 
 
+def written_models() -> Iterator[bytes]:
+    header = '<ir_version: 10, opset_import: ["" : 21, "ingot" : 1]> g (float[N, 4] x, int64[3] k) => (y)'
+    for graph in Path(__file__).with_name("graphs.txt").read_text().split("\n\n")[1:]:
+        model = onnx.parser.parse_model(f"{header}\n{graph}")
+        yield model.SerializeToString()
+        model.metadata_props.add(key="ingot.dynamic_dims", value="0=2..9@N:x")
+        yield model.SerializeToString()
+
+
 def onnx_models() -> Iterator[bytes]:
     yield from sparse_models()
+    yield from written_models()
     for path in sorted((ROOT / "tests/cases").glob("*/model.onnx")):
         if path.stat().st_size <= LONGEST:
             yield path.read_bytes()
