@@ -24,11 +24,16 @@ constexpr double kHighestBound = 1 << 30;
 // What stands for the float 1.
 constexpr int64_t kOne = 256;
 
+// Measuring would go as deep, and try to follow the value again from each level.
+struct TooDeep : Error {
+  TooDeep() : Error(strformat("it is computed by a chain of more than {} operations", kMaxDescent)) {}
+};
+
 // One level of following a value back to its operands, which takes this thread's stack.
 class Descent {
  public:
   Descent() {
-    if (depth() == kMaxDescent) fail("it is computed by a chain of more than {} operations", kMaxDescent);
+    if (depth() == kMaxDescent) throw TooDeep();
     ++depth();
   }
   Descent(const Descent&) = delete;
@@ -192,6 +197,8 @@ bool KnownValues::can_follow(ir::Value value) {
   try {
     integers(value);
     return true;
+  } catch (const TooDeep&) {
+    throw;
   } catch (const Error&) {
     // A loop's counter may pick among the values, for example. The run will read the result, so the inputs stay free.
     for (const auto& [data, input] : inputs) {
