@@ -122,7 +122,8 @@ Items unrolled_loop(Call& c, const GraphProto& body, int64_t limit, std::optiona
 
 Expr trip_count(Call& c, bool decides_a_shape) {
   if (!c.has_input(0)) return kEndless;
-  if (decides_a_shape || c.is_constant(0)) return min(c.sizes_within(0, 0, kEndless, "the trip count").at(0), kEndless);
+  if (product(c.input(0).shape()) != 1) fail("the trip count should be one number");
+  if (decides_a_shape || c.is_constant(0)) return min(c.sizes_within(0, 0, kEndless, "the trip count")[0], kEndless);
   return min(c.measure(c.input(0).clamp(0, kEndless), 0, kEndless, "the trip count"), kEndless);
 }
 
@@ -189,7 +190,7 @@ Items scan(Call& c) {
   Terms values;
   for (size_t i = batched ? 1 : 0; i < c.input_count(); ++i) values.push_back(c.input(i));
   const int64_t scanned = c.integer("num_scan_inputs");
-  const int64_t states = std::ssize(values) - scanned;
+  const int64_t states = std::ssize(values) - std::max<int64_t>(scanned, 0);
   if (scanned < 1 || states < 0 || states > std::ssize(body.outputs)) {
     fail("num_scan_inputs is {}, which doesn't fit its {} inputs and its body's {} outputs", scanned, values.size(),
          body.outputs.size());

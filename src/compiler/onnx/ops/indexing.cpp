@@ -67,6 +67,7 @@ Term gather_nd(Call& c) {
 Term one_hot(Call& c) {
   const Term values = c.input(2).reshape({2});
   const int axis = axis_in(c.integer("axis", -1), c.input(0).rank() + 1);
+  if (product(c.input(1).shape()) != 1) fail("the depth should be one number");
   const Expr depth = is_float(c.input(1).dtype()) ? c.constant(1).integer_at(0) : c.size(1);
   Term indices = c.input(0).cast(DType::i64).unsqueeze(axis);
   // Before opset 11 a negative index is out of range, and lights nothing.

@@ -34,6 +34,7 @@ Term scale_and_shift(Call& c, const Term& x) {
 
 Items batch_norm(Call& c) {
   const Term input = c.input(0);
+  if (input.rank() == 0) fail("its input has no batch axis");
   const Term x = input.rank() == 1 ? input.widened().unsqueeze(1) : input.widened();
   const auto parameter = [&](size_t i) { return c.input(i).cast(x.dtype()); };
   c.ignore("spatial");  // The parameters' shape says the same.

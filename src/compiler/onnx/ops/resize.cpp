@@ -2,6 +2,7 @@
 // become constants wherever the sizes are fixed.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "compiler/onnx/operators.h"
 
@@ -9,6 +10,7 @@ namespace ingot::onnx {
 namespace {
 
 constexpr int64_t kMaxTableSize = 1 << 26;
+constexpr double kLargestResult = 0x1p62;  // It converts to an integer.
 
 struct Method {
   std::string_view mode = "nearest";
@@ -126,6 +128,7 @@ Term apply_filter(const Term& x, int axis, const Filter& filter) {
 // Whether each cell is simply repeated a whole number of times, which needs no table.
 bool repeats_cells(const Method& method, const ResizedAxis& to) {
   if (method.mode != "nearest" || !to.has_fixed_scale() || to.scale() != std::floor(to.scale())) return false;
+  if (to.scale() > kLargestResult) return false;
   if (method.rounding.starts_with("round")) return method.coordinates.ends_with("half_pixel");
   return method.rounding != "ceil" && method.coordinates == "asymmetric";
 }
@@ -134,7 +137,6 @@ Term resize_axis(Call& c, const Term& x, const Method& method, const ResizedAxis
   const Expr extent = x.dim(to.axis);
   if (to.size == extent && to.has_fixed_scale() && to.scale() == 1 && to.crop_start == 0 && to.crop_end == 1) return x;
   if (to.size == 0) return x.slice(to.axis, 0, 0);
-  if (extent == 0) fail("axis {} is empty, so it cannot grow", to.axis);
   if (repeats_cells(method, to) && to.size == extent * static_cast<int64_t>(to.scale())) {
     const Term column = x.unsqueeze(to.axis + 1);
     Shape copies = column.shape();
@@ -165,13 +167,16 @@ Term resize_all(Call& c, const Term& x, const Method& method, const std::vector<
 // for a fraction that gives the same all over its range.
 Expr scaled_size(const Expr& extent, double scale) {
   constexpr int64_t kLargestDenominator = 1024;
+  constexpr int64_t kLargestSize = 1 << 25;  // Well past the last size that float32 holds exactly.
   if (scale == std::floor(scale)) return extent * static_cast<int64_t>(scale);
   const auto scaled = [&](int64_t size) {
     return static_cast<int64_t>(static_cast<float>(size) * static_cast<float>(scale));
   };
+  if (static_cast<double>(extent.highest()) * scale > kLargestResult) fail("scaling {} overflows", to_string(extent));
   if (extent.is_constant()) return scaled(extent.value());
-  for (int64_t below = 2; below <= kLargestDenominator; ++below) {
+  for (int64_t below = 1; below <= kLargestDenominator && extent.highest() <= kLargestSize; ++below) {
     const int64_t above = std::llround(scale * static_cast<double>(below));
+    if (std::gcd(above, below) != 1) continue;
     int64_t size = std::max<int64_t>(extent.lowest(), 0);
     while (size <= extent.highest() && size * above / below == scaled(size)) ++size;
     if (size > extent.highest()) return floordiv(extent * above, below);
@@ -200,6 +205,7 @@ std::vector<ResizedAxis> by_sizes(const Term& x, const std::vector<int>& axes, c
     if (sizes[i].highest() < 0) fail("the sizes {} must not be negative", to_string(sizes));
     ResizedAxis& to = resized.emplace_back(ResizedAxis{.axis = axes[i], .size = sizes[i]});
     if (sizes[i] == extent) continue;
+    if (extent == 0) fail("axis {} is empty, so it cannot grow", axes[i]);
     const Expr factor = floordiv(sizes[i], extent);
     const bool is_whole = factor.is_constant() && factor * extent == sizes[i];
     to.stretched = is_whole ? factor : sizes[i];

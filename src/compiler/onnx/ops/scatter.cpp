@@ -165,7 +165,8 @@ Term columns_to_image(Call& c) {
     positions.push_back(window_positions(axis, image[i]));
     const Expr start = at[2 + i] + axis.pad_before - at[2 + count + i] * axis.dilation;
     // A start between two strides is pushed out of range, where it reads the fill.
-    source.push_back(floordiv(start, axis.stride) - mod(start, axis.stride) * (image[i].highest() + axis.pad_before));
+    const Expr far = Expr(image[i].highest()) + axis.pad_before;
+    source.push_back(floordiv(start, axis.stride) - mod(start, axis.stride) * far);
   }
   if (product(positions) != columns.dim(2)) fail("the image has room for {} blocks", to_string(product(positions)));
   const Term cells = columns.widened().reshape(joined({leading, block, positions})).view(domain, source, 0.0);
