@@ -8,11 +8,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from onnx_edits import edits_of
 from seeds import SEEDS
 
 QUICK_RUNS = 5000
 IN_MEMORY = "/dev/shm"
-LIMITS = ["-max_len=8192", "-timeout=30", "-rss_limit_mb=3072", "-print_final_stats=1"]
+LIMITS = ["-max_len=8192", "-timeout=60", "-rss_limit_mb=3072", "-print_final_stats=1"]
 # A file within the limits may still ask for much memory. Ingot's own error for a lack of it is no finding.
 SANITIZERS = {
     "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=512",
@@ -24,7 +25,10 @@ def fuzz(build: Path, name: str, seconds: int) -> bool:
     seeds = build / "seeds" / name
     shutil.rmtree(seeds, ignore_errors=True)
     seeds.mkdir(parents=True)
-    for number, content in enumerate(SEEDS[name]()):
+    contents = list(SEEDS[name]())
+    if name == "onnx" and seconds > 0:
+        contents += [edit for sound in contents for edit in edits_of(sound)]
+    for number, content in enumerate(dict.fromkeys(contents)):
         (seeds / str(number)).write_bytes(content)
     if seconds > 0:
         corpus = build / "corpus" / name

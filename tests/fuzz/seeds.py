@@ -120,7 +120,7 @@ def engine() -> Iterator[bytes]:
 
 
 def with_constants(case: Path) -> onnx.ModelProto:
-    """One of the onnx package's cases, whose small inputs after the first are stored, where a fuzzer can change them."""
+    """One of the onnx package's cases, with small inputs after the first stored, where a fuzzer can change them."""
     model = onnx.load(case / "model.onnx")
     for position, declared in enumerate(list(model.graph.input)):
         shape = declared.type.tensor_type.shape
