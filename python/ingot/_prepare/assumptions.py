@@ -113,23 +113,26 @@ def _agree(got: torch.Tensor, expected: torch.Tensor) -> bool:
     return torch.equal(got.isfinite(), finite) and bool((got[finite].double() - expected[finite]).norm() <= limit)
 
 
-def _compare(trace: torch.nn.Module, model: FlatModel, dims: Sequence[DynamicDim], sizes: Mapping[str, int]) -> None:
-    where = ", ".join({dim.symbol: f"{dim} is {sizes[dim.symbol]}" for dim in reversed(dims)}.values())
+def runnable(program: torch.export.ExportedProgram) -> torch.nn.Module:
+    """Like the ONNX file, it runs whatever the sizes are."""
+    trace = program.module(check_guards=False)
+    trace.validate_inputs = False  # type: ignore[assignment]
+    return trace
+
+
+def difference(
+    trace: torch.nn.Module, model: FlatModel, dims: Sequence[DynamicDim], sizes: Mapping[str, int]
+) -> str | None:
+    """What the trace does at these sizes, if that isn't what the model does."""
     try:
         expected = model(*dynamic_dims.resized(model.inputs, dims, sizes))
     except Exception:
-        return  # The model itself rejects these sizes, so there is no answer to get wrong.
-    problem = "gives other outputs"
+        return None  # The model itself rejects these sizes, so there is no answer to get wrong.
     try:
         got = trace(*dynamic_dims.resized(model.inputs, dims, sizes))
-        if len(got) == len(expected) and all(map(_agree, got, expected)):
-            return
+        return None if len(got) == len(expected) and all(map(_agree, got, expected)) else "gives other outputs"
     except Exception as error:
-        problem = f"fails ({describe(error)})"
-    raise PrepareError(
-        f"--dynamic-dim: when {where}, the model takes another path than the exported one, which {problem}; "
-        "narrow the range, or take the test of a size out of the model"
-    )
+        return f"fails ({describe(error)})"
 
 
 def check(
@@ -152,10 +155,13 @@ def check(
     doubtful = {tuple(sizes.values()): sizes for sizes in _doubtful_sizes(dims, traced, traced_at)}
     if not doubtful:
         return dims
-    # Like the ONNX file, it must run whatever the sizes are.
-    trace: Any = program.module(check_guards=False)
-    trace.validate_inputs = False
+    trace = runnable(program)
     for done, sizes in enumerate(doubtful.values()):
         events.progress("checking other sizes", done, len(doubtful))
-        _compare(trace, model, dims, sizes)
+        if problem := difference(trace, model, dims, sizes):
+            where = ", ".join({dim.symbol: f"{dim} is {sizes[dim.symbol]}" for dim in reversed(dims)}.values())
+            raise PrepareError(
+                f"--dynamic-dim: when {where}, the model takes another path than the exported one, which {problem}; "
+                "narrow the range, or take the test of a size out of the model"
+            )
     return dims

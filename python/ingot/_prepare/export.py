@@ -49,6 +49,12 @@ class Extension(Protocol):
 
     def translations(self) -> _Translations: ...
 
+    def lenient(self) -> contextlib.AbstractContextManager[None]:
+        """For a second trace of a model whose first one failed. It may change what the model does."""
+
+    def check(self, program: torch.export.ExportedProgram, dims: Sequence[DynamicDim]) -> None:
+        """Raises if the trace isn't the model."""
+
     def finish(self, graph: ir.Graph) -> None:
         """The inputs and outputs have their names by now."""
 
@@ -151,6 +157,25 @@ def _trace(model: FlatModel, dims: Sequence[DynamicDim], opset: int, extra: _Tra
     raise PrepareError(f"PyTorch can't export the model: {_explain(cause)}") from cause
 
 
+def _checked_trace(
+    model: FlatModel, dims: Sequence[DynamicDim], opset: int, events: Events, extension: Extension | None
+) -> tuple[torch.onnx.ONNXProgram, list[DynamicDim]]:
+    def attempt(tracing: contextlib.AbstractContextManager[None]) -> tuple[torch.onnx.ONNXProgram, list[DynamicDim]]:
+        with tracing:
+            program = _trace(model, dims, opset, extension.translations() if extension else {})
+        assert program.exported_program is not None
+        if extension is not None:
+            extension.check(program.exported_program, dims)
+        return program, assumptions.check(program.exported_program, model, dims, events)
+
+    try:
+        return attempt(contextlib.nullcontext())
+    except PrepareError:
+        if extension is None:
+            raise
+    return attempt(extension.lenient())
+
+
 def _name_ports(graph: ir.Graph, input_names: Sequence[str], output_names: Sequence[str]) -> None:
     """Gives the inputs and outputs exactly these names, renaming any other value that is in the way."""
     if (len(graph.inputs), len(graph.outputs)) != (len(input_names), len(output_names)):
@@ -210,9 +235,8 @@ def export(
     """Writes the ONNX file, and beside it fx_nodes.json and the plugins' files. Returns the plugins' taps."""
     varying = [dim for dim in dims if dim.min < dim.max]
     opset = _OPSET if release is None else max(release.opset, _OLDEST_NATIVE_OPSET)
-    program = _trace(model, varying, opset, extension.translations() if extension else {})
+    program, varying = _checked_trace(model, varying, opset, events, extension)
     assert program.exported_program is not None
-    varying = assumptions.check(program.exported_program, model, varying, events)
 
     passes.InlinePass()(program.model)
     passes.RemoveUnusedNodesPass()(program.model)

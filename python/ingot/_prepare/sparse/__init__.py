@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -15,7 +15,7 @@ from ingot._prepare.dynamic_dims import DynamicDim
 from ingot._prepare.errors import PrepareError, blame
 from ingot._prepare.events import Events
 from ingot._prepare.flatten import FlatModel
-from ingot._prepare.sparse import cross_check, derived_extent, frames, operators
+from ingot._prepare.sparse import cross_check, derived_extent, frames, operators, other_paths
 from ingot._prepare.sparse.capacities import Capacities
 from ingot._prepare.sparse.layers import Layers
 
@@ -47,10 +47,8 @@ class SparseExport:
         self._extents: list[list[list[int]]] = []
         self.extra_inputs: dict[str, torch.Tensor] = {}
 
-    @contextlib.contextmanager
-    def standing_in(self) -> Iterator[None]:
-        with self._layers.in_place_of_spconv(), derived_extent.traceable_ints(self._model.model):
-            yield
+    def standing_in(self) -> contextlib.AbstractContextManager[None]:
+        return self._layers.in_place_of_spconv()
 
     @eager.plain_inference()
     def _run(self, frame: frames.Frame) -> list[list[int]]:
@@ -87,6 +85,12 @@ class SparseExport:
 
     def translations(self) -> dict[Callable[..., Any], Callable[..., Any]]:
         return operators.translations()
+
+    def lenient(self) -> contextlib.AbstractContextManager[None]:
+        return derived_extent.traceable_ints(self._model.model)
+
+    def check(self, program: torch.export.ExportedProgram, dims: Sequence[DynamicDim]) -> None:
+        other_paths.check(program, self._model, dims, self._site_axes(), self._layers)
 
     def finish(self, graph: ir.Graph) -> None:
         if not self._options.capture_safe:

@@ -50,10 +50,12 @@ class Capacities:
             raise PrepareError(f"the export runs {call[0]}, which no frame did")
         return self.counts[call]
 
-    def of_coordinates(self, call: Call) -> int:
-        """A set that the model picked from the input's has no more sites than that."""
+    def of_coordinates(self, call: Call, earlier: int) -> int:
+        """A set that the model picked from others has no more sites than the input, or than the `earlier` sets."""
         counts = self.seen(call)
-        return self.inputs.get(tuple(counts)) or max([self.with_headroom(max(counts)), *self.inputs.values()])
+        if tuple(counts) in self.inputs:
+            return self.inputs[tuple(counts)]
+        return max([self.with_headroom(max(counts)), *self.inputs.values(), earlier if self.physical else 0])
 
     def after(self, call: Call, room: Room, window: Window, extent: list[Any]) -> Room:
         reach = room.reach.then(window)

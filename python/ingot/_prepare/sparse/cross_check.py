@@ -60,6 +60,6 @@ def compare(model: FlatModel, reference: Mapping[str, torch.Tensor], events: Eve
         return
     for name in (name for name in reference if not _agree(reference[name], theirs[name])):
         events.note(
-            f"spconv's own kernels give another '{name}' than the reference has; a model must not rely on the order of "
-            "a layer's sites"
+            f"spconv's own kernels give another '{name}' than the reference has; they do if the model relies on the "
+            "order of a layer's sites"
         )

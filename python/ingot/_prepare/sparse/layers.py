@@ -94,6 +94,7 @@ class Layers:
         self._known: list[_Sites] = []
         self._calls: Counter[str] = Counter()
         self.first_extents: list[list[Any]] = []  # Of the sets that the last call made from coordinates.
+        self.strided: dict[tuple[int, ...], str] = {}  # The first layer that led to each extent, outside the export.
 
     def _call(self, name: str, count: Any = None) -> Call:
         call = (name, self._calls[name])
@@ -124,7 +125,8 @@ class Layers:
         room = None
         if torch.compiler.is_exporting():
             self.derives_extent |= not all(isinstance(size, int) for size in extent)
-            capacity = self._capacities.of_coordinates(call)
+            earlier = sum(sites.room.capacity for sites in self._known if sites.room is not None)
+            capacity = self._capacities.of_coordinates(call, earlier)
             room = Room(capacity, capacity, single_cell(len(extent) - 1))
         sites = _Sites(operators.sites(x.indices, _as_tensor(extent, x.indices)), x.indices, room)
         self._report(call, sites, x.features, room.capacity * _SITE_BYTES if room else 0)
@@ -137,6 +139,8 @@ class Layers:
             if sites.room is not None:
                 call = (self._name(layer), self._calls[self._name(layer)])
                 room, usual = self._capacities.after(call, sites.room, window, extent), self._capacities.seen(call)[0]
+            else:
+                self.strided.setdefault(tuple(extent), self._name(layer))
             capacity = room.capacity if room else 0
             keys = operators.active_sites(sites.keys, _as_tensor(extent, sites.keys), *window, usual, capacity)
             self._known.append(_Sites(keys, operators.site_coordinates(keys, len(window.size)), room))
