@@ -72,7 +72,7 @@ def test_damaged_entries_are_rebuilt(prepared, tmp_path, arch):
 
     second = engine_of(prepared.onnx, prepared.inputs, arch, cache, tmp_path / "second")
     assert ingot("cache", "export", tmp_path / "cache.tgz", **using(cache)).stderr == ""  # It notes any damage.
-    assert all((cache / name).read_bytes() == sound[name] for name in sound if name.parent.name == "kernels")
+    assert entries(cache).keys() >= sound.keys()  # Not with the same bytes, since ptxas's log gives its time.
     assert second == first or arch == "native"  # Tuning again may find other winners.
 
 

@@ -95,7 +95,7 @@ def test_an_export_ends_with_its_command_and_changes_no_file(out, scratch, tmp_p
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_build_leaves_nothing(tmp_path, scratch, number):
-    (tmp_path / "model.py").touch()
+    (tmp_path / "model.py").write_text("pass")
     python = tmp_path / "slow python"
     python.write_text("#!/bin/sh\necho started\nexec sleep 600\n")
     python.chmod(0o755)

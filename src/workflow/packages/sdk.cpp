@@ -32,14 +32,18 @@ std::string how_to_get_runtime(std::string_view processor) {
 }
 
 void copy_sdk(std::string_view processor, const fs::path& root) {
-  copy(find_sdk(), root, fs::copy_options::recursive | fs::copy_options::skip_symlinks);
-  if (processor != host_processor()) {
-    const std::optional<fs::path> binaries = find_sdk_binaries(processor);
-    INGOT_CHECK(binaries);
-    copy(*binaries, root, fs::copy_options::recursive | fs::copy_options::overwrite_existing);
+  try {
+    copy(find_sdk(), root, fs::copy_options::recursive | fs::copy_options::skip_symlinks);
+    if (processor != host_processor()) {
+      const std::optional<fs::path> binaries = find_sdk_binaries(processor);
+      INGOT_CHECK(binaries);
+      copy(*binaries, root, fs::copy_options::recursive | fs::copy_options::overwrite_existing);
+    }
+    // Made here, since a wheel can't hold a link.
+    create_symlink(fs::path(layout::kRuntime).filename(), root / layout::kRuntimeLink);
+  } catch (const fs::filesystem_error& error) {
+    fail("can't copy the runtime from {} to {}: {}", error.path1().string(), root.string(), error.code().message());
   }
-  // Made here, since a wheel can't hold a link.
-  create_symlink(fs::path(layout::kRuntime).filename(), root / layout::kRuntimeLink);
 }
 
 }  // namespace ingot
