@@ -23,6 +23,7 @@ constexpr size_t kMostErrorBytes = 8192;
 
 // Workers may share a key, so an attempt's routes also take the secret with which it was claimed.
 constexpr const char* kClaimHeader = "Ingot-Claim";
+constexpr size_t kClaimDigits = 32;
 
 struct FileId {
   std::string hash;

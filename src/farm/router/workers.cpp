@@ -9,7 +9,6 @@ namespace {
 
 constexpr std::string_view kIsHeld = "id = $1 AND attempt = $2 AND holder = $3 AND state = 'started'";
 constexpr size_t kMostPieceBytes = 1 << 16;
-constexpr size_t kClaimDigits = 32;
 
 std::string holder_of(const Caller& caller, const std::string& claim) {
   if (!is_hex(claim, kClaimDigits)) {

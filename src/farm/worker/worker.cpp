@@ -63,7 +63,7 @@ class Worker {
   bool take_task() {
     std::unique_lock lock(claiming_);
     if (stopping_) return false;
-    Client client = client_.with(kClaimHeader, random_hex(32));
+    Client client = client_.with(kClaimHeader, random_hex(kClaimDigits));
     Json claimed;
     try {
       claimed = client.call("POST", route_ + "/claim");
