@@ -146,7 +146,7 @@ def matrix(m: Model, size: int) -> None:
     m.save(m.random.standard_normal((1, 4096), np.float32), result)
 
 
-MODELS = {
+MODELS: dict[Callable[[Model, int], None], tuple[int, int]] = {
     **dict.fromkeys((resnet, transformer, elementwise, ensemble, branches), NODES),
     **dict.fromkeys((layers, table, matrix), WEIGHT_BYTES),
 }
