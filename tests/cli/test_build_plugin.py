@@ -67,9 +67,10 @@ def test_cuda_is_built_and_compiled_in_for_an_absent_gpu(folder):
     assert built == "wrote scale.so: version 1 of acme::Scale, with 1 kernel(s) for sm75\n"
     compile_with("scale.so", arch="sm75")
     # Only a model that keeps a tensor in fp16 is run to look for overflow.
-    squared = MODEL.replace("Neg(x)", "MatMul(gram, x)").replace("{\n", "{ t = Transpose(x) gram = MatMul(x, t)", 1)
+    squared = MODEL.replace("Neg(x)", "MatMul(x, x)").replace("[3, 5]", "[64, 64]")
     onnx.save(onnx.parser.parse_model(squared), "squared.onnx")
-    words = ("compile", "--onnx", "squared.onnx", "--npz", "in.npz", "-a", "sm75", "-p", "fp16")
+    np.savez("square.npz", x=np.eye(64, dtype=np.float32))
+    words = ("compile", "--onnx", "squared.onnx", "--npz", "square.npz", "-a", "sm75", "-p", "fp16")
     notes = ingot(*words, "--custom-plugin", "scale.so").stderr
     assert "not ruled out, since acme::Scale runs only on a GPU; compile on sm75" in notes
     assert "its plugin was built for sm75" in compile_with("scale.so", command=refusal)

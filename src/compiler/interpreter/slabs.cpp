@@ -133,7 +133,8 @@ class Cutter {
       if (all_.end[axis] == 1 || touched * slabs > 2 * whole_work) continue;
       for (const auto& [value, box] : boxes) {
         const auto* constant = graph_[value].as<ir::Constant>();
-        if (constant != nullptr) touched += std::ssize(span_of(constant->value, box).span()) / size_of(graph_[value].dtype);
+        if (constant != nullptr)
+          touched += std::ssize(span_of(constant->value, box).span()) / size_of(graph_[value].dtype);
       }
       axes.emplace(touched, axis);
     }
