@@ -13,7 +13,7 @@ from seeds import SEEDS
 
 QUICK_RUNS = 5000
 IN_MEMORY = "/dev/shm"
-LIMITS = ["-max_len=8192", "-timeout=60", "-rss_limit_mb=3072", "-print_final_stats=1"]
+LIMITS = ["-max_len=8192", "-timeout=30", "-rss_limit_mb=3072", "-print_final_stats=1"]
 # A file within the limits may still ask for much memory. Ingot's own error for a lack of it is no finding.
 SANITIZERS = {
     "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=512",
