@@ -30,6 +30,8 @@ constexpr std::array kMarks{
 
 }  // namespace
 
+std::string extension_of(const std::filesystem::path& file) { return lowered(file.extension().string()); }
+
 bool is_gzip(std::string_view bytes) { return bytes.starts_with(kGzip); }
 
 bool is_engine(std::string_view bytes) { return bytes.starts_with(kEngine); }

@@ -1,10 +1,15 @@
-// Tells what a file is from its first bytes: to choose its reader, or for the error of one that can't read it.
+// Tells what a file is from its name or its first bytes: to choose its reader, or for the error of one that can't read
+// it.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
 namespace ingot {
+
+// With its dot, and in lower case.
+std::string extension_of(const std::filesystem::path& file);
 
 bool is_gzip(std::string_view bytes);
 bool is_engine(std::string_view bytes);

@@ -1,6 +1,6 @@
 #include <memory>
 
-#include "base/text.h"
+#include "base/file_kind.h"
 #include "cli/commands.h"
 #include "workflow/verify_dataset.h"
 
@@ -23,7 +23,7 @@ Verdict judge(Options options, Console& console) {
   if (options.reference.empty())
     throw UsageError(options.dataset.empty() ? "REFERENCE is required" : "PACKAGE is required");
   // A dataset needs no reference, so the first word may be a package.
-  if (!options.dataset.empty() && lowered(options.reference.extension().string()) != ".npz") {
+  if (!options.dataset.empty() && extension_of(options.reference) != ".npz") {
     options.packages.insert(options.packages.begin(), std::exchange(options.reference, {}));
   }
   if (options.packages.empty()) throw UsageError("PACKAGE is required");

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "base/npz.h"
-#include "base/text.h"
 #include "base/version.h"
 #include "runtime/run_plan.h"
 #include "workflow/common/paths.h"
@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kOwnSource = "'s own fp32 on the CPU";
 
-bool is_python(const fs::path& model) { return lowered(model.extension().string()) == ".py"; }
+bool is_python(const fs::path& model) { return extension_of(model) == ".py"; }
 
 fs::path first_given(const fs::path& chosen, const fs::path& otherwise) { return chosen.empty() ? otherwise : chosen; }
 

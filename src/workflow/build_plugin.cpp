@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/text.h"
+#include "base/file_kind.h"
 #include "compiler/external/formula.h"
 #include "workflow/common/paths.h"
 #include "workflow/plugins/plugin_library.h"
@@ -16,7 +16,7 @@ Backend backend_of(const PluginSource& source, const std::string& format) {
   if (format == "cpp") return Backend::cpu;
   if (!format.empty()) fail("--input-format must be cuda or cpp, not '{}'", format);
   if (!source.contract.target.empty()) return parse_target(source.contract.target).backend;
-  const std::string extension = lowered(source.path.extension().string());
+  const std::string extension = extension_of(source.path);
   if (extension == ".cu") return Backend::cuda;
   if (extension == ".cpp" || extension == ".cc" || extension == ".cxx") return Backend::cpu;
   fail("{} ends with neither .cu nor .cpp; say what it is with --input-format cuda or cpp", source.path.string());

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "compiler/codegen/external.h"
 #include "workflow/common/paths.h"
 #include "workflow/prepare_script.h"
 #include "workflow/profiles/blocks.h"
@@ -107,8 +108,8 @@ class Proposer {
       names_.insert(plugin.name);
     }
     const auto is_external = [&](const ModelBlock& block) {
-      return std::ranges::any_of(block.kernels,
-                                 [&](int kernel) { return profile_.kernels[kernel].label.starts_with("plugin "); });
+      return std::ranges::any_of(
+          block.kernels, [&](int kernel) { return profile_.kernels[kernel].label.starts_with(codegen::kPluginLabel); });
     };
     std::map<std::string, Group> unlisted;
     for (const ModelBlock* block : open_) {

@@ -29,10 +29,8 @@ void check_same_input(const fs::path& onnx, const onnx::DeclaredInput& input, co
     return size < 0 || (taken.lowest() <= size && size <= taken.highest());
   };
   if ((format != nullptr || input.dtype == port.dtype) && std::ranges::equal(input.dims, shape, fits)) return;
-  const auto text = [](int64_t size) { return size < 0 ? "?" : std::to_string(size); };
-  fail("{} takes '{}' as {}[{}], but {} takes it as {}{}; pass the model that it was compiled from, {}", onnx.string(),
-       input.name, name_of(input.dtype), join(input.dims, ",", text), package.path, name_of(port.dtype),
-       to_string(port.shape), package.info.model);
+  fail("{} takes '{}' as {}, but {} takes it as {}{}; pass the model that it was compiled from, {}", onnx.string(),
+       input.name, describe_type(input), package.path, name_of(port.dtype), to_string(port.shape), package.info.model);
 }
 
 // A stacked file is cut into batches like the package's own sample.

@@ -84,7 +84,7 @@ Candidate candidate_of(const Job& job, const ir::ExternalKernel& kernel, const i
           ? external::signature_in_ptx(launch.code.content.text(), launch.entry)
           : external::signature_in_binary(candidate.binary.text(), launch.entry, target.backend);
   check_geometry(launch, signature, target);
-  candidate.launch = {.label = strformat("plugin {} {}", kernel.name, launch.entry),
+  candidate.launch = {.label = strformat("{}{} {}", kPluginLabel, kernel.name, launch.entry),
                       .arguments = external::bind_arguments(kernel, launch, signature),
                       .grid = launch.grid,
                       .cluster = launch.cluster,

@@ -1,5 +1,5 @@
 // Which files a task needs.
-#include "base/text.h"
+#include "base/file_kind.h"
 #include "compiler/onnx/describe.h"
 #include "compiler/onnx/model_file.h"
 #include "farm/client/submit.h"
@@ -45,7 +45,7 @@ class Gatherer {
 
   std::string add_candidate(const fs::path& candidate) {
     for (const fs::path& file : files_of_candidate(candidate)) {
-      lowered(file.extension().string()) == ".onnx" ? add_model(file) : add(file, file.filename());
+      extension_of(file) == ".onnx" ? add_model(file) : add(file, file.filename());
     }
     return add(candidate, candidate.filename());
   }

@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "base/hash.h"
-#include "base/text.h"
 #include "compiler/toolchain/cache.h"
 #include "workflow/inputs/dataset.h"
 
@@ -22,7 +22,7 @@ constexpr std::string_view kSection = "manifests";
 constexpr size_t kPieceBytes = 1 << 22;
 
 bool holds_arrays(const fs::path& file) {
-  const std::string extension = lowered(file.extension().string());
+  const std::string extension = extension_of(file);
   return extension == ".npy" || extension == ".npz";
 }
 

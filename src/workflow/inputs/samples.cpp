@@ -49,9 +49,8 @@ std::vector<ArrayStream> open_arrays(const std::filesystem::path& path, const In
 }
 
 [[noreturn]] void refuse(const onnx::DeclaredInput& input, const ArrayStream& array) {
-  const auto text = [](int64_t size) { return size < 0 ? "?" : std::to_string(size); };
-  fail("the input '{}' is {}[{}], but the array is {}{}", input.name, name_of(input.dtype), join(input.dims, ",", text),
-       name_of(array.dtype()), to_string(array.dims()));
+  fail("the input '{}' is {}, but the array is {}{}", input.name, describe_type(input), name_of(array.dtype()),
+       to_string(array.dims()));
 }
 
 void check_fits(const onnx::DeclaredInput& input, const ArrayStream& array, const Dims& sample) {
@@ -170,6 +169,11 @@ void visit_stack(const std::filesystem::path& path, const Inputs& inputs, Report
 }
 
 }  // namespace
+
+std::string describe_type(const onnx::DeclaredInput& input) {
+  const auto text = [](int64_t size) { return size < 0 ? "?" : std::to_string(size); };
+  return strformat("{}[{}]", name_of(input.dtype), join(input.dims, ",", text));
+}
 
 Inputs sample_inputs(std::vector<onnx::DeclaredInput> declared, const NamedTensors& example,
                      const std::vector<onnx::DynamicAxis>& ranges) {

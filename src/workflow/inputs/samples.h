@@ -24,6 +24,9 @@ using SampleVisitor = std::function<void(const Sample&)>;
 // Visits the same samples at each call.
 using SampleSource = std::function<void(const SampleVisitor&)>;
 
+// For a message: "float32[?,3]".
+std::string describe_type(const onnx::DeclaredInput& input);
+
 // An axis with a range is open, even if the model fixes it. An open batch has the size in `example`, else the model's,
 // else 1.
 std::vector<SampleInput> sample_inputs(std::vector<onnx::DeclaredInput> declared, const NamedTensors& example,

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "base/process.h"
 #include "workflow/common/shell.h"
 #include "workflow/packages/package_layout.h"
@@ -79,7 +80,7 @@ std::string demo_command(const fs::path& package) {
 }
 
 fs::path unpacked_name(const fs::path& package) {
-  return package.extension() == ".tgz" ? package.stem() : package.filename().concat(".unpacked");
+  return extension_of(package) == ".tgz" ? package.stem() : package.filename().concat(".unpacked");
 }
 
 }  // namespace ingot

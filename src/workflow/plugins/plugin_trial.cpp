@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/statistics.h"
+#include "compiler/codegen/external.h"
 #include "compiler/external/instantiate.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/axes.h"
@@ -98,7 +99,7 @@ std::vector<double> PluginTimer::launch_microseconds() {
   }
   std::vector<double> medians;
   for (size_t i = 0; i < launches.size(); ++i) {
-    if (launches[i].label.starts_with("plugin ")) medians.push_back(1000 * summarize(times[i]).p50);
+    if (launches[i].label.starts_with(codegen::kPluginLabel)) medians.push_back(1000 * summarize(times[i]).p50);
   }
   return medians;
 }

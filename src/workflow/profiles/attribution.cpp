@@ -85,7 +85,7 @@ std::vector<NamedCost> time_by_class(const Profile& profile) {
     std::set<std::string> classes;
     for (const int node : kernel.nodes) {
       const std::string& type = profile.origins[node].module_class;
-      if (!type.empty()) classes.insert(type.substr(type.rfind('.') + 1));
+      if (!type.empty()) classes.insert(unqualified(type));
     }
     return join(classes, " + ");
   });

@@ -1,4 +1,5 @@
 #include "workflow/profiles/blocks.h"
+#include "compiler/codegen/external.h"
 
 #include <algorithm>
 #include <map>
@@ -12,7 +13,7 @@ int weight_of(const TimedKernel& kernel, const std::string& op) {
   const auto has_any = [&](std::initializer_list<std::string_view> parts) {
     return std::ranges::any_of(parts, [&](std::string_view part) { return op.find(part) != std::string::npos; });
   };
-  if (kernel.label.starts_with("plugin ") ||
+  if (kernel.label.starts_with(codegen::kPluginLabel) ||
       has_any({"Attention", "Conv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}))
     return 2;
   const bool reduces = has_any({"Normalization", "Pool", "Reduce", "Softmax", "ArgM", "CumSum", "Scatter", "TopK"});

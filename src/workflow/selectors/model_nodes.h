@@ -37,6 +37,9 @@ ModelNodes read_model_nodes(const std::filesystem::path& fx_nodes);
 // From an engine's or a graph's origins, which know only the innermost module's class, and no function or edge.
 ModelNodes model_nodes_of(std::span<const Origin> origins);
 
+// "torch.nn.Conv2d" gives "Conv2d".
+inline std::string unqualified(const std::string& name) { return name.substr(name.rfind('.') + 1); }
+
 // Nothing if no node has this name.
 std::optional<int> find_node(const ModelNodes& nodes, std::string_view name);
 

@@ -50,7 +50,7 @@ std::string explain_miss(const ModelNodes& nodes, const Pattern& pattern) {
     if (node.fixed || node.owner) continue;
     functions.insert(node.function);
     for (const ModuleCall& module : node.modules) {
-      classes.insert(module.type.substr(module.type.rfind('.') + 1));
+      classes.insert(unqualified(module.type));
       paths.insert(module.path);
     }
   }

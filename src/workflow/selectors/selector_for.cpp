@@ -19,9 +19,7 @@ std::string glob_for(std::string_view path) {
   return glob;
 }
 
-Pattern class_of(const ModuleCall& module, Kind kind = Kind::name) {
-  return {kind, {module.type.substr(module.type.rfind('.') + 1)}};
-}
+Pattern class_of(const ModuleCall& module, Kind kind = Kind::name) { return {kind, {unqualified(module.type)}}; }
 
 // The kinds of thing that a region is, which others may be too.
 std::vector<SelectorTarget> kinds_of(const ModelNodes& nodes, const Region& region) {

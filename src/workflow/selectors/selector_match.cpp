@@ -98,7 +98,7 @@ class Matcher {
     if (pattern.kind == Kind::module) return of_module(word);
     if (pattern.kind == Kind::around) return around(of_class(word));
     if (pattern.kind == Kind::call) {
-      return each_node([&](const ModelNode& node) { return node.function == word.substr(word.rfind('.') + 1); });
+      return each_node([&](const ModelNode& node) { return node.function == unqualified(word); });
     }
     if (pattern.kind == Kind::name && !find_node(nodes_, word)) {
       const Regions classes = of_class(word);
