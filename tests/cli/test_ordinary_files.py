@@ -16,6 +16,7 @@ COMPILE = ("compile", "-a", "cpu", "--onnx", "m.onnx", "--npz", "in.npz", "-o", 
 CALIBRATE = ("calibrate", "-a", "cpu", "--onnx", "m.onnx", "--method", "minmax", "-o", "m.cache")
 ENCODINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
@@ -95,6 +96,30 @@ def test_text_may_come_from_any_editor(encode):
         assert "tête" in table
         assert "1.250" in table
     assert "acme::Snake" in ingot("build-plugin", "-s", "snake.cc", "-o", "snake.so").stdout
+
+
+@pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
+def test_a_calibration_cache_may_come_from_any_editor(encode):
+    np.savez("in.npz", x=X, rows=ROWS)
+    Path("m.cache").write_bytes(encode("TRT-8600-MinMaxCalibration\nx: 3c010a14\ny: 3c010a14\n"))
+    assert "covers 2 of the model's 2 tensors" in ingot(*COMPILE, "-p", "int8", "--calibration-cache=m.cache").stderr
+
+
+def test_a_profile_may_be_in_the_code_page_of_windows():
+    rows = "".join(f"{index};rows;tête€;pick;1\xa0250,500000;0,25\r\n" for index in range(400))
+    text = "index;label;modules;nodes;mean_ms;percent\r\n" + rows
+    Path("times.csv").write_bytes(text.encode())
+    expected = ingot("propose", "--profile=times.csv")
+    assert "tête€" in expected.stdout
+    assert "Windows-1252" not in expected.stderr
+
+    Path("times.csv").write_bytes(text.encode("cp1252"))
+    result = ingot("propose", "--profile=times.csv")
+    assert result.stdout == expected.stdout
+    assert "times.csv is not UTF-8, so it is read as Windows-1252" in result.stderr
+
+    Path("times.csv").write_bytes(text.replace("tête€", "\u3000").replace("\xa0", "").encode("shift_jis"))
+    assert "times.csv is neither UTF-8 nor Windows-1252" in refusal("propose", "--profile=times.csv")
 
 
 def test_an_extension_may_be_in_capitals():

@@ -73,7 +73,7 @@ Sources read_times(const fs::path& path, Reporter& reporter) {
   const size_t start = text.find_first_not_of(" \t\r\n");
   if (start == std::string::npos || text[start] == '{') fail("{} is not {}", path.string(), kExpected);
   if (text[start] == '[') return {parse_trtexec_profile(text, path.string()), true};
-  return {parse_layer_profile(text, path.string())};
+  return {parse_layer_profile(decode_code_page(text, path.string(), reporter), path.string())};
 }
 
 // Only an import knows the shapes, and it fails on a plugin's node.
