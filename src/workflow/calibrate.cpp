@@ -60,7 +60,7 @@ Calibrated calibrate(const CalibrateOptions& options, Reporter& reporter) {
   const DynamicDims dims = name_inputs(options.dynamic_dims, options.onnx);
   const Feed feed = feed_of(options, dims, reporter);
   const Dataset dataset = scan_dataset(find_dataset(options.dataset), options.refresh_manifest, reporter);
-  std::vector<std::filesystem::path> read{options.onnx};
+  std::vector<std::filesystem::path> read = files_of_model(options.onnx);
   if (!options.npz.empty()) read.push_back(options.npz);
   for (const DatasetFile& file : dataset.files) read.push_back(dataset.path_of(file));
   read.insert(read.end(), options.plugins.begin(), options.plugins.end());

@@ -108,7 +108,8 @@ CompiledPackage compile_package(const fs::path& onnx, const fs::path& npz, const
                                 Reporter& reporter) {
   const PackageSpec spec = resolve(options);
   std::vector<fs::path> read = files_read(options.precision_options, reporter);
-  read.insert(read.end(), {onnx, npz});
+  std::ranges::copy(files_of_model(onnx), std::back_inserter(read));
+  read.push_back(npz);
   read.insert(read.end(), options.plugins.begin(), options.plugins.end());
   check_outputs({spec.output}, read);
   if (spec.target.integrated && spec.target.processor != "aarch64") {

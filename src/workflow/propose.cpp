@@ -311,7 +311,8 @@ void emit_prepare(const ProposeOptions& options, const ProfiledModel& model, con
 Proposals propose(const ProposeOptions& options, Reporter& reporter) {
   if (!options.script.empty()) {
     const auto& [profile, onnx, fx_nodes, plugins] = options.files;
-    std::vector read{profile, onnx, fx_nodes, plugins, options.model};
+    std::vector read{profile, fx_nodes, plugins, options.model};
+    if (!onnx.empty()) std::ranges::copy(files_of_model(onnx), std::back_inserter(read));
     std::erase(read, "");
     check_outputs({options.script}, read);
   }

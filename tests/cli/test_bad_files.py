@@ -158,6 +158,23 @@ def nested_graphs(depth: int) -> bytes:
     return field(1, field(5, field(6, nested_graphs(depth - 1)))) if depth else b""
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compile -a cpu --onnx split.onnx --npz in.npz -o",
+        "calibrate -a cpu --onnx split.onnx --dataset set -o",
+        "build split.onnx -a cpu -o",
+        "build split.onnx -a cpu --reference-out",
+        "build split.onnx -a cpu --npz-out",
+        "propose --profile m.tgz --onnx split.onnx --emit-prepare",
+    ],
+)
+def test_no_output_replaces_the_models_external_data(folder, command):
+    weights = Path("weights.bin").read_bytes()
+    assert "weights.bin: this command reads or writes it as" in refusal(*command.split(), "weights.bin")
+    assert Path("weights.bin").read_bytes() == weights
+
+
 def with_external_data(location: str) -> bytes:
     model = onnx.load("split.onnx", load_external_data=False)
     model.graph.initializer[0].external_data[0].value = location

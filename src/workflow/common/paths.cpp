@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "compiler/onnx/describe.h"
 
 namespace ingot {
 namespace {
@@ -29,6 +30,13 @@ void check_outputs(const std::vector<std::filesystem::path>& outputs,
       fail("can't write {}: this command reads or writes it as something else too", output.string());
     }
   }
+}
+
+std::vector<std::filesystem::path> files_of_model(const std::filesystem::path& model) {
+  std::vector files{model};
+  for (const std::string& name : onnx::describe_model(model).external_files)
+    files.push_back(model.parent_path() / name);
+  return files;
 }
 
 std::filesystem::path reference_beside(std::filesystem::path file) { return file.replace_extension(".reference.npz"); }

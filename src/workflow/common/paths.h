@@ -10,6 +10,9 @@ namespace ingot {
 // Throws if an output can't be written, or would replace an input or another output.
 void check_outputs(const std::vector<std::filesystem::path>& outputs, const std::vector<std::filesystem::path>& inputs);
 
+// An ONNX file and its external data.
+std::vector<std::filesystem::path> files_of_model(const std::filesystem::path& model);
+
 // "out/model.onnx" gives "out/model.reference.npz".
 std::filesystem::path reference_beside(std::filesystem::path file);
 
