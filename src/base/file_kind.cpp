@@ -28,6 +28,13 @@ constexpr std::array kMarks{
     Mark{"ustar  ", "a tar file without compression, which `gzip` adds", 257},
 };
 
+bool is_lfs_pointer(std::string_view bytes) { return bytes.starts_with("version https://git-lfs"); }
+
+bool is_web_page(std::string_view bytes) {
+  const std::string start = lowered(trimmed(bytes.substr(0, 64), " \t\r\n"));
+  return start.starts_with("<!doctype html") || start.starts_with("<html");
+}
+
 }  // namespace
 
 std::string extension_of(const std::filesystem::path& file) { return lowered(file.extension().string()); }
@@ -36,7 +43,7 @@ bool is_gzip(std::string_view bytes) { return bytes.starts_with(kGzip); }
 
 bool is_engine(std::string_view bytes) { return bytes.starts_with(kEngine); }
 
-bool is_lfs_pointer(std::string_view bytes) { return bytes.starts_with("version https://git-lfs"); }
+bool is_placeholder(std::string_view bytes) { return is_lfs_pointer(bytes) || is_web_page(bytes); }
 
 std::string_view guess_file_kind(std::string_view bytes) {
   if (bytes.empty()) return "empty";
@@ -44,10 +51,7 @@ std::string_view guess_file_kind(std::string_view bytes) {
   for (const Mark& mark : kMarks) {
     if (bytes.substr(std::min(mark.offset, bytes.size())).starts_with(mark.bytes)) return mark.kind;
   }
-  const std::string start = lowered(trimmed(bytes.substr(0, 64), " \t\r\n"));
-  if (start.starts_with("<!doctype html") || start.starts_with("<html")) {
-    return "a web page, as a download gives when its link is not to the file itself";
-  }
+  if (is_web_page(bytes)) return "a web page, as a download gives when its link is not to the file itself";
   return {};
 }
 

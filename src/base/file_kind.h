@@ -13,8 +13,8 @@ std::string extension_of(const std::filesystem::path& file);
 
 bool is_gzip(std::string_view bytes);
 bool is_engine(std::string_view bytes);
-// The few lines of text that a clone without Git LFS has in place of a large file.
-bool is_lfs_pointer(std::string_view bytes);
+// The text that a failed download leaves in place of a file: a Git LFS pointer, or a web page.
+bool is_placeholder(std::string_view bytes);
 
 // To follow "it is": "empty", "a Git LFS pointer, ...". Empty if there is no telling.
 std::string_view guess_file_kind(std::string_view bytes);

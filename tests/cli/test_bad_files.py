@@ -70,7 +70,7 @@ DAMAGES = {
 }
 # Raw weights may be any bytes, Python reports on its own source, and a package that has never run has no outputs.
 UNTOLD = {
-    *(("weights.bin", damage) for damage in ("web page", "engine", "zeros", "noise")),
+    *(("weights.bin", damage) for damage in ("engine", "zeros", "noise")),
     ("model.py", "cut"),
     (f"package/{SAMPLE_OUTPUTS}", "missing"),
     ("set/a.npz", "missing"),

@@ -130,7 +130,7 @@ const Bytes& ModelFile::external_file(std::string_view location) {
   if (const auto found = external_files_.find(location); found != external_files_.end()) return found->second;
   Bytes file = map_file(find_external_file(path_, location));
   // Its text would pass for the elements of a small tensor.
-  if (is_lfs_pointer(file.text())) fail("'{}' is not its external data{}", location, kind_clause(file.text()));
+  if (is_placeholder(file.text())) fail("'{}' is not its external data{}", location, kind_clause(file.text()));
   return external_files_.emplace(location, std::move(file)).first->second;
 }
 
