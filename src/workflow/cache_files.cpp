@@ -47,7 +47,7 @@ CacheSummary for_each_entry(const fs::path& folder, Visit visit) {
 }
 
 void unpack(const fs::path& archive, const fs::path& folder, Reporter& reporter) {
-  TarReader reader(archive, reporter);
+  TarReader reader(archive, reporter, "an exported cache");
   while (const std::optional<TarMember> member = reader.next()) {
     const std::string name = member->path;
     if (!name.starts_with(kRoot + std::string("/"))) {

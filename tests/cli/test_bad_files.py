@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import random
+import re
 import shutil
 import struct
 import subprocess
@@ -173,6 +174,19 @@ def test_no_output_replaces_the_models_external_data(folder, command):
     weights = Path("weights.bin").read_bytes()
     assert "weights.bin: this command reads or writes it as" in refusal(*command.split(), "weights.bin")
     assert Path("weights.bin").read_bytes() == weights
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("inspect x.tgz", "x.tgz is not a package"),
+        ("inspect x.engine", "x.engine.* not an Ingot engine"),
+        ("cache import x.tgz", "x.tgz is not an exported cache"),
+    ],
+)
+def test_the_error_says_what_the_file_should_have_been(folder, command, expected):
+    Path(command.split()[-1]).write_bytes(LFS)
+    assert re.search(expected, refusal(*command.split()))
 
 
 def with_external_data(location: str) -> bytes:

@@ -47,6 +47,8 @@ def test_inputs_are_converted_with_a_note_for_each(folder):
         np.testing.assert_array_equal(load(outputs)["y"], X[ROWS], strict=True)
     np.savez("in.npz", x=np.full((2, 3), 1e300), rows=ROWS)
     assert "in.npz: element 0 of 'x' is beyond" in run_package(root, "in.npz", "out.npz", status=1).stderr
+    np.savez("in.npz", x=X.astype(np.float16), rows=ROWS)
+    assert "in.npz: input 'x' is float16" in run_package(root, "in.npz", "out.npz", status=1).stderr
 
 
 @pytest.mark.parametrize(

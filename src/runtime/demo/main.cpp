@@ -84,7 +84,12 @@ void run(const Options& options) {
 
   const std::vector<ingot::Array> inputs = load_inputs(engine, options);
   for (const ingot::Array& input : inputs) say(options, Verbosity::verbose, "  input " + describe(input));
-  std::vector<ingot::Array> results = run_model(engine, context, inputs);
+  std::vector<ingot::Array> results;
+  try {
+    results = run_model(engine, context, inputs);
+  } catch (const ingot::Error& error) {
+    throw std::runtime_error("can't run " + options.input + ": " + error.what());
+  }
   say(options, Verbosity::info,
       std::string("Ran on the ") + (engine.uses_gpu() ? "GPU" : "CPU") + " with " + options.input);
   for (const ingot::Array& output : results) say(options, Verbosity::info, "  output " + describe(output));

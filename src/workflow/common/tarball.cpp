@@ -176,10 +176,11 @@ struct TarReader::State {
   }
 };
 
-TarReader::TarReader(const fs::path& path, Reporter& reporter) : state_(new State{.path = path, .reporter = reporter}) {
+TarReader::TarReader(const fs::path& path, Reporter& reporter, std::string_view expected)
+    : state_(new State{.path = path, .reporter = reporter}) {
   const Bytes bytes = map_file(path);
   if (!is_gzip(bytes.text())) {
-    fail("{} is not a package (.tgz){}", path.string(), kind_clause(bytes.text()));
+    fail("{} is not {} (.tgz){}", path.string(), expected, kind_clause(bytes.text()));
   }
   state_->size = static_cast<int64_t>(bytes.size());
   state_->gzip.reset(gzopen(path.c_str(), "rbe"));

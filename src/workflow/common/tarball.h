@@ -28,7 +28,7 @@ struct TarMember {
 // Reads members in their order. Every error names the file.
 class TarReader {
  public:
-  TarReader(const std::filesystem::path& path, Reporter& reporter);
+  TarReader(const std::filesystem::path& path, Reporter& reporter, std::string_view expected = "a package");
   ~TarReader();
 
   // Nothing after the last member. Only by then has the archive's checksum been checked.
