@@ -84,7 +84,7 @@ def test_a_profile_gains_whole_rows_or_none(prepared, unpacked, disk):
 def test_full_scratch_space_fails_the_compile(prepared, disk, tmp_path):
     environment = os.environ | {"TMPDIR": str(disk)}
     error = prepared.compile("-a", "cpu", "-o", tmp_path / "m.tgz", env=environment, status=1).stderr
-    assert re.search(rf"can't copy the runtime from .* to {disk}/.*: {FULL}", error)
+    assert re.search(rf"can't write {disk}/.*: {FULL}", error)
     assert [*disk.iterdir(), *tmp_path.iterdir()] == [tmp_path / "disk"]
 
 

@@ -1,13 +1,28 @@
 #include "workflow/packages/sdk.h"
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/prefix.h"
 #include "runtime/requirements.h"
 #include "workflow/packages/package_layout.h"
 
 namespace ingot {
 
+namespace {
+
 namespace fs = std::filesystem;
+
+// Without links. std::filesystem::copy would report a disk that fills in the middle of a file as an I/O error.
+void copy_files(const fs::path& from, const fs::path& to) {
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(from)) {
+    if (!is_regular_file(entry.symlink_status())) continue;
+    const fs::path place = to / entry.path().lexically_relative(from);
+    write_file(place, map_file(entry).text());
+    permissions(place, entry.status().permissions());
+  }
+}
+
+}  // namespace
 
 fs::path find_sdk() {
   fs::path sdk = installation_prefix() / "lib/ingot/sdk";
@@ -33,11 +48,11 @@ std::string how_to_get_runtime(std::string_view processor) {
 
 void copy_sdk(std::string_view processor, const fs::path& root) {
   try {
-    copy(find_sdk(), root, fs::copy_options::recursive | fs::copy_options::skip_symlinks);
+    copy_files(find_sdk(), root);
     if (processor != host_processor()) {
       const std::optional<fs::path> binaries = find_sdk_binaries(processor);
       INGOT_CHECK(binaries);
-      copy(*binaries, root, fs::copy_options::recursive | fs::copy_options::overwrite_existing);
+      copy_files(*binaries, root);
     }
     // Made here, since a wheel can't hold a link.
     create_symlink(fs::path(layout::kRuntime).filename(), root / layout::kRuntimeLink);
