@@ -67,6 +67,12 @@ def test_what_is_there_and_fails_is_broken(doctor, tmp_path):
         assert cause in found[subject][1]
 
 
+def test_a_misspelt_folder_of_nvrtc_is_not_passed_over(doctor):
+    state, details = doctor(status=1, INGOT_NVRTC_DIR="/no/such/folder")["NVRTC 13"]
+    assert state == "BROKEN"
+    assert "INGOT_NVRTC_DIR is '/no/such/folder'" in details
+
+
 def test_it_lists_the_gpus_of_a_driver_and_says_when_that_cannot_start(doctor, tmp_path):
     def with_driver(start, status):
         run("cc", "-shared", "-fPIC", f"-DSTART={start}", "-xc", "-", "-o", tmp_path / "libcuda.so.1", input=DRIVER)

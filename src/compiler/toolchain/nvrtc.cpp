@@ -67,7 +67,14 @@ std::vector<fs::path> nvidia_package_folders() {
 // The empty path, last, leaves the search to the loader.
 std::vector<fs::path> search_folders(int major) {
   std::vector<fs::path> folders;
-  if (const auto folder = environment_variable("INGOT_NVRTC_DIR")) folders.emplace_back(*folder);
+  if (const auto named = environment_variable("INGOT_NVRTC_DIR")) {
+    const fs::path& folder = folders.emplace_back(*named);
+    // It may hold only one of the two.
+    if (std::error_code ignored;
+        !exists(folder / "libnvrtc.so.13", ignored) && !exists(folder / "libnvrtc.so.12", ignored)) {
+      fail("INGOT_NVRTC_DIR is '{}', which holds neither libnvrtc.so.13 nor libnvrtc.so.12", *named);
+    }
+  }
   for (const fs::path& packages : nvidia_package_folders()) {
     folders.push_back(packages / (major == 12 ? "cuda_nvrtc" : strformat("cu{}", major)) / "lib");
   }
