@@ -148,10 +148,10 @@ def test_the_extra_cuda_compiles_kernels_and_plugins_with_its_own_nvrtc(wheel, t
     environment.add_extras("cuda", wheel)
     report = environment.run("ingot", "doctor").stdout
     assert len(re.findall(rf"^NVRTC 1[23] +ok .* in {re.escape(str(tmp_path))}", report, re.MULTILINE)) == 2
+    (tmp_path / "half.cu").write_text("#include <cuda_fp16.h>\n" + (ROOT / "examples/plugin/snake.cu").read_text())
     for spec in ("sm90", "sm89-cu126"):
         environment.run("ingot", "compile", "--onnx=model.onnx", "--npz=inputs.npz", "-a", spec, "-p", "fp16")
-    (tmp_path / "half.cu").write_text("#include <cuda_fp16.h>\n" + (ROOT / "examples/plugin/snake.cu").read_text())
-    environment.run("ingot", "build-plugin", "-s", "half.cu", "-o", "half.so", "-a", "sm90")
+        environment.run("ingot", "build-plugin", "-s", "half.cu", "-o", "half.so", "-a", spec)
 
 
 def test_the_extra_torch_builds_a_pytorch_model(wheel, tmp_path):
