@@ -62,7 +62,8 @@ if(SKBUILD)
 endif()
 
 install(FILES LICENSE NOTICE README.md DESTINATION share/doc/ingot)
-install(DIRECTORY docs licenses DESTINATION share/doc/ingot)
+# With all that the manual links to.
+install(DIRECTORY deploy docs examples include licenses DESTINATION share/doc/ingot PATTERN __pycache__ EXCLUDE)
 
 if(INGOT_BUILD_TESTS)
   enable_testing()

@@ -1,6 +1,7 @@
 """`cmake --install`, as a C++ or C project then uses it."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,12 @@ int main(int, char** argv) {
 def test_an_installation_compiles_a_model_and_links_a_program_that_runs_it(prepared, unpacked, tmp_path):
     run("cmake", "--install", BUILD, "--prefix", "/opt/my ingot", env={**os.environ, "DESTDIR": tmp_path})
     prefix = tmp_path / "opt/my ingot"
-    assert (prefix / "share/doc/ingot/docs/runtime.md").exists()
+    manual = prefix / "share/doc/ingot"
+    assert (manual / "docs/runtime.md").exists()
+    for page in manual.glob("docs/*.md"):
+        assert [
+            path for path in re.findall(r"\]\((\.\./[^)#]*)", page.read_text()) if not (page.parent / path).exists()
+        ] == []
     program = prefix / "bin/ingot"
     run(program, "compile", "--onnx", prepared.onnx, "--npz", prepared.inputs, "-a", "cpu", "-o", "p.tgz", cwd=tmp_path)
     run(program, "transfer", "extract", "p.tgz", "model.engine", cwd=tmp_path)

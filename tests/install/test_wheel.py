@@ -165,6 +165,9 @@ def test_the_extra_torch_builds_a_pytorch_model(wheel, tmp_path):
 def test_pip_builds_it_from_the_repository(tmp_path):
     environment = Environment.create(tmp_path, sys.executable)
     commit = run("git", "-C", ROOT, "rev-parse", "HEAD").stdout.strip()
-    run(environment.program("python"), "-m", "pip", "install", f"git+{ROOT.as_uri()}@{commit}")
+    # As the manual has it, but for the extras. Debian 12's pip refuses this form without a host.
+    (url,) = re.findall(r"@ (git\+file:\S*)/path/to/clone", (ROOT / "docs/installing.md").read_text())
+    requirement = f"ingot @ {url}{ROOT.as_uri().removeprefix('file://')}"
+    run(environment.program("python"), "-m", "pip", "install", f"{requirement}@{commit}")
     environment.run("ingot", *BUILD_ONNX)
     environment.run("python", "-c", RUN_ENGINE)
