@@ -6,12 +6,12 @@ from typing import Any
 
 import onnx_ir as ir
 from onnx_ir.tensor_adapters import to_torch_dtype
-from onnxscript import evaluator
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ingot import _ptx
 from ingot._errors import Error
 from ingot._native import Expr
+from ingot._prepare import own_nodes
 from ingot._prepare.errors import PrepareError, blame, users_lines
 from ingot._prepare.kernels.symbols import Symbols
 from ingot.kernels._launch import TensorDesc
@@ -83,16 +83,11 @@ def _translation(op: KernelOp) -> Callable[..., Any]:
         with blame(f"exporting {op.name}"):
             try:
                 tensors, numbers = _split(op, op.bind(args, kwargs))
-                attributes = {name: value for name, value in _attributes(op, tensors, numbers).items() if value != []}
+                attributes = _attributes(op, tensors, numbers)
             except Error as error:
                 raise PrepareError(f"{op.name}: {str(error).removeprefix(f'{op.name}: ')}") from error
-        count = len(attributes["outputs"])
-        node = ir.node("Kernel", list(tensors.values()), attributes, domain="ingot", num_outputs=count, version=1)
-        recorder: Any = evaluator.default()
-        recorder.nodes.append(node)
-        # The exporter's other translations need values of its own class.
-        outputs = [recorder.opset.Identity(value) for value in node.outputs]
-        return outputs[0] if count == 1 else outputs
+        outputs = own_nodes.record("Kernel", list(tensors.values()), attributes, len(attributes["outputs"]))
+        return outputs[0] if len(outputs) == 1 else outputs
 
     return translate
 

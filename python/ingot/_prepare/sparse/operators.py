@@ -9,10 +9,10 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import onnx_ir as ir
 import torch
-from onnxscript import evaluator
 from torch import Tensor
+
+from ingot._prepare import own_nodes
 
 MOST_AXES = 3
 MOST_BATCH = 2**11
@@ -167,12 +167,7 @@ def _node(kind: str, inputs: Sequence[Any], window: Sequence[_Sizes] = (), **att
     if window:
         size, stride, padding, dilation = window
         attributes |= {"kernel_shape": size, "strides": stride, "pads": [*padding, *padding], "dilations": dilation}
-    stated = {name: value for name, value in attributes.items() if value != []}
-    node = ir.node(kind, inputs, {"version": _VERSION, **stated}, domain="ingot", version=1)
-    recorder: Any = evaluator.default()
-    recorder.nodes.append(node)
-    # The exporter's other translations need values of its own class.
-    return recorder.opset.Identity(node.outputs[0])
+    return own_nodes.record(kind, inputs, {"version": _VERSION, **attributes})[0]
 
 
 def translations() -> dict[Callable[..., Any], Callable[..., Any]]:
