@@ -64,6 +64,19 @@ def test_int_as_both_a_type_and_a_conversion_is_refused(tmp_path):
     assert "the name int as a type" in refusal(*prepare_command(model, tmp_path))
 
 
+def test_a_refusal_that_int_has_no_part_in_takes_one_trace_and_keeps_its_cause(tmp_path):
+    step = "k = torch.arange(int(8.5), dtype=int); print('traced' if torch.compiler.is_exporting() else 'ran')"
+    result = "features.new_ones(8) if coors.shape[0] == 0 else y.features.sum(0) * k"
+    error = refusal(*prepare_command(source(tmp_path, step, result), tmp_path))
+    assert "when a frame has no sites" in error
+    assert error.splitlines().count("traced") == 1
+
+
+def test_int_of_a_size_does_not_fix_it(tmp_path):
+    prepared = prepare(source(tmp_path, result="y.features.sum(0) * int(coors.shape[0])"), tmp_path)
+    check(prepared, frame(80, (10, 10), batch=1))
+
+
 def test_physical_bounds_hold_after_pruning(tmp_path):
     step = (
         "keep = x.features[:, 0] > -100; "

@@ -49,8 +49,10 @@ class Extension(Protocol):
 
     def translations(self) -> _Translations: ...
 
-    def lenient(self) -> contextlib.AbstractContextManager[None]:
-        """For a second trace of a model whose first one failed. It may change what the model does."""
+    def first_trace(self) -> contextlib.AbstractContextManager[None]: ...
+
+    def second_trace(self) -> contextlib.AbstractContextManager[None] | None:
+        """If the first was refused, and another could differ from it. It may change what the model does."""
 
     def check(self, program: torch.export.ExportedProgram, dims: Sequence[DynamicDim]) -> None:
         """Raises if the trace isn't the model."""
@@ -169,11 +171,11 @@ def _checked_trace(
         return program, assumptions.check(program.exported_program, model, dims, events)
 
     try:
-        return attempt(contextlib.nullcontext())
+        return attempt(extension.first_trace() if extension else contextlib.nullcontext())
     except PrepareError:
-        if extension is None:
+        if extension is None or (second := extension.second_trace()) is None:
             raise
-    return attempt(extension.lenient())
+    return attempt(second)
 
 
 def _name_ports(graph: ir.Graph, input_names: Sequence[str], output_names: Sequence[str]) -> None:

@@ -17,6 +17,7 @@ from ingot._prepare.events import Events
 from ingot._prepare.flatten import FlatModel
 from ingot._prepare.sparse import cross_check, derived_extent, frames, operators, other_paths
 from ingot._prepare.sparse.capacities import Capacities
+from ingot._prepare.sparse.ints import Ints
 from ingot._prepare.sparse.layers import Layers
 
 _USUAL_HEADROOM = 1.5
@@ -44,6 +45,7 @@ class SparseExport:
         self._events = events
         self._capacities = Capacities(options.headroom or _USUAL_HEADROOM)
         self._layers = Layers(model.model, self._capacities, fixes_dense=options.capture_safe)
+        self._ints = Ints(model.model)
         self._extents: list[list[list[int]]] = []
         self.extra_inputs: dict[str, torch.Tensor] = {}
 
@@ -86,8 +88,11 @@ class SparseExport:
     def translations(self) -> dict[Callable[..., Any], Callable[..., Any]]:
         return operators.translations()
 
-    def lenient(self) -> contextlib.AbstractContextManager[None]:
-        return derived_extent.traceable_ints(self._model.model)
+    def first_trace(self) -> contextlib.AbstractContextManager[None]:
+        return self._ints.watched()
+
+    def second_trace(self) -> contextlib.AbstractContextManager[None] | None:
+        return self._ints.traceable() if self._ints.converted else None
 
     def check(self, program: torch.export.ExportedProgram, dims: Sequence[DynamicDim]) -> None:
         other_paths.check(program, self._model, dims, self._site_axes(), self._layers)

@@ -1,41 +1,11 @@
 """For models that derive the batch size or the grid from the coordinates."""
 
-import contextlib
-import sys
-from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import onnx_ir as ir
 import torch
-from torch import nn
 
 INPUT = "coors_max"
-
-
-class _LikeInt(type):
-    def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, int)
-
-    def __call__(cls, value: Any = 0, *base: Any, **named: Any) -> Any:
-        if isinstance(value, torch.Tensor | torch.SymInt):
-            return torch.sym_int(value.item() if isinstance(value, torch.Tensor) else value)  # type: ignore[no-untyped-call]
-        return int(value, *base, **named)
-
-
-class _TraceableInt(int, metaclass=_LikeInt):
-    pass
-
-
-@contextlib.contextmanager
-def traceable_ints(model: nn.Module) -> Iterator[None]:
-    """Python's own int() must give a plain number, which an export doesn't have for `int(coors[-1, 0])`."""
-    owners = {kind.__module__ for module in model.modules() for kind in type(module).__mro__}
-    with contextlib.ExitStack() as patches:
-        for owner in owners & sys.modules.keys():
-            if owner.partition(".")[0] not in ("builtins", "spconv", "torch", *sys.stdlib_module_names):
-                patches.enter_context(mock.patch.object(sys.modules[owner], "int", _TraceableInt, create=True))
-        yield
 
 
 def largest(coordinates: torch.Tensor) -> torch.Tensor:
