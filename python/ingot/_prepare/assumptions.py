@@ -103,6 +103,10 @@ def _doubtful_sizes(dims: Sequence[DynamicDim], traced: Sequence[Any], traced_at
                 break
 
 
+def _by_axis(dims: Sequence[DynamicDim], sizes: _Sizes) -> tuple[int, ...]:
+    return tuple(sizes[dim.symbol] for dim in dims)
+
+
 def _agree(got: torch.Tensor, expected: torch.Tensor) -> bool:
     if (got.shape, got.dtype) != (expected.shape, expected.dtype):
         return False
@@ -136,9 +140,16 @@ def difference(
 
 
 def check(
-    program: torch.export.ExportedProgram, model: FlatModel, dims: Sequence[DynamicDim], events: Events
+    program: torch.export.ExportedProgram,
+    model: FlatModel,
+    dims: Sequence[DynamicDim],
+    agreed: Sequence[_Sizes],
+    events: Events,
 ) -> list[DynamicDim]:
-    """Returns `dims`, with one symbol for the axes that the model needs equal. None of them may have a single size."""
+    """Returns `dims`, with one symbol for the axes that the model needs equal. None of them may have a single size.
+
+    `agreed` has the sizes at which `difference` has found none already.
+    """
     if not dims:
         return []
     traced = _traced_sizes(program, model, dims)
@@ -149,10 +160,13 @@ def check(
                 f"--dynamic-dim: the model fixes {dim} to {int(least)}; either it must equal a weight's axis, or an "
                 "input's that has no range, or the model turns it into a plain int, as len() does"
             )
+    settled = [_by_axis(dims, sizes) for sizes in agreed]
     dims = _merge_equal(dims, traced, events)
 
     traced_at = dynamic_dims.tracing_sizes(model.inputs, dims)
-    doubtful = {tuple(sizes.values()): sizes for sizes in _doubtful_sizes(dims, traced, traced_at)}
+    doubtful = {_by_axis(dims, sizes): sizes for sizes in _doubtful_sizes(dims, traced, traced_at)}
+    for axes in settled:
+        doubtful.pop(axes, None)
     if not doubtful:
         return dims
     trace = runnable(program)

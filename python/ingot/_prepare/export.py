@@ -54,8 +54,8 @@ class Extension(Protocol):
     def second_trace(self) -> contextlib.AbstractContextManager[None] | None:
         """If the first was refused, and another could differ from it. It may change what the model does."""
 
-    def check(self, program: torch.export.ExportedProgram, dims: Sequence[DynamicDim]) -> None:
-        """Raises if the trace isn't the model."""
+    def check(self, program: torch.export.ExportedProgram, dims: Sequence[DynamicDim]) -> list[dict[str, int]]:
+        """Raises if the trace isn't the model. Returns the sizes, by symbol, at which it found them to agree."""
 
     def finish(self, graph: ir.Graph) -> None:
         """The inputs and outputs have their names by now."""
@@ -166,9 +166,8 @@ def _checked_trace(
         with tracing:
             program = _trace(model, dims, opset, extension.translations() if extension else {})
         assert program.exported_program is not None
-        if extension is not None:
-            extension.check(program.exported_program, dims)
-        return program, assumptions.check(program.exported_program, model, dims, events)
+        agreed = extension.check(program.exported_program, dims) if extension else []
+        return program, assumptions.check(program.exported_program, model, dims, agreed, events)
 
     try:
         return attempt(extension.first_trace() if extension else contextlib.nullcontext())

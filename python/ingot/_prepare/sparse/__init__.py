@@ -94,8 +94,8 @@ class SparseExport:
     def second_trace(self) -> contextlib.AbstractContextManager[None] | None:
         return self._ints.traceable() if self._ints.converted else None
 
-    def check(self, program: torch.export.ExportedProgram, dims: Sequence[DynamicDim]) -> None:
-        other_paths.check(program, self._model, dims, self._site_axes(), self._layers)
+    def check(self, program: torch.export.ExportedProgram, dims: Sequence[DynamicDim]) -> list[dict[str, int]]:
+        return other_paths.check(program, self._model, dims, self._site_axes(), self._layers)
 
     def finish(self, graph: ir.Graph) -> None:
         if not self._options.capture_safe:

@@ -40,29 +40,33 @@ def check(
     dims: Sequence[DynamicDim],
     site_axes: Sequence[tuple[str, int]],
     layers: Layers,
-) -> None:
+) -> list[dict[str, int]]:
+    """Returns the sizes at which the two agreed, with no layer emptied."""
     trace = assumptions.runnable(program)
     sample = dynamic_dims.tracing_sizes(model.inputs, dims)
     counting = [dim for dim in dims if (dim.input, dim.axis) in site_axes]
+    few = sample | {dim.symbol: max(dim.min, min(_FEW_SITES, sample[dim.symbol])) for dim in counting}
+    empty = sample | {dim.symbol: 0 for dim in counting}
+    can_be_empty = bool(counting) and all(dim.min == 0 for dim in counting)
 
-    def difference(sites: int, extent: Sequence[int] | None = None) -> str | None:
-        fewer = {dim.symbol: max(dim.min, min(sites, sample[dim.symbol])) for dim in counting}
+    def difference(sizes: Mapping[str, int], extent: Sequence[int] | None = None) -> str | None:
         with contextlib.nullcontext() if extent is None else _Emptying(extent):
-            return assumptions.difference(trace, model, dims, sample | fewer)
+            return assumptions.difference(trace, model, dims, sizes)
 
-    if problem := difference(_FEW_SITES):
+    if problem := difference(few):
         raise PrepareError(
             f"on a few of the sample's sites the model takes another path than the exported one, which {problem}; "
             "it may test their number, or use the name int as a type while it also calls int() on a tensor or a size"
         )
     strided = dict(layers.strided)
-    if all(dim.min == 0 for dim in counting) and (problem := difference(0)):
+    if can_be_empty and (problem := difference(empty)):
         raise PrepareError(
             f"when a frame has no sites, the model takes another path than the exported one, which {problem}; {_ADVICE}"
         )
     for extent, name in reversed(strided.items()):
-        if problem := difference(_FEW_SITES, extent):
+        if problem := difference(few, extent):
             raise PrepareError(
                 f"when {name} has no sites, the model takes another path than the exported one, which {problem}; "
                 f"{_ADVICE}"
             )
+    return [few, empty] if can_be_empty else [few]
