@@ -33,6 +33,7 @@ add_library(ingot_farm STATIC
   worker/attempt.cpp
   worker/native_code.cpp
   worker/offer.cpp
+  worker/own_names.cpp
   worker/task_log.cpp
   worker/worker.cpp
 )

@@ -5,6 +5,7 @@ import re
 import shutil
 import stat
 
+import numpy as np
 import pytest
 
 from cli.harness import GENERATED, ROOT, build_info, ingot, refusal, run, unpack, verdict
@@ -22,6 +23,7 @@ def test_a_router_with_its_own_worker_gives_a_package_that_verifies(small_farm, 
     done = small_farm.ingot("compile", *model, "-a", spec, "-p", "fp16", "-o", "out/model.tgz")
     assert re.fullmatch(r"[0-9a-f]{16}\nwrote out/model.tgz\n", done.stdout)
     assert "optimising..." in done.stderr
+    assert "\nwrote the result\n" in done.stderr
     package = tmp_path / "out/model.tgz"
     assert list(package.parent.iterdir()) == [package]
     assert verdict("verify", tmp_path / "reference.npz", package)["passed"]
@@ -83,6 +85,24 @@ def test_a_failed_task_says_why(small_farm, tmp_path):
     small_farm.ingot("get", task, "--wait", status=1)
     assert "unknown precision" in small_farm.ingot("download", task, status=1).stderr
     assert not (tmp_path / "model.tgz").exists()
+
+
+def test_a_failure_names_the_users_files_and_not_the_workers_paths(small_farm, tmp_path):
+    small_farm.start_router("--with-worker")
+    model = models.linear(tmp_path)
+
+    def error(*words):
+        done = small_farm.ingot(*words, "-a", "cpu", status=1)
+        assert "task/" not in done.stderr
+        return done.stderr.partition(" failed: ")[2]
+
+    np.savez(tmp_path / "other.npz", z=np.ones(2))
+    assert error("compile", *model[:2], "--npz=other.npz").startswith("other.npz has no array 'x'")
+    assert "no input '../onnx/x'" in error("calibrate", *model, "--dataset=samples", "--input-name=../onnx/x")
+    np.savez(tmp_path / "samples/more/3.npz", x=np.full((4, 64), np.nan, np.float32))
+    assert error("calibrate", *model, "--dataset=samples").startswith("more/3.npz: 'x' has a NaN")
+    (tmp_path / "weights/w").write_bytes(b"1")
+    assert error("compile", *model).startswith("my modèle.onnx: the initializer 'w'")
 
 
 def test_a_task_waits_for_a_worker_that_matches_and_says_so(small_farm, tmp_path):

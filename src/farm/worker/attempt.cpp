@@ -118,12 +118,13 @@ FileId Attempt::produce() {
     transfer([&](Client& client) { download(client, route, input.second, folder / input.first, advance); });
   }
 
+  const fs::path result = strformat("../result{}", kind.extension);
+  log_.use_names({task, folder, result});
   deadline_ = Clock::now() + limits_.time;
   for (const auto& [name, value] : task.options) {
     if (kind.options.at(name) != Takes::model || flag_field(claimed_, "may_run_code")) continue;
     execute({executable_path(), "refuse-native-code", "./" + value}, folder);
   }
-  const fs::path result = strformat("../result{}", kind.extension);
   std::vector<std::string> command = task.command(result);
   command.insert(command.begin(), installation_prefix() / "bin/ingot");
   command.emplace_back("--progress");

@@ -21,6 +21,11 @@ TaskLog::TaskLog() : file_(memfd_create("ingot-log", MFD_CLOEXEC | MFD_ALLOW_SEA
 
 void TaskLog::add(std::string_view line) const { file_.write_all(strformat("{}\n", line)); }
 
+void TaskLog::use_names(OwnNames names) {
+  const std::lock_guard lock(mutex_);
+  names_ = std::move(names);
+}
+
 std::string TaskLog::read(int64_t offset, int64_t most) const {
   std::string bytes(most, '\0');
   bytes.resize(std::max<ssize_t>(0, pread(file_.number(), bytes.data(), bytes.size(), offset)));
@@ -34,7 +39,7 @@ void TaskLog::cut_piece() {
   std::string bytes = read(read_, kPieceBytes);
   if (const size_t end = bytes.rfind('\n') + 1; end > 0 || std::ssize(bytes) < kPieceBytes) bytes.resize(end);
   read_ += std::ssize(bytes);
-  piece_ = as_text(bytes);
+  piece_ = as_text(names_.put_into(bytes));
   constexpr std::string_view kCut = "the rest of the log is left out\n";
   is_full_ = sent_ + std::ssize(piece_) + std::ssize(kCut) > kMostLogBytes;
   if (is_full_) piece_ = kCut;
@@ -50,14 +55,15 @@ void TaskLog::flush(const std::function<void(const Json&)>& send) {
   } while (!piece_.empty());
 }
 
-std::string TaskLog::last_error() const {
+std::string TaskLog::last_error() {
+  const std::lock_guard lock(mutex_);
   constexpr std::string_view kLead = "\nerror: ";
   const int64_t start = std::max<int64_t>(0, lseek(file_.number(), 0, SEEK_END) - kMostLogBytes);
   const std::string tail = read(start, kMostLogBytes);
   const size_t at = tail.rfind(kLead);
   if (at == std::string::npos) return "";
   const std::string message = tail.substr(at + kLead.size());
-  return message.substr(0, message.find_last_not_of('\n') + 1);
+  return names_.put_into(message.substr(0, message.find_last_not_of('\n') + 1));
 }
 
 }  // namespace ingot::farm

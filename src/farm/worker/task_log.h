@@ -5,6 +5,7 @@
 
 #include "base/descriptor.h"
 #include "farm/json.h"
+#include "farm/worker/own_names.h"
 
 namespace ingot::farm {
 
@@ -16,12 +17,14 @@ class TaskLog {
   // For a child to write to.
   int descriptor() const { return file_.number(); }
   void add(std::string_view line) const;
+  // For the pieces from here on, and for the error.
+  void use_names(OwnNames names);
 
   // Gives `send` each piece of whole lines that is due, or one empty piece, as the fields `log` and `log_offset`. If
   // that throws, the same piece comes again next time.
   void flush(const std::function<void(const Json&)>& send);
   // The message after the last "error: ". Empty if there is none.
-  std::string last_error() const;
+  std::string last_error();
 
  private:
   std::string read(int64_t offset, int64_t most) const;
@@ -29,6 +32,7 @@ class TaskLog {
 
   Descriptor file_;
   std::mutex mutex_;
+  OwnNames names_;
   int64_t read_ = 0;
   int64_t sent_ = 0;
   std::string piece_;
