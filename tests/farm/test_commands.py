@@ -81,10 +81,23 @@ def test_a_failed_task_says_why(small_farm, tmp_path):
     done = small_farm.ingot("compile", *models.linear(tmp_path), "-a", "cpu", "-p", "fp7", "-o", "model.tgz", status=1)
     (task,) = done.stdout.split()
     assert f"error: task {task} failed: unknown precision 'fp7'" in done.stderr
+    assert done.stderr.count("error: ") == 1
     assert re.search(r"state +failed\n.*error +unknown precision", small_farm.ingot("get", task).stdout, re.DOTALL)
-    small_farm.ingot("get", task, "--wait", status=1)
+    followed = small_farm.ingot("get", task, "--wait", status=1)
+    assert (followed.stdout + followed.stderr).count("unknown precision") == 1
     assert "unknown precision" in small_farm.ingot("download", task, status=1).stderr
     assert not (tmp_path / "model.tgz").exists()
+
+
+def test_the_log_keeps_what_the_tasks_error_has_no_room_for(small_farm, tmp_path):
+    small_farm.start_router("--with-worker")
+    mistakes = "".join(f"\n#error mistake {number} {'x' * 500}" for number in range(8))
+    (tmp_path / "snake.cc").write_text((ROOT / "examples/plugin/snake.cc").read_text() + mistakes)
+    done = small_farm.ingot("build-plugin", "-s", "snake.cc", "-a", "cpu", status=1)
+    log, _, error = done.stderr.partition(" failed: ")
+    assert "mistake 7" not in error
+    assert "mistake 7" in log
+    assert "\nerror: snake.cc: " in log
 
 
 def test_a_failure_names_the_users_files_and_not_the_workers_paths(small_farm, tmp_path):

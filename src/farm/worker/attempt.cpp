@@ -145,6 +145,7 @@ std::string Attempt::run() {
   } catch (const std::exception& error) {
     outcome["error"] = as_text(std::string(error.what()).substr(0, kMostErrorBytes / 3));
   }
+  log_.close(outcome.contains("error") ? outcome["error"].get<std::string>() : "");
   try {
     // A router whose disk is full may have no room for the log, yet have it for the reason.
     try {
