@@ -41,8 +41,10 @@ void report_plugins(const PreparedFiles& files, const std::filesystem::path& scr
 }  // namespace
 
 Arguments benchmark_arguments(TorchBenchmark& benchmark) {
-  return {{"--bench-iters", "N", &benchmark.iterations, "How many times to time torch; 0 leaves the times out"},
-          {"--bench-warmup", "N", &benchmark.warmup, "How many runs of torch come before the timed ones"}};
+  return {{"--bench-iters", "N", &benchmark.iterations,
+           "How many times to time torch; 0 leaves the times out [100, or fewer after 10 s]"},
+          {"--bench-warmup", "N", &benchmark.warmup,
+           "How many runs of torch come before the timed ones [10, or fewer after 5 s]"}};
 }
 
 Arguments export_arguments(ExportOptions& options) {

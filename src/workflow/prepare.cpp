@@ -28,8 +28,8 @@ std::vector<SiteCapacity> export_to(const PreparedFiles& files, const PrepareOpt
   pass("onnx-out", absolute(files.onnx).string());
   pass("npz-out", absolute(files.inputs).string());
   pass("outputs-out", outputs.string());
-  pass("bench-iters", options.benchmark.iterations);
-  pass("bench-warmup", options.benchmark.warmup);
+  if (options.benchmark.iterations) pass("bench-iters", *options.benchmark.iterations);
+  if (options.benchmark.warmup) pass("bench-warmup", *options.benchmark.warmup);
   pass("trt-version", options.exporting.trt_version);
   for (const std::string& tap : options.exporting.taps) pass("debug-taps", tap);
   for (const onnx::DynamicAxis& dim : options.dynamic_dims) pass("dynamic-dim", spec_of(dim));

@@ -11,9 +11,10 @@
 
 namespace ingot {
 
+// A count that isn't given depends on how long the model takes.
 struct TorchBenchmark {
-  int iterations = 100;  // 0 leaves the times out.
-  int warmup = 10;
+  std::optional<int> iterations;  // 0 leaves the times out.
+  std::optional<int> warmup;
 };
 
 // For models that are written with spconv.

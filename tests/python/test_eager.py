@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import types
 
 import numpy as np
 import pytest
@@ -71,6 +72,26 @@ def test_a_model_that_gives_other_outputs_each_time_is_noted(tmp_path, function,
     log.write_text("")
     eager.note_if_unrepeatable(model, eager.outputs(model), Events(log))
     assert ("gave another 'output_0'" in log.read_text()) == noted
+
+
+@pytest.mark.parametrize(
+    ("seconds", "given", "runs"),
+    [
+        (1 / 1024, (None, None), (10, 100)),
+        (1, (None, None), (5, 10)),
+        (60, (None, None), (1, 3)),
+        (60, (None, 120), (1, 120)),
+        (60, (12, None), (12, 3)),
+        (1 / 1024, (0, 1), (0, 1)),
+    ],
+)
+def test_a_slow_model_is_timed_fewer_times_unless_the_counts_are_given(tmp_path, monkeypatch, seconds, given, runs):
+    calls = []
+    model = FlatModel(Function(lambda x: calls.append(0) or x), (torch.ones(2),))
+    monkeypatch.setattr(eager, "time", types.SimpleNamespace(perf_counter=lambda: len(calls) * seconds))
+    times, _ = eager.benchmark(model, *given, Events(tmp_path / "events"))
+    assert len(calls) == sum(runs)
+    assert times.tolist() == [seconds * 1000] * runs[1]
 
 
 @pytest.mark.parametrize(

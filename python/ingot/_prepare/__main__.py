@@ -38,7 +38,7 @@ def main() -> int:
     for name in ("--onnx-out", "--npz-out", "--outputs-out", "--events"):
         parser.add_argument(name, type=Path, required=True)
     for name in ("--bench-iters", "--bench-warmup"):
-        parser.add_argument(name, type=int, default=0)
+        parser.add_argument(name, type=int)
     for name in ("--debug-taps", "--dynamic-dim", "--plugin"):
         parser.add_argument(name, action="append", default=[])
     parser.add_argument("--trt-version")

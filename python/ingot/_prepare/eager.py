@@ -1,6 +1,8 @@
 """Runs the model in PyTorch, for the reference outputs and times."""
 
 import contextlib
+import dataclasses
+import math
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,6 +12,20 @@ import torch
 from ingot._prepare.errors import blame, describe
 from ingot._prepare.events import Events
 from ingot._prepare.flatten import FlatModel
+
+
+@dataclasses.dataclass(frozen=True)
+class _Runs:
+    least: int
+    most: int
+    seconds: float  # Once the runs have taken this long, only the least are made.
+
+    def expected(self, done: int, spent: float) -> int:
+        return min(self.most, max(self.least, math.ceil(done * self.seconds / spent))) if spent else self.most
+
+
+_USUAL_WARMUP = _Runs(1, 10, 5)
+_USUAL_ITERATIONS = _Runs(3, 100, 10)
 
 
 def _turn_off_tf32() -> None:
@@ -70,22 +86,31 @@ def _wait_for(device: str) -> None:
         torch.cuda.synchronize()
 
 
-def _time(model: FlatModel, device: str, warmup: int, iterations: int, events: Events) -> list[float]:
+def _time(model: FlatModel, device: str, warmup: int | None, iterations: int | None, events: Events) -> list[float]:
     model.to(device)
     arguments = model.nest(tuple(tensor.to(device) for tensor in model.fresh_inputs()))
-    times = []
-    for done in range(warmup + iterations):
-        events.progress("timing torch", done, warmup + iterations)
-        _wait_for(device)
-        start = time.perf_counter()
-        model.model(*arguments)
-        _wait_for(device)
-        times.append((time.perf_counter() - start) * 1000)
-    return times[warmup:]
+
+    def repeat(stage: str, given: int | None, usual: _Runs) -> list[float]:
+        runs = usual if given is None else _Runs(given, given, 0)
+        times: list[float] = []
+        spent = 0.0
+        while len(times) < runs.least or (len(times) < runs.most and spent < runs.seconds):
+            events.progress(stage, len(times), runs.expected(len(times), spent))
+            _wait_for(device)
+            start = time.perf_counter()
+            model.model(*arguments)
+            _wait_for(device)
+            seconds = time.perf_counter() - start
+            times.append(seconds * 1000)
+            spent += seconds
+        return times
+
+    repeat("warming torch up", warmup, _USUAL_WARMUP)
+    return repeat("timing torch", iterations, _USUAL_ITERATIONS)
 
 
 @torch.no_grad()
-def benchmark(model: FlatModel, warmup: int, iterations: int, events: Events) -> tuple[torch.Tensor, str]:
+def benchmark(model: FlatModel, warmup: int | None, iterations: int | None, events: Events) -> tuple[torch.Tensor, str]:
     """Returns each iteration's milliseconds, and the name of the device. Leaves the model on that device."""
     _turn_off_tf32()
     if torch.cuda.is_available():

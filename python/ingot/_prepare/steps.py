@@ -49,7 +49,7 @@ def _survey_sparse_layers(
 def _time(
     model: FlatModel, is_sparse: bool, options: argparse.Namespace, events: Events
 ) -> tuple[dict[str, torch.Tensor], str]:
-    if options.bench_iters <= 0:
+    if options.bench_iters == 0:
         return {}, ""
     try:
         # spconv prints its tensors when it fails, as its CPU build does on any bias.
