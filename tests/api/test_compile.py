@@ -82,6 +82,7 @@ def test_a_module_that_was_made_in_inference_mode_compiles_as_any_other():
     assert all(weight.requires_grad for weight in net.parameters())
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace")
 @pytest.mark.filterwarnings("ignore:`torch.jit.trace")
 def test_a_trace_that_would_miss_the_engine_is_refused():
     with pytest.raises(ingot.Error, match=r"torch\.jit\.trace can't record"):

@@ -129,14 +129,19 @@ def test_regions_of_several_outputs_or_of_views_alone():
         return self.flat(a) * 2, b + 1, c + 1, d
 
     parts = {
-        "same": nn.Dropout(),
+        "same": Net(lambda _, x: x.clone()),
         "flat": nn.Flatten(0),
         "split": Net(split, fc=nn.Linear(8, 16), embed=nn.Embedding(9, 8)),
     }
     inputs = (torch.randn(3, 8), torch.tensor([1, 8, 0]))
-    flat, plugins = carve(Net(function, **parts), inputs, "a::S=mod:split", "a::V=Dropout;Flatten")
+    flat, plugins = carve(Net(function, **parts), inputs, "a::S=mod:split", "a::V=mod:same;Flatten")
     assert [len(variant["outputs"]) for plugin in plugins for variant in plugin["variants"]] == [1, 1, 4]
     check(flat, plugins)
+
+
+def test_a_module_that_leaves_no_node_has_no_match():
+    with pytest.raises(PrepareError, match="no module that computes anything has the class 'Identity'"):
+        carve(nn.Sequential(nn.Identity(), nn.ReLU()), (torch.ones(2),), "a::Same=Identity")
 
 
 def test_sizes_follow_the_models_and_a_wider_range_is_refused():
