@@ -100,7 +100,8 @@ TEST(DemoCommandLine, ExplainsMistakes) {
   write_npz(package.work() / "names.npz", {{"x", Tensor()}, {"ids", Tensor()}});
   write_npz(package.work() / "types.npz", {{"x", Tensor(DType::f32, {1, 4})}, {"index", Tensor(DType::f32, {1})}});
   EXPECT_EQ(error({"--input", "names.npz"}), "error: names.npz has no array 'index' (it has: x, ids)\n");
-  EXPECT_EQ(error({"--input", "types.npz"}), "error: input 'index' is float32, but this engine takes int32\n");
+  EXPECT_EQ(error({"--input", "types.npz"}),
+            "error: can't run types.npz: input 'index' is float32, but this engine takes int32\n");
   EXPECT_THAT(error({"--engine", "names.npz"}), HasSubstr("not an Ingot engine"));
   EXPECT_THAT(error({"--iterations", "0"}), HasSubstr("--iterations takes a number from 1"));
   EXPECT_THAT(error({"--output"}), HasSubstr("--output needs a value"));
