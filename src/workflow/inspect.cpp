@@ -55,7 +55,7 @@ InspectedModel inspect_model(const fs::path& path, const fs::path& npz, Reporter
 
 Inspection inspect(const fs::path& path, const fs::path& npz, Reporter& reporter) {
   const Bytes bytes = is_directory(path) ? Bytes() : map_file(path);
-  // A file of no kind that Ingot reads gets the error of the reader that its name suggests.
+  // A file that is plainly something else gets the error of the reader that its name suggests.
   const std::string suggested =
       guess_file_kind(bytes.text()).empty() || is_engine(bytes.text()) ? "" : extension_of(path);
   const bool is_package = is_directory(path) || is_gzip(bytes.text()) || suggested == ".tgz";
