@@ -88,6 +88,12 @@ def test_full_scratch_space_fails_the_compile(prepared, disk, tmp_path):
     assert [*disk.iterdir(), *tmp_path.iterdir()] == [tmp_path / "disk"]
 
 
+def test_scratch_space_that_fills_in_the_middle_of_a_file_is_called_full(prepared, tmp_path):
+    with small_disk(tmp_path / "scratch", "400k") as scratch:
+        environment = os.environ | {"TMPDIR": str(scratch)}
+        assert FULL in prepared.compile("-a", "cpu", "-o", tmp_path / "m.tgz", env=environment, status=1).stderr
+
+
 def test_a_full_cache_is_only_a_note(prepared, disk, tmp_path):
     fill(disk)
     environment = os.environ | {"INGOT_CACHE_DIR": str(disk)}
