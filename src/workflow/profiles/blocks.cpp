@@ -1,9 +1,10 @@
 #include "workflow/profiles/blocks.h"
-#include "compiler/codegen/external.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
+
+#include "compiler/codegen/external.h"
 
 namespace ingot {
 namespace {
