@@ -117,10 +117,9 @@ BuildResult build(const BuildOptions& options, Reporter& reporter) {
       .inputs = first_given(options.inputs, first_given(options.inputs_out, scratch.path() / "inputs.npz")),
       .reference = first_given(options.reference, first_given(options.reference_out, reference_beside(package)))};
 
-  std::vector<fs::path> read = files_read(package_options.precision_options, reporter);
+  std::vector<fs::path> read = files_read(package_options, reporter);
   std::ranges::copy(is_python(options.model) ? std::vector{options.model} : files_of_model(options.model),
                     std::back_inserter(read));
-  std::ranges::copy(package_options.plugins, std::back_inserter(read));
   std::vector<fs::path> written{package};
   if (is_python(options.model)) written.push_back(files.onnx);
   (options.inputs.empty() ? written : read).push_back(files.inputs);

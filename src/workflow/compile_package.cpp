@@ -104,13 +104,18 @@ PackageSpec resolve(const PackageOptions& options) {
   return spec;
 }
 
+std::vector<fs::path> files_read(const PackageOptions& options, Reporter& reporter) {
+  std::vector<fs::path> files = files_read(options.precision_options, reporter);
+  std::ranges::copy(options.plugins, std::back_inserter(files));
+  return files;
+}
+
 CompiledPackage compile_package(const fs::path& onnx, const fs::path& npz, const PackageOptions& options,
                                 Reporter& reporter) {
   const PackageSpec spec = resolve(options);
-  std::vector<fs::path> read = files_read(options.precision_options, reporter);
+  std::vector<fs::path> read = files_read(options, reporter);
   std::ranges::copy(files_of_model(onnx), std::back_inserter(read));
   read.push_back(npz);
-  read.insert(read.end(), options.plugins.begin(), options.plugins.end());
   check_outputs({spec.output}, read);
   if (spec.target.integrated && spec.target.processor != "aarch64") {
     reporter.note(

@@ -38,6 +38,9 @@ struct PackageSpec {
 // Throws if this installation can't make such a package.
 PackageSpec resolve(const PackageOptions& options);
 
+// The files that the options name, which no output may replace.
+std::vector<std::filesystem::path> files_read(const PackageOptions& options, Reporter& reporter);
+
 struct CompiledPackage {
   std::filesystem::path path;
   std::string arch;
