@@ -20,6 +20,7 @@ constexpr std::string_view kEngine = "\x89INGOT";
 constexpr std::array kMarks{
     Mark{kGzip, "a gzip file, such as a package that has yet to be unpacked"},
     Mark{kEngine, "an Ingot engine"},
+    Mark{"ftrt", "a TensorRT engine, which only TensorRT reads; Ingot compiles the model that it was built from"},
     Mark{"\x93NUMPY", "a single NumPy array (.npy)"},
     Mark{"PK\3\4", "a zip archive, such as a .pt or .npz file"},
     Mark{std::string_view("\0\0\0\0{\"", 6), "a safetensors file, which holds only weights", 4},

@@ -42,6 +42,15 @@ std::optional<TrialImport> try_import(const fs::path& model, const fs::path& npz
   return trial;
 }
 
+enum class Kind : uint8_t { model, engine, package };
+
+// The name decides where the content has no mark, so that the error comes from the reader that was meant.
+Kind kind_of(const fs::path& path, std::string_view bytes) {
+  if (is_directory(path) || is_gzip(bytes)) return Kind::package;
+  if (is_engine(bytes) || extension_of(path) == ".engine") return Kind::engine;
+  return extension_of(path) == ".tgz" ? Kind::package : Kind::model;
+}
+
 InspectedModel inspect_model(const fs::path& path, const fs::path& npz, Reporter& reporter) {
   InspectedModel model{.description = onnx::describe_model(path)};
   model.trial = try_import(path, npz, model.description.dynamic_axes, reporter);
@@ -55,16 +64,13 @@ InspectedModel inspect_model(const fs::path& path, const fs::path& npz, Reporter
 
 Inspection inspect(const fs::path& path, const fs::path& npz, Reporter& reporter) {
   const Bytes bytes = is_directory(path) ? Bytes() : map_file(path);
-  // A file that is plainly something else gets the error of the reader that its name suggests.
-  const std::string suggested =
-      guess_file_kind(bytes.text()).empty() || is_engine(bytes.text()) ? "" : extension_of(path);
-  const bool is_package = is_directory(path) || is_gzip(bytes.text()) || suggested == ".tgz";
-  if (!is_package && !is_engine(bytes.text()) && suggested != ".engine") {
+  const Kind kind = kind_of(path, bytes.text());
+  if (kind == Kind::model) {
     reporter.progress("reading the model", 0, 0);
     return inspect_model(path, npz, reporter);
   }
   if (!npz.empty()) fail("--npz is for an ONNX model, but {} is compiled already", path.string());
-  if (!is_package) return parse_engine(bytes, path.string());
+  if (kind == Kind::engine) return parse_engine(bytes, path.string());
 
   PackageRecord record = read_package_record(path, reporter, WithEngine::yes);
   Plan plan = plan_of(record, path);

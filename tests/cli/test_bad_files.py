@@ -62,6 +62,7 @@ DAMAGES = {
     "lfs": (lambda _: LFS, ["Git LFS pointer"]),
     "web page": (lambda _: b"\n<!DOCTYPE html>\n<html>Sign in</html>", ["a web page"]),
     "engine": (lambda _: b"\x89INGOT\r\n" + bytes(4), ["it is an Ingot engine", "truncated"]),
+    "tensorrt": (lambda _: b"ftrt" + bytes(4096), ["it is a TensorRT engine"]),
     "zeros": (lambda content: bytes(len(content)), ["is not", "not an ONNX", "not a shared", "neither"]),
     "noise": (lambda content: random.Random(0).randbytes(4096), ["is not", "not an ONNX", "not a shared", "neither"]),
     "cut": (
@@ -71,7 +72,7 @@ DAMAGES = {
 }
 # Raw weights may be any bytes, Python reports on its own source, and a package that has never run has no outputs.
 UNTOLD = {
-    *(("weights.bin", damage) for damage in ("engine", "zeros", "noise")),
+    *(("weights.bin", damage) for damage in ("engine", "tensorrt", "zeros", "noise")),
     ("model.py", "cut"),
     (f"package/{SAMPLE_OUTPUTS}", "missing"),
     ("set/a.npz", "missing"),
@@ -177,6 +178,21 @@ def test_no_output_replaces_the_models_external_data(folder, command):
 
 
 @pytest.mark.parametrize(
+    "command",
+    [
+        "compile -a cpu --onnx m.onnx --npz in.npz --custom-plugin snake.so -o snake.so",
+        "compile -a cpu --onnx m.onnx --npz in.npz -p int8 --calibration-cache ranges.cache -o ranges.cache",
+        "build m.onnx -a cpu -p int8 --calibration-cache ranges.cache --reference-out ranges.cache",
+    ],
+)
+def test_no_output_replaces_a_file_that_an_option_names(folder, command):
+    name = command.split()[-1]
+    content = Path(name).read_bytes()
+    assert f"{name}: this command reads or writes it as" in refusal(*command.split())
+    assert Path(name).read_bytes() == content
+
+
+@pytest.mark.parametrize(
     ("command", "expected"),
     [
         ("inspect x.tgz", "x.tgz is not a package"),
@@ -184,8 +200,9 @@ def test_no_output_replaces_the_models_external_data(folder, command):
         ("cache import x.tgz", "x.tgz is not an exported cache"),
     ],
 )
-def test_the_error_says_what_the_file_should_have_been(folder, command, expected):
-    Path(command.split()[-1]).write_bytes(LFS)
+@pytest.mark.parametrize("content", [LFS, bytes(range(256))], ids=["recognised", "unrecognised"])
+def test_the_error_says_what_the_file_should_have_been(folder, command, expected, content):
+    Path(command.split()[-1]).write_bytes(content)
     assert re.search(expected, refusal(*command.split()))
 
 
