@@ -16,11 +16,13 @@ struct Mark {
 
 constexpr std::string_view kGzip = "\x1f\x8b";
 constexpr std::string_view kEngine = "\x89INGOT";
+constexpr std::string_view kTensorRt = "a TensorRT engine; Ingot compiles the model that it was built from";
 
 constexpr std::array kMarks{
     Mark{kGzip, "a gzip file, such as a package that has yet to be unpacked"},
     Mark{kEngine, "an Ingot engine"},
-    Mark{"ftrt", "a TensorRT engine, which only TensorRT reads; Ingot compiles the model that it was built from"},
+    Mark{"ftrt", kTensorRt},
+    Mark{"ptrt", kTensorRt},
     Mark{"\x93NUMPY", "a single NumPy array (.npy)"},
     Mark{"PK\3\4", "a zip archive, such as a .pt or .npz file"},
     Mark{std::string_view("\0\0\0\0{\"", 6), "a safetensors file, which holds only weights", 4},

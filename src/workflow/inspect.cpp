@@ -69,7 +69,10 @@ Inspection inspect(const fs::path& path, const fs::path& npz, Reporter& reporter
     reporter.progress("reading the model", 0, 0);
     return inspect_model(path, npz, reporter);
   }
-  if (!npz.empty()) fail("--npz is for an ONNX model, but {} is compiled already", path.string());
+  if (!npz.empty()) {
+    fail("--npz is for an ONNX model, but {} is taken as {}", path.string(),
+         kind == Kind::engine ? "an engine" : "a package");
+  }
   if (kind == Kind::engine) return parse_engine(bytes, path.string());
 
   PackageRecord record = read_package_record(path, reporter, WithEngine::yes);

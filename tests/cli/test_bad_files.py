@@ -63,6 +63,7 @@ DAMAGES = {
     "web page": (lambda _: b"\n<!DOCTYPE html>\n<html>Sign in</html>", ["a web page"]),
     "engine": (lambda _: b"\x89INGOT\r\n" + bytes(4), ["it is an Ingot engine", "truncated"]),
     "tensorrt": (lambda _: b"ftrt" + bytes(4096), ["it is a TensorRT engine"]),
+    "older tensorrt": (lambda _: b"ptrt" + bytes(4096), ["it is a TensorRT engine"]),
     "zeros": (lambda content: bytes(len(content)), ["is not", "not an ONNX", "not a shared", "neither"]),
     "noise": (lambda content: random.Random(0).randbytes(4096), ["is not", "not an ONNX", "not a shared", "neither"]),
     "cut": (
@@ -72,7 +73,7 @@ DAMAGES = {
 }
 # Raw weights may be any bytes, Python reports on its own source, and a package that has never run has no outputs.
 UNTOLD = {
-    *(("weights.bin", damage) for damage in ("engine", "tensorrt", "zeros", "noise")),
+    *(("weights.bin", damage) for damage in ("engine", "tensorrt", "older tensorrt", "zeros", "noise")),
     ("model.py", "cut"),
     (f"package/{SAMPLE_OUTPUTS}", "missing"),
     ("set/a.npz", "missing"),
