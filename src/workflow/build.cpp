@@ -81,11 +81,23 @@ Reference own_reference(const PreparedFiles& files, const NamedTensors& inputs, 
 
 // Noise would lie outside the ranges that the dataset gives.
 NamedTensors default_inputs(const BuildOptions& options, const DynamicDims& dims, Reporter& reporter) {
-  const std::string& dataset = options.package.precision_options.dataset;
-  if (dataset.empty()) return seeded_inputs(options.model, dims, reporter);
-  return first_sample(scan_dataset(find_dataset(dataset), /*refresh=*/false, reporter),
+  const PrecisionOptions& given = options.package.precision_options;
+  if (given.dataset.empty()) return seeded_inputs(options.model, dims, reporter);
+  return first_sample(scan_dataset(find_dataset(given.dataset), given.refresh_manifest, reporter),
                       sample_inputs(onnx::declared_inputs(options.model), {}, dims))
       .inputs;
+}
+
+PackageOptions options_for_compiling(const BuildOptions& options) {
+  PackageOptions package = options.package;
+  package.max_error = options.verify.max_error;
+  PrecisionOptions& precision = package.precision_options;
+  if (!precision.dataset.empty() && !is_python(options.model) && options.inputs.empty()) {
+    // default_inputs reads the dataset first, and may be its only use.
+    precision.refresh_manifest = false;
+    if (!has_use_for_dataset(package)) precision.dataset.clear();
+  }
+  return package;
 }
 
 // Makes whichever of the inputs and the reference the user didn't give.
@@ -106,8 +118,7 @@ void prepare_onnx(const BuildOptions& options, const PreparedFiles& files, Repor
 
 BuildResult build(const BuildOptions& options, Reporter& reporter) {
   check_options(options);
-  PackageOptions package_options = options.package;
-  package_options.max_error = options.verify.max_error;
+  PackageOptions package_options = options_for_compiling(options);
   const fs::path package = resolve(package_options).output;
 
   const TemporaryFolder scratch;
@@ -117,7 +128,7 @@ BuildResult build(const BuildOptions& options, Reporter& reporter) {
       .inputs = first_given(options.inputs, first_given(options.inputs_out, scratch.path() / "inputs.npz")),
       .reference = first_given(options.reference, first_given(options.reference_out, reference_beside(package)))};
 
-  std::vector<fs::path> read = files_read(package_options, reporter);
+  std::vector<fs::path> read = files_read(options.package, reporter);
   std::ranges::copy(is_python(options.model) ? std::vector{options.model} : files_of_model(options.model),
                     std::back_inserter(read));
   std::vector<fs::path> written{package};

@@ -93,11 +93,15 @@ PrecisionReport add_model(const fs::path& root, const fs::path& onnx, const fs::
 
 }  // namespace
 
+bool has_use_for_dataset(const PackageOptions& options) {
+  return may_overflow(parse_precision(options.precision)) || options.max_error;
+}
+
 PackageSpec resolve(const PackageOptions& options) {
   PackageSpec spec{parse_target(options.arch_spec), parse_precision(options.precision), options.output};
   check_sdk_fits(spec.target);
   check(options.precision_options, spec.precision);
-  if (!options.precision_options.dataset.empty() && !may_overflow(spec.precision) && !options.max_error) {
+  if (!options.precision_options.dataset.empty() && !has_use_for_dataset(options)) {
     fail("-p {} has no use for --dataset without --max-error", name_of(spec.precision));
   }
   if (spec.output.empty()) spec.output = strformat("model.{}.{}.tgz", spec.target.name, name_of(spec.precision));

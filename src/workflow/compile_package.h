@@ -35,6 +35,9 @@ struct PackageSpec {
   std::filesystem::path output;
 };
 
+// Whether compiling would calibrate or check on a dataset.
+bool has_use_for_dataset(const PackageOptions& options);
+
 // Throws if this installation can't make such a package.
 PackageSpec resolve(const PackageOptions& options);
 

@@ -29,6 +29,21 @@ def test_an_onnx_file_alone_gets_seeded_inputs_and_a_labelled_reference(model, t
     np.testing.assert_array_equal(load(unpack(tmp_path / "b.tgz", tmp_path / "b") / SAMPLE_INPUTS)["x"], seeded)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_the_inputs_are_the_datasets_first_sample_in_any_precision(model, tmp_path, precision):
+    samples = np.arange(12, dtype=np.float32).reshape(3, 4)
+    np.save(tmp_path / "set.npy", samples)
+    words = ["build", model, "-a", "cpu", "-p", precision, "--dataset", "set.npy", "--refresh-manifest"]
+    assert "set.npy: this command reads" in refusal(*words, "--npz-out", "set.npy", cwd=tmp_path)
+    assert verdict(*words, "--npz-out", "x.npz", cwd=tmp_path)["passed"]
+    np.testing.assert_array_equal(load(tmp_path / "x.npz")["x"], samples[:1])
+
+
+def test_a_dataset_that_would_go_unread_is_refused(model, tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.ones((1, 4), np.float32))
+    assert "no use for --dataset" in refusal("build", model, "--npz", "x.npz", "--dataset", tmp_path, cwd=tmp_path)
+
+
 def test_an_onnx_file_with_inputs_and_expected_outputs(model, tmp_path):
     x = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
     np.savez(tmp_path / "x.npz", x=x)
