@@ -82,7 +82,7 @@ Reference own_reference(const PreparedFiles& files, const NamedTensors& inputs, 
 // Noise would lie outside the ranges that the dataset gives.
 NamedTensors default_inputs(const BuildOptions& options, const DynamicDims& dims, Reporter& reporter) {
   const PrecisionOptions& given = options.package.precision_options;
-  if (given.dataset.empty()) return seeded_inputs(options.model, dims, reporter);
+  if (given.dataset.empty()) return seeded_inputs(options.model, dims, reporter, options.package.io_formats);
   return first_sample(scan_dataset(find_dataset(given.dataset), given.refresh_manifest, reporter),
                       sample_inputs(onnx::declared_inputs(options.model), {}, dims))
       .inputs;

@@ -39,6 +39,13 @@ def test_the_inputs_are_the_datasets_first_sample_in_any_precision(model, tmp_pa
     np.testing.assert_array_equal(load(tmp_path / "x.npz")["x"], samples[:1])
 
 
+@pytest.mark.parametrize(("dtype", "distinct"), [("uint8", 2), ("int32", 2), ("fp32", 48)])
+def test_seeded_inputs_fit_the_type_that_the_engine_takes(tmp_path, dtype, distinct):
+    model = save_onnx(tmp_path / "m.onnx", "g (float[1,3,4,4] x) => (float[1,3,4,4] y) { y = Exp(x) }")
+    assert verdict("build", model, f"--io-format=x={dtype}:nhwc", "--npz-out=x.npz", cwd=tmp_path)["passed"]
+    assert len(np.unique(load(tmp_path / "x.npz")["x"])) == distinct
+
+
 def test_a_dataset_that_would_go_unread_is_refused(model, tmp_path):
     np.savez(tmp_path / "x.npz", x=np.ones((1, 4), np.float32))
     assert "no use for --dataset" in refusal("build", model, "--npz", "x.npz", "--dataset", tmp_path, cwd=tmp_path)

@@ -41,7 +41,8 @@ Dims choose_dims(const onnx::DeclaredInput& input, const DynamicDims& ranges, Re
 
 }  // namespace
 
-NamedTensors seeded_inputs(const std::filesystem::path& model, const DynamicDims& dims, Reporter& reporter) {
+NamedTensors seeded_inputs(const std::filesystem::path& model, const DynamicDims& dims, Reporter& reporter,
+                           const IoFormats& formats) {
   DynamicDims ranges = dims;
   std::ranges::copy(onnx::describe_model(model).dynamic_axes, std::back_inserter(ranges));
   // The standard fixes this engine's sequence, but not what its distributions make of it.
@@ -54,10 +55,12 @@ NamedTensors seeded_inputs(const std::filesystem::path& model, const DynamicDims
       fail("{}: with '{}' {}, its inputs have more than the {} elements that Ingot makes up; pass them with --npz",
            model.string(), input.name, to_string(shape), kMaxElements);
     }
+    const IoFormat* format = find_format(formats, input.name);
+    const bool takes_fractions = is_float(input.dtype) && (format == nullptr || is_float(format->dtype));
     std::vector<double> values(element_count(shape));
     for (double& value : values) {
       const auto bits = static_cast<uint32_t>(random());
-      value = is_float(input.dtype) ? std::ldexp(bits >> 8U, -23) - 1 : bits >> 31U;
+      value = takes_fractions ? std::ldexp(bits >> 8U, -23) - 1 : bits >> 31U;
     }
     tensors.push_back({input.name, Tensor::from_doubles(input.dtype, shape, values)});
   }
