@@ -1,5 +1,6 @@
 #include "workflow/diagnose.h"
 
+#include <algorithm>
 #include <memory>
 
 #include "base/format.h"
@@ -56,6 +57,9 @@ Command diagnose_command() {
       dynamic_dim_argument(own.dynamic_dims),
       {"--json", "", &options->json, "Print JSON instead of tables"},
   };
+  Arguments choosing = precision_arguments(own.precision_options);
+  std::ranges::find(choosing, "--dataset", &Argument::names)->help =
+      "For int8 and fp8: real inputs to calibrate on, if there is no cache";
   const auto run = [options](Console& console) {
     const Diagnosis diagnosis = diagnose(options->diagnose, console);
     console.print(options->json ? to_json(diagnosis) : render(diagnosis));
@@ -64,7 +68,7 @@ Command diagnose_command() {
   return {.name = "diagnose",
           .summary = "Show where a precision's error enters a model",
           .example = "ingot diagnose --onnx model.onnx --npz inputs.npz -p int8",
-          .arguments = concatenate({arguments, precision_arguments(own.precision_options)}),
+          .arguments = concatenate({arguments, choosing}),
           .run = run};
 }
 
