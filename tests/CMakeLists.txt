@@ -14,6 +14,7 @@ endfunction()
 add_subdirectory(base)
 add_subdirectory(runtime)
 add_subdirectory(compiler)
+add_subdirectory(driver)
 add_subdirectory(workflow)
 
 # fuzz/ is a project of its own. Its sources are compiled here too, for clang-tidy.

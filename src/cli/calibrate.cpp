@@ -4,7 +4,7 @@
 
 #include "base/format.h"
 #include "cli/commands.h"
-#include "workflow/precision/measure_ranges.h"
+#include "driver/precision/measure_ranges.h"
 
 namespace ingot::cli {
 

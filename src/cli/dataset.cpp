@@ -1,4 +1,4 @@
-#include "workflow/inputs/dataset.h"
+#include "driver/inputs/dataset.h"
 
 #include <memory>
 

@@ -10,11 +10,11 @@
 #include "compiler/compile.h"
 #include "compiler/onnx/import.h"
 #include "compiler/toolchain/cache.h"
+#include "driver/common/text_file.h"
+#include "driver/inputs/dynamic_dims.h"
 #include "python/module.h"
 #include "runtime/cuda/device.h"
 #include "runtime/engine_file.h"
-#include "workflow/common/text_file.h"
-#include "workflow/inputs/dynamic_dims.h"
 
 namespace ingot::python {
 namespace {

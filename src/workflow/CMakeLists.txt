@@ -52,18 +52,6 @@ add_library(ingot_workflow STATIC
   common/shell.cpp
   common/staging_folder.cpp
   common/tarball.cpp
-  common/text_file.cpp
-  inputs/array_stream.cpp
-  inputs/dataset_files.cpp
-  inputs/dataset_names.cpp
-  inputs/dynamic_dims.cpp
-  inputs/engine_ranges.cpp
-  inputs/extreme_sizes.cpp
-  inputs/fingerprint.cpp
-  inputs/input_arrays.cpp
-  inputs/io_formats.cpp
-  inputs/samples.cpp
-  inputs/seeded_inputs.cpp
   packages/build_info.cpp
   packages/demo_runs.cpp
   packages/layer_profile.cpp
@@ -78,22 +66,6 @@ add_library(ingot_workflow STATIC
   plugins/plugin_search.cpp
   plugins/plugin_source.cpp
   plugins/plugin_trial.cpp
-  precision/calibration_cache.cpp
-  precision/careful_compile.cpp
-  precision/error_budget.cpp
-  precision/error_meter.cpp
-  precision/extremes.cpp
-  precision/graph_queries.cpp
-  precision/histogram.cpp
-  precision/layer_ranges.cpp
-  precision/measure_ranges.cpp
-  precision/overflow.cpp
-  precision/precision_options.cpp
-  precision/precision_pins.cpp
-  precision/range_methods.cpp
-  precision/renumbered_names.cpp
-  precision/scores.cpp
-  precision/stand_in.cpp
   profiles/attribution.cpp
   profiles/blocks.cpp
   profiles/profile.cpp
@@ -111,10 +83,8 @@ set_source_files_properties(
   PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(selectors/model_nodes.cpp PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(report.cpp profiles/trtexec_profile.cpp PROPERTIES COMPILE_OPTIONS -O0)
-# These read every element of every tensor.
-set_source_files_properties(precision/extremes.cpp precision/histogram.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(doctor.cpp PROPERTIES INCLUDE_DIRECTORIES "${INGOT_CUDA_INCLUDE_DIR}")
-target_link_libraries(ingot_workflow PUBLIC ingot_base ingot_compiler PRIVATE ingot_zip nlohmann_json::nlohmann_json)
+target_link_libraries(ingot_workflow PUBLIC ingot_driver PRIVATE ingot_zip nlohmann_json::nlohmann_json)
 if(INGOT_STATIC_LIBARCHIVE)
   target_link_libraries(ingot_workflow PRIVATE ${CMAKE_REQUIRED_LIBRARIES})
 else()

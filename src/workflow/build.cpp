@@ -7,12 +7,12 @@
 #include "base/file_kind.h"
 #include "base/npz.h"
 #include "base/version.h"
+#include "driver/inputs/input_arrays.h"
+#include "driver/inputs/seeded_inputs.h"
+#include "driver/precision/reference_plan.h"
 #include "runtime/run_plan.h"
 #include "workflow/common/paths.h"
-#include "workflow/inputs/input_arrays.h"
-#include "workflow/inputs/seeded_inputs.h"
 #include "workflow/packages/reference.h"
-#include "workflow/precision/reference_plan.h"
 
 namespace ingot {
 namespace {

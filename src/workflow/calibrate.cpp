@@ -4,12 +4,12 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "workflow/common/first_few.h"
+#include "driver/common/first_few.h"
+#include "driver/inputs/input_arrays.h"
+#include "driver/precision/graph_queries.h"
+#include "driver/precision/measure_ranges.h"
 #include "workflow/common/paths.h"
-#include "workflow/inputs/input_arrays.h"
 #include "workflow/plugins/plugin_library.h"
-#include "workflow/precision/graph_queries.h"
-#include "workflow/precision/measure_ranges.h"
 
 namespace ingot {
 namespace {

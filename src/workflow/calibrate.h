@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/reporter.h"
-#include "workflow/inputs/dynamic_dims.h"
-#include "workflow/precision/range_methods.h"
+#include "driver/inputs/dynamic_dims.h"
+#include "driver/precision/range_methods.h"
 
 namespace ingot {
 

@@ -7,10 +7,10 @@
 #include "base/reporter.h"
 #include "base/tensor.h"
 #include "compiler/toolchain/target.h"
-#include "workflow/inputs/dynamic_dims.h"
-#include "workflow/inputs/io_formats.h"
-#include "workflow/precision/precision_options.h"
-#include "workflow/precision/precision_report.h"
+#include "driver/inputs/dynamic_dims.h"
+#include "driver/inputs/io_formats.h"
+#include "driver/precision/precision_options.h"
+#include "driver/precision/precision_report.h"
 
 namespace ingot {
 

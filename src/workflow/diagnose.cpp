@@ -11,14 +11,14 @@
 #include "base/parallel.h"
 #include "compiler/onnx/import.h"
 #include "compiler/passes/analysis.h"
+#include "driver/common/held_notes.h"
+#include "driver/inputs/input_arrays.h"
+#include "driver/precision/error_meter.h"
+#include "driver/precision/graph_queries.h"
+#include "driver/precision/layer_ranges.h"
+#include "driver/precision/overflow.h"
+#include "driver/precision/stand_in.h"
 #include "runtime/run_plan.h"
-#include "workflow/common/held_notes.h"
-#include "workflow/inputs/input_arrays.h"
-#include "workflow/precision/error_meter.h"
-#include "workflow/precision/graph_queries.h"
-#include "workflow/precision/layer_ranges.h"
-#include "workflow/precision/overflow.h"
-#include "workflow/precision/stand_in.h"
 
 namespace ingot {
 namespace {

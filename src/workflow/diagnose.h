@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "workflow/inputs/dynamic_dims.h"
-#include "workflow/precision/precision_options.h"
+#include "driver/inputs/dynamic_dims.h"
+#include "driver/precision/precision_options.h"
 
 namespace ingot {
 

@@ -6,9 +6,9 @@
 #include "base/file.h"
 #include "base/file_kind.h"
 #include "compiler/onnx/import.h"
+#include "driver/inputs/input_arrays.h"
+#include "driver/inputs/seeded_inputs.h"
 #include "runtime/engine_file.h"
-#include "workflow/inputs/input_arrays.h"
-#include "workflow/inputs/seeded_inputs.h"
 
 namespace ingot {
 namespace {

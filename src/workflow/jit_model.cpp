@@ -5,9 +5,9 @@
 #include "base/error.h"
 #include "compiler/onnx/describe.h"
 #include "compiler/onnx/import.h"
+#include "driver/precision/layer_ranges.h"
 #include "runtime/executor.h"
 #include "runtime/run_plan.h"
-#include "workflow/precision/layer_ranges.h"
 
 namespace ingot {
 namespace {

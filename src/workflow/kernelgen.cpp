@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/npz.h"
 #include "compiler/onnx/import.h"
-#include "workflow/common/first_few.h"
+#include "driver/common/first_few.h"
 #include "workflow/common/paths.h"
 #include "workflow/plugins/generated_source.h"
 #include "workflow/plugins/plugin_candidate.h"

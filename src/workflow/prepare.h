@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/reporter.h"
-#include "workflow/inputs/dynamic_dims.h"
+#include "driver/inputs/dynamic_dims.h"
 
 namespace ingot {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "workflow/inputs/dynamic_dims.h"
+#include "driver/inputs/dynamic_dims.h"
 
 namespace ingot {
 

@@ -8,9 +8,9 @@
 
 #include "base/reporter.h"
 #include "base/statistics.h"
+#include "driver/precision/scores.h"
 #include "workflow/packages/build_info.h"
 #include "workflow/packages/layer_profile.h"
-#include "workflow/precision/scores.h"
 
 namespace ingot {
 

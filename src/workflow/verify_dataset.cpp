@@ -5,11 +5,11 @@
 #include <map>
 
 #include "base/error.h"
+#include "driver/inputs/engine_ranges.h"
+#include "driver/inputs/extreme_sizes.h"
+#include "driver/precision/reference_plan.h"
 #include "runtime/run_plan.h"
-#include "workflow/inputs/engine_ranges.h"
-#include "workflow/inputs/extreme_sizes.h"
 #include "workflow/packages/package_record.h"
-#include "workflow/precision/reference_plan.h"
 
 namespace ingot {
 namespace {

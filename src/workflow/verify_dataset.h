@@ -1,7 +1,7 @@
 // `ingot verify --dataset`: runs packages over many samples, against the model in fp32.
 #pragma once
 
-#include "workflow/inputs/dataset.h"
+#include "driver/inputs/dataset.h"
 #include "workflow/verify.h"
 
 namespace ingot {

@@ -21,7 +21,8 @@ add_link_options(-fsanitize=fuzzer,address,undefined -fuse-ld=lld LINKER:--gc-se
 include_directories("${root}src" "${root}include" "${root}tests")
 include_directories(SYSTEM "${INGOT_BUILD}/src/runtime/generated")
 
-set(plain workflow/libingot_workflow.a compiler/libingot_compiler.a compiler/onnx/libingot_onnx.a
+set(plain workflow/libingot_workflow.a driver/libingot_driver.a compiler/libingot_compiler.a
+          compiler/onnx/libingot_onnx.a
           compiler/external/libingot_external.a compiler/ir/libingot_ir.a compiler/toolchain/libingot_toolchain.a
           runtime/libingot_runtime_core.a base/libingot_base.a)
 list(TRANSFORM plain PREPEND "${INGOT_BUILD}/src/")
@@ -41,7 +42,7 @@ function(fuzzer name)
   target_link_libraries(${name} PRIVATE base ${plain} archive minizip yaml-cpp z)
 endfunction()
 
-fuzzer(arrays workflow/inputs/array_stream.cpp workflow/inputs/input_arrays.cpp workflow/inputs/samples.cpp)
+fuzzer(arrays driver/inputs/array_stream.cpp driver/inputs/input_arrays.cpp driver/inputs/samples.cpp)
 fuzzer(engine runtime/engine_file.cpp runtime/plan_decode.cpp runtime/plan_print.cpp runtime/plan_verify.cpp)
 file(GLOB_RECURSE importer CONFIGURE_DEPENDS RELATIVE "${root}src" "${root}src/compiler/onnx/*.cpp")
 fuzzer(onnx ${importer} compiler/ir/builder.cpp compiler/ir/builder_control.cpp compiler/ir/infer.cpp)
@@ -49,7 +50,7 @@ target_sources(onnx PRIVATE protobuf_mutator.cpp)
 fuzzer(package workflow/extract.cpp workflow/packages/package_record.cpp workflow/packages/reference.cpp
        workflow/common/tarball.cpp)
 fuzzer(text compiler/external/contract_read.cpp compiler/external/formula.cpp compiler/external/ptx.cpp
-       compiler/toolchain/arch_spec.cpp workflow/packages/build_info.cpp workflow/precision/calibration_cache.cpp
+       compiler/toolchain/arch_spec.cpp workflow/packages/build_info.cpp driver/precision/calibration_cache.cpp
        workflow/common/csv.cpp workflow/packages/layer_profile.cpp workflow/selectors/model_nodes.cpp
        workflow/plugins/plugin_list.cpp workflow/plugins/plugin_source.cpp workflow/selectors/selector_match.cpp
-       workflow/selectors/selector_text.cpp workflow/common/text_file.cpp workflow/profiles/trtexec_profile.cpp)
+       workflow/selectors/selector_text.cpp driver/common/text_file.cpp workflow/profiles/trtexec_profile.cpp)

@@ -1,8 +1,8 @@
 // NPZ and NPY files: whole, and as a dataset's stream of samples.
 #include "base/npy.h"
 #include "base/npz.h"
+#include "driver/inputs/samples.h"
 #include "fuzz/fuzz.h"
-#include "workflow/inputs/samples.h"
 
 namespace ingot::fuzz {
 namespace {

@@ -2,9 +2,9 @@
 #include "base/file_kind.h"
 #include "compiler/onnx/describe.h"
 #include "compiler/onnx/model_file.h"
+#include "driver/inputs/dataset.h"
 #include "farm/client/submit.h"
 #include "farm/client/transfer.h"
-#include "workflow/inputs/dataset.h"
 #include "workflow/plugins/plugin_candidate.h"
 
 namespace ingot::farm {

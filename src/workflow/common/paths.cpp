@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/process.h"
 #include "compiler/onnx/describe.h"
 
 namespace ingot {
@@ -40,13 +39,5 @@ std::vector<std::filesystem::path> files_of_model(const std::filesystem::path& m
 }
 
 std::filesystem::path reference_beside(std::filesystem::path file) { return file.replace_extension(".reference.npz"); }
-
-std::optional<std::filesystem::path> user_data_folder() {
-  using std::filesystem::path;
-  if (const auto folder = environment_variable("INGOT_DATA_DIR")) return *folder;
-  if (const auto data = environment_variable("XDG_DATA_HOME")) return path(*data) / "ingot";
-  if (const auto home = environment_variable("HOME")) return path(*home) / ".local/share/ingot";
-  return std::nullopt;
-}
 
 }  // namespace ingot

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <vector>
 
 namespace ingot {
@@ -15,8 +14,5 @@ std::vector<std::filesystem::path> files_of_model(const std::filesystem::path& m
 
 // "out/model.onnx" gives "out/model.reference.npz".
 std::filesystem::path reference_beside(std::filesystem::path file);
-
-// $INGOT_DATA_DIR, else ingot/ in the user's XDG data folder. Nothing if there is no HOME either.
-std::optional<std::filesystem::path> user_data_folder();
 
 }  // namespace ingot

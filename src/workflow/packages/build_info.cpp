@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "workflow/common/text_file.h"
+#include "driver/common/text_file.h"
 
 namespace ingot {
 namespace {

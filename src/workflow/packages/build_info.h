@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "compiler/toolchain/target.h"
-#include "workflow/inputs/fingerprint.h"
-#include "workflow/inputs/io_formats.h"
-#include "workflow/precision/precision_report.h"
+#include "driver/inputs/fingerprint.h"
+#include "driver/inputs/io_formats.h"
+#include "driver/precision/precision_report.h"
 
 namespace ingot {
 

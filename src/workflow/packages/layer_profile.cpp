@@ -4,8 +4,8 @@
 #include <map>
 
 #include "base/error.h"
+#include "driver/common/text_file.h"
 #include "workflow/common/csv.h"
-#include "workflow/common/text_file.h"
 
 namespace ingot {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/tensor.h"
-#include "workflow/inputs/fingerprint.h"
+#include "driver/inputs/fingerprint.h"
 
 namespace ingot {
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "workflow/common/text_file.h"
+#include "driver/common/text_file.h"
 
 namespace ingot {
 namespace {

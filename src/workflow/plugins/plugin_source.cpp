@@ -7,7 +7,7 @@
 #include "compiler/external/contract_yaml.h"
 #include "compiler/external/parameters.h"
 #include "compiler/kernels/embedded.h"
-#include "workflow/common/text_file.h"
+#include "driver/common/text_file.h"
 
 namespace ingot {
 namespace {

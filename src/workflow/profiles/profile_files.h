@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "workflow/inputs/dynamic_dims.h"
+#include "driver/inputs/dynamic_dims.h"
 #include "workflow/profiles/profile.h"
 
 namespace ingot {

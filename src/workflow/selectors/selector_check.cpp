@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "workflow/common/first_few.h"
+#include "driver/common/first_few.h"
 #include "workflow/selectors/selector.h"
 
 namespace ingot {

@@ -1,0 +1,34 @@
+add_library(ingot_driver STATIC
+  build_engine.cpp
+  common/data_folder.cpp
+  common/text_file.cpp
+  inputs/array_stream.cpp
+  inputs/dataset_files.cpp
+  inputs/dataset_names.cpp
+  inputs/dynamic_dims.cpp
+  inputs/engine_ranges.cpp
+  inputs/extreme_sizes.cpp
+  inputs/fingerprint.cpp
+  inputs/input_arrays.cpp
+  inputs/io_formats.cpp
+  inputs/samples.cpp
+  inputs/seeded_inputs.cpp
+  precision/calibration_cache.cpp
+  precision/error_budget.cpp
+  precision/error_meter.cpp
+  precision/extremes.cpp
+  precision/graph_queries.cpp
+  precision/histogram.cpp
+  precision/layer_ranges.cpp
+  precision/measure_ranges.cpp
+  precision/overflow.cpp
+  precision/precision_options.cpp
+  precision/precision_pins.cpp
+  precision/range_methods.cpp
+  precision/renumbered_names.cpp
+  precision/scores.cpp
+  precision/stand_in.cpp
+)
+# These read every element of every tensor.
+set_source_files_properties(precision/extremes.cpp precision/histogram.cpp PROPERTIES COMPILE_OPTIONS -O3)
+target_link_libraries(ingot_driver PUBLIC ingot_base ingot_compiler PRIVATE ingot_zip)

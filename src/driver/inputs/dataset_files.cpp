@@ -1,0 +1,127 @@
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/file_kind.h"
+#include "base/hash.h"
+#include "compiler/toolchain/cache.h"
+#include "driver/inputs/dataset.h"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A manifest has a line for each file: its stamp, and the hash of its content.
+constexpr std::string_view kSection = "manifests";
+constexpr size_t kPieceBytes = 1 << 22;
+
+bool holds_arrays(const fs::path& file) {
+  const std::string extension = extension_of(file);
+  return extension == ".npy" || extension == ".npz";
+}
+
+// Without hidden files and folders, such as the "._x.npy" that macOS leaves, and without links back to a folder
+// that is being listed.
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::vector<fs::path> above{folder};
+  const auto options = fs::directory_options::follow_directory_symlink;
+  for (auto entry = fs::recursive_directory_iterator(folder, options); entry != fs::end(entry); ++entry) {
+    if (entry->path().filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (std::error_code unreadable; entry->is_directory(unreadable)) {
+      above.resize(entry.depth() + 1);
+      fs::path real = canonical(entry->path());
+      if (std::ranges::find(above, real) != above.end()) entry.disable_recursion_pending();
+      above.push_back(std::move(real));
+    } else if (holds_arrays(entry->path())) {
+      names.push_back(entry->path().lexically_relative(folder));
+    }
+  }
+  if (names.empty()) fail("{} holds no .npz or .npy file", folder.string());
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string hash_of(const fs::path& path) {
+  const Bytes file = map_file(path);
+  ContentHasher hasher;
+  for (size_t start = 0; start < file.size(); start += kPieceBytes) {
+    hasher.add(file.text().substr(start, kPieceBytes));
+    release_pages(file);
+  }
+  return hasher.result();
+}
+
+// The time of the last change to the file's status is one that no copy or `touch` can set back.
+std::string stamp_of(const std::string& name, const struct stat& status) {
+  return content_hash(
+      strformat("{} {} {}.{} {}", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec, name));
+}
+
+std::map<std::string, std::string> parse_manifest(const Bytes& manifest) {
+  std::map<std::string, std::string> hashes;
+  std::istringstream lines{std::string(manifest.text())};
+  for (std::string stamp, hash; lines >> stamp >> hash;) hashes.emplace(stamp, hash);
+  return hashes;
+}
+
+}  // namespace
+
+uint64_t Dataset::bytes() const {
+  uint64_t total = 0;
+  for (const DatasetFile& file : files) total += file.size;
+  return total;
+}
+
+std::string Dataset::hash() const {
+  ContentHasher hasher;
+  for (const DatasetFile& file : files) hasher.add(content_hash(file.name) + file.hash);
+  return hasher.result();
+}
+
+Dataset scan_dataset(const fs::path& path, bool refresh, Reporter& reporter) {
+  std::error_code error;
+  Dataset dataset{.path = canonical(path, error)};
+  if (error) fail("can't read {}: {}", path.string(), error.message());
+  if (!is_directory(path) && !holds_arrays(path)) {
+    fail("{} is not a dataset, which is a folder of .npz or .npy files, or one such file", path.string());
+  }
+  try {
+    // A link to a file keeps its own name, since a store such as DVC's calls the file by a hash.
+    if (!is_directory(path)) dataset.path = canonical(absolute(path).parent_path()) / path.filename();
+    for (std::string& name : is_directory(path) ? names_in(dataset.path) : std::vector<std::string>(1)) {
+      dataset.files.push_back({.name = std::move(name)});
+    }
+  } catch (const fs::filesystem_error& failure) {
+    fail("can't list {}: {}", path.string(), failure.code().message());
+  }
+
+  const std::string key = content_hash(dataset.path.string());
+  const Bytes cached = refresh ? Bytes() : cache_load(kSection, key).value_or(Bytes());
+  const std::map<std::string, std::string> known = parse_manifest(cached);
+  std::string manifest;
+  int64_t done = 0;
+  for (DatasetFile& file : dataset.files) {
+    const fs::path place = dataset.path_of(file);
+    struct stat status {};
+    if (stat(place.c_str(), &status) != 0) fail("can't read {}: {}", place.string(), system_reason());
+    const std::string stamp = stamp_of(file.name, status);
+    const auto found = known.find(stamp);
+    if (found == known.end()) reporter.progress("hashing the dataset", done, std::ssize(dataset.files));
+    file.size = status.st_size;
+    file.hash = found != known.end() ? found->second : hash_of(place);
+    manifest += strformat("{} {}\n", stamp, file.hash);
+    ++done;
+  }
+  if (manifest != cached.text()) cache_store(kSection, key, manifest, reporter);
+  return dataset;
+}
+
+}  // namespace ingot

@@ -1,0 +1,108 @@
+#include "driver/inputs/extreme_sizes.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "compiler/interpreter/interpreter.h"
+#include "compiler/ir/builder.h"
+
+namespace ingot {
+namespace {
+
+// Bounds the search for sizes that meet the plan's conditions, which mostly ask for multiples of a small power of two.
+constexpr int64_t kMostSteps = 1024;
+
+bool meets_conditions(const Plan& plan, const SymbolValues& sizes) {
+  return std::ranges::all_of(plan.conditions, [&](const Condition& condition) {
+    return evaluate(condition.left, sizes) == evaluate(condition.right, sizes);
+  });
+}
+
+// Looks for the size of `follower` that meets the conditions, as where a mask is as long as two other inputs together.
+// It bisects, so it takes the sides of the first unmet condition to cross once.
+bool follow(const Plan& plan, const Dimension& follower, SymbolValues& sizes) {
+  const auto gap = [&](const Condition& condition) {
+    return evaluate(condition.left, sizes) - evaluate(condition.right, sizes);
+  };
+  const auto unmet = std::ranges::find_if(plan.conditions, gap);
+  if (unmet == plan.conditions.end()) return true;
+  int64_t& size = sizes[follower.name];
+  const int64_t before = std::exchange(size, follower.min);
+  const int64_t sign = gap(*unmet) > 0 ? 1 : -1;
+  int64_t low = follower.min;
+  for (int64_t high = follower.max; low < high;) {
+    size = std::midpoint(low, high);
+    if (sign * gap(*unmet) > 0) {
+      low = size + 1;
+    } else {
+      high = size;
+    }
+  }
+  size = low;
+  if (meets_conditions(plan, sizes)) return true;
+  size = before;
+  return false;
+}
+
+// The tuned sizes meet the conditions. From there, each dimension in turn goes as far towards its end as they allow,
+// and may take a later one along.
+SymbolValues sizes_towards(const Plan& plan, int64_t Dimension::*end) {
+  SymbolValues sizes;
+  SymbolValues ends;
+  std::vector<Dimension> chosen;
+  for (const Dimension& dimension : plan.dimensions) {
+    if (dimension.is_computed()) continue;
+    chosen.push_back(dimension);
+    sizes[dimension.name] = dimension.opt;
+    ends[dimension.name] = dimension.*end;
+  }
+  if (meets_conditions(plan, ends)) return ends;
+  // The widest range is the likeliest to have room to follow.
+  std::ranges::stable_sort(chosen, {}, [](const Dimension& one) { return one.max - one.min; });
+  for (auto dimension = chosen.begin(); dimension != chosen.end(); ++dimension) {
+    const auto follows = [&](const Dimension& later) { return follow(plan, later, sizes); };
+    const auto fits = [&] {
+      return meets_conditions(plan, sizes) || std::any_of(dimension + 1, chosen.end(), follows);
+    };
+    int64_t& size = sizes[dimension->name];
+    const int64_t tuned = std::exchange(size, ends[dimension->name]);
+    for (int64_t step = 0; size != tuned && !fits(); ++step) {
+      size = step == kMostSteps ? tuned : size + (size < tuned ? 1 : -1);
+    }
+  }
+  return sizes;
+}
+
+Tensor repeated_to(const Tensor& tensor, const Dims& dims) {
+  if (tensor.count() == 0 || element_count(dims) == 0) return {tensor.dtype(), dims};
+  const Shape shape(dims.begin(), dims.end());
+  std::vector<Expr> source = ir::coordinates(shape);
+  for (size_t axis = 0; axis < dims.size(); ++axis) source[axis] = mod(source[axis], tensor.dims()[axis]);
+  ir::Graph graph;
+  ir::Builder b(graph);
+  return evaluate_constant(graph, b.view(b.constant(tensor), shape, source));
+}
+
+}  // namespace
+
+std::vector<Sample> at_extreme_sizes(const Plan& plan, const Sample& sample) {
+  const SymbolValues smallest = sizes_towards(plan, &Dimension::min);
+  const SymbolValues largest = sizes_towards(plan, &Dimension::max);
+  if (smallest == largest) return {};
+  std::vector<Sample> samples;
+  for (const SymbolValues& sizes : {smallest, largest}) {
+    const auto text = [](const auto& size) { return strformat("{} = {}", size.first, size.second); };
+    Sample& resized = samples.emplace_back(Sample{strformat("{} at {}", sample.name, join(sizes, ", ", text))});
+    for (const Port& port : plan.inputs) {
+      const Tensor* input = find_tensor(sample.inputs, port.name);
+      INGOT_CHECK(input != nullptr);
+      Dims dims;
+      for (const Expr& extent : port.shape) dims.push_back(evaluate(extent, sizes));
+      resized.inputs.push_back({port.name, repeated_to(*input, dims)});
+    }
+  }
+  return samples;
+}
+
+}  // namespace ingot

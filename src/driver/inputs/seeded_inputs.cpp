@@ -1,0 +1,70 @@
+#include "driver/inputs/seeded_inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "base/error.h"
+#include "compiler/onnx/describe.h"
+#include "compiler/onnx/import.h"
+
+namespace ingot {
+namespace {
+
+constexpr int64_t kMaxElements = 1 << 30;  // Of all inputs together.
+
+int64_t size_in(const onnx::DynamicAxis& range) {
+  return range.opt.value_or(std::clamp<int64_t>(1, range.min, range.max));
+}
+
+// Earlier ranges win.
+Dims choose_dims(const onnx::DeclaredInput& input, const DynamicDims& ranges, Reporter& reporter) {
+  Dims dims = input.dims;
+  bool made_up = false;
+  for (int axis = 0; axis < std::ssize(dims); ++axis) {
+    const auto is_own = [&](const onnx::DynamicAxis& range) { return range.input == input.name && range.axis == axis; };
+    if (const auto own = std::ranges::find_if(ranges, is_own); own != ranges.end()) {
+      dims[axis] = size_in(*own);
+    } else if (dims[axis] < 0) {
+      // Inputs tend to agree in their batch and their length.
+      const auto alike = std::ranges::find(ranges, axis, &onnx::DynamicAxis::axis);
+      dims[axis] = alike == ranges.end() ? 1 : size_in(*alike);
+      made_up = true;
+    }
+  }
+  if (made_up) {
+    reporter.note(strformat("the model leaves sizes of '{}' open; using {}, unless --npz gives others", input.name,
+                            to_string(dims)));
+  }
+  return dims;
+}
+
+}  // namespace
+
+NamedTensors seeded_inputs(const std::filesystem::path& model, const DynamicDims& dims, Reporter& reporter,
+                           const IoFormats& formats) {
+  DynamicDims ranges = dims;
+  std::ranges::copy(onnx::describe_model(model).dynamic_axes, std::back_inserter(ranges));
+  // The standard fixes this engine's sequence, but not what its distributions make of it.
+  std::mt19937 random(0);
+  NamedTensors tensors;
+  int64_t room = kMaxElements;
+  for (const onnx::DeclaredInput& input : onnx::declared_inputs(model)) {
+    const Dims shape = choose_dims(input, ranges, reporter);
+    if ((room -= element_count(shape)) < 0) {
+      fail("{}: with '{}' {}, its inputs have more than the {} elements that Ingot makes up; pass them with --npz",
+           model.string(), input.name, to_string(shape), kMaxElements);
+    }
+    const IoFormat* format = find_format(formats, input.name);
+    const bool takes_fractions = is_float(input.dtype) && (format == nullptr || is_float(format->dtype));
+    std::vector<double> values(element_count(shape));
+    for (double& value : values) {
+      const auto bits = static_cast<uint32_t>(random());
+      value = takes_fractions ? std::ldexp(bits >> 8U, -23) - 1 : bits >> 31U;
+    }
+    tensors.push_back({input.name, Tensor::from_doubles(input.dtype, shape, values)});
+  }
+  return tensors;
+}
+
+}  // namespace ingot

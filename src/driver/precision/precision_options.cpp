@@ -1,0 +1,54 @@
+#include "driver/precision/precision_options.h"
+
+#include "base/error.h"
+#include "base/file.h"
+#include "driver/precision/layer_ranges.h"
+
+namespace ingot {
+
+void check(const PrecisionOptions& options, Precision precision) {
+  if (const std::filesystem::path& cache = options.calibration_cache; !cache.empty()) {
+    if (!is_quantized(precision)) fail("--calibration-cache is for -p int8 or fp8, not {}", name_of(precision));
+    parse_calibration_cache(map_file(cache).text(), cache.string());
+  }
+  if (!options.dataset.empty()) {
+    find_dataset(options.dataset);
+  } else if (options.refresh_manifest) {
+    fail("--refresh-manifest needs --dataset");
+  }
+}
+
+std::vector<std::filesystem::path> files_read(const PrecisionOptions& options, Reporter& reporter) {
+  std::vector<std::filesystem::path> files;
+  if (!options.calibration_cache.empty()) files.push_back(options.calibration_cache);
+  if (options.dataset.empty()) return files;
+  const Dataset dataset = scan_dataset(find_dataset(options.dataset), /*refresh=*/false, reporter);
+  for (const DatasetFile& file : dataset.files) files.push_back(dataset.path_of(file));
+  return files;
+}
+
+SampleSource open_dataset(const PrecisionOptions& options, const std::filesystem::path& onnx,
+                          const NamedTensors& example, const std::vector<onnx::DynamicAxis>& ranges,
+                          Reporter& reporter) {
+  if (options.dataset.empty()) return {};
+  return stream_of(scan_dataset(find_dataset(options.dataset), options.refresh_manifest, reporter),
+                   sample_inputs(onnx::declared_inputs(onnx), example, ranges), reporter);
+}
+
+PrecisionChoices choices_for(const ir::Graph& graph, CompileOptions engine, const PrecisionOptions& options,
+                             const SampleSource& samples, Reporter& reporter) {
+  engine.choices.pinned = find_pins(graph, options.kept, engine.precision);
+  if (!options.calibration_cache.empty()) {
+    engine.choices.ranges = ranges_from_cache(options.calibration_cache, graph, engine, reporter);
+  } else if (is_quantized(engine.precision) && samples) {
+    engine.choices.ranges = ranges_from_samples(samples, graph, engine, reporter);
+  }
+  note_own_scales(graph, engine, reporter);
+  if (is_quantized(engine.precision) && options.calibration_cache.empty() && !samples && needs_ranges(graph, engine)) {
+    fail("-p {} needs the ranges of the model's tensors: pass real inputs with --dataset, or a --calibration-cache",
+         name_of(engine.precision));
+  }
+  return engine.choices;
+}
+
+}  // namespace ingot
