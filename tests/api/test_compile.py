@@ -150,3 +150,16 @@ def test_the_example_runs(tmp_path):
     errors = [float(line.rpartition(" ")[2]) for line in lines.splitlines()]
     assert len(errors) == 4 and max(errors) < 5e-3
     assert ingot.Model.load(tmp_path / "encoder.tgz").input_tensors_info["src"].max_shape == (8, 16, 64)
+
+
+def test_it_leaves_the_modules_caches_as_they_were():
+    def cached(self, x):
+        if getattr(self, "table", torch.empty(0)).shape != x.shape:
+            self.table = torch.arange(x.shape[0]).cos()
+        self.last = x * self.table
+        return self.last
+
+    module = Function(cached)
+    compiled = ingot.compile(module, torch.ones(3), dynamic="x:0=2..9")
+    assert not hasattr(module, "table") and not hasattr(module, "last")
+    torch.testing.assert_close(compiled(torch.ones(7)), torch.arange(7).cos())

@@ -1,4 +1,4 @@
-"""What `prepare` makes of unusual arguments, switches and state."""
+"""What `prepare` makes of unusual arguments and switches."""
 
 import collections
 import enum
@@ -51,27 +51,6 @@ def test_the_reference_is_full_fp32_whichever_switch_the_file_set(tmp_path, swit
     cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
     operations = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
     assert {operation.fp32_precision for operation in operations} <= {"ieee", "none"}
-
-
-@pytest.mark.parametrize(
-    ("function", "noted"),
-    [
-        (lambda x, calls: x * len(calls), True),
-        (lambda x, calls: x.long() * len(calls), True),
-        (lambda x, calls: x.bfloat16() * (1 + len(calls) / 4), True),
-        (lambda x, calls: x.repeat(len(calls)), True),
-        (lambda x, calls: x + torch.rand(2), True),
-        (lambda x, calls: x + len(calls) * 1e-7, False),
-        (lambda x, calls: x * torch.tensor([torch.nan, torch.inf]), False),
-    ],
-)
-def test_a_model_that_gives_other_outputs_each_time_is_noted(tmp_path, function, noted):
-    calls = []
-    model = FlatModel(Function(lambda x: calls.append(0) or function(x, calls)), (torch.ones(2),))
-    log = tmp_path / "events"
-    log.write_text("")
-    eager.note_if_unrepeatable(model, eager.outputs(model), Events(log))
-    assert ("gave another 'output_0'" in log.read_text()) == noted
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -60,25 +60,6 @@ def outputs(model: FlatModel) -> dict[str, torch.Tensor]:
     with blame("running the model on the example inputs"):
         results = model.named_outputs(*model.fresh_inputs())
     return {name: tensor.clone() for name, tensor in results.items()}
-
-
-def _agree(first: torch.Tensor, second: torch.Tensor) -> bool:
-    if first.shape != second.shape or not first.is_floating_point():
-        return torch.equal(first, second)
-    # A GPU's atomic sums differ from run to run in their last bits.
-    slack = max(1e-5, torch.finfo(first.dtype).eps)
-    first, second = (tensor.double().nan_to_num(0, 0, 0) for tensor in (first, second))
-    return bool((first - second).norm() <= slack * first.norm())
-
-
-def note_if_unrepeatable(model: FlatModel, first: Mapping[str, torch.Tensor], events: Events) -> None:
-    """The export is a later run than the reference, so a model with state would fail to verify for no visible cause."""
-    second = outputs(model)
-    if changed := [name for name in first if name not in second or not _agree(first[name], second[name])]:
-        events.note(
-            f"a second run of the model gave another '{changed[0]}', so the ONNX file won't match the reference; "
-            "pass any state or random numbers in as arguments of forward"
-        )
 
 
 def _wait_for(device: str) -> None:

@@ -1,6 +1,7 @@
 """Failures that the user can mend, described without Ingot's or PyTorch's own stack frames."""
 
 import contextlib
+import functools
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -16,16 +17,17 @@ class PrepareError(Exception):
     """Its text is shown as it is, after "error: "."""
 
 
-def _is_users(frame: traceback.FrameSummary) -> bool:
-    path = Path(frame.filename)
-    if frame.filename.startswith("<") or "site-packages" in path.parts:
+@functools.cache
+def is_users_file(name: str) -> bool:
+    path = Path(name)
+    if name.startswith("<") or "site-packages" in path.parts:
         return False
     return not any(path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
 
 
 def users_lines(error: BaseException) -> str:
     """The lines of the user's own files that led to the exception, each after a line break."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
     return "".join(f"\n  at {frame.filename}:{frame.lineno}: {frame.line}" for frame in frames)
 
 

@@ -1,5 +1,6 @@
 """Gives any model the signature of an engine: named tensors in, a tuple of tensors out."""
 
+import contextlib
 import copy
 import dataclasses
 import enum
@@ -16,6 +17,8 @@ from torch import nn
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.taps import Recorder
 from ingot._taps import listening
+
+Setting = Callable[[], contextlib.AbstractContextManager[object]]
 
 _PLAIN_VALUES = (int, float, str, enum.Enum, np.number, np.bool_, torch.dtype, torch.device)
 
@@ -110,6 +113,7 @@ class FlatModel(nn.Module):
         self.model = model
         self._taps = tuple(taps)
         self.training = False
+        self.around_call: Setting = contextlib.nullcontext
         self.parameter_names = _parameter_names(model, arguments)
         self._arguments = list(zip(self.parameter_names, arguments, strict=True))
         self.inputs: dict[str, torch.Tensor] = {}
@@ -131,10 +135,15 @@ class FlatModel(nn.Module):
         remaining = iter(tensors)
         return [map_tensors(argument, name, lambda *_: next(remaining)) for name, argument in self._arguments]
 
+    def result(self, *tensors: torch.Tensor) -> object:
+        """What the model's own `forward` returns."""
+        with self.around_call():
+            return self.model(*self.nest(tensors))
+
     def named_outputs(self, *tensors: torch.Tensor) -> dict[str, torch.Tensor]:
         recorder = Recorder(self._taps, list(self.inputs))
         with listening(recorder.record):
-            results = list(output_tensors(self.model(*self.nest(tensors))))
+            results = list(output_tensors(self.result(*tensors)))
         if not results:
             raise PrepareError("forward returned no tensor")
         recorder.check_all_found()

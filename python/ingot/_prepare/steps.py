@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from ingot._prepare import dynamic_dims, eager, export, files, model_file, tensorrt
+from ingot._prepare import dynamic_dims, eager, export, files, model_file, state, tensorrt
 from ingot._prepare.dynamic_dims import DynamicDim
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.events import Events
@@ -19,6 +19,17 @@ if TYPE_CHECKING:
     from ingot._prepare.sparse import SparseExport
 
 
+def _sparse_export(
+    model: FlatModel, frames: Sequence[tuple[object, ...]], options: argparse.Namespace, events: Events
+) -> "SparseExport | None":
+    if "spconv.pytorch" not in sys.modules:
+        return None
+    from ingot._prepare.sparse import Options, SparseExport
+
+    chosen = Options(options.nnz_headroom, options.physical_nnz_bounds, options.capture_safe)
+    return SparseExport(model, frames, chosen, events)
+
+
 def _survey_sparse_layers(
     model: FlatModel,
     frames: Sequence[tuple[object, ...]],
@@ -26,11 +37,7 @@ def _survey_sparse_layers(
     options: argparse.Namespace,
     events: Events,
 ) -> tuple["SparseExport | None", list[DynamicDim]]:
-    if "spconv.pytorch" in sys.modules:
-        from ingot._prepare.sparse import Options, SparseExport
-
-        chosen = Options(options.nnz_headroom, options.physical_nnz_bounds, options.capture_safe)
-        sparse = SparseExport(model, frames, chosen, events)
+    if sparse := _sparse_export(model, frames, options, events):
         with sparse.standing_in():
             ranged = sparse.survey(dims)
         if ranged is not None and options.trt_version:
@@ -70,24 +77,27 @@ def prepare(options: argparse.Namespace, events: Events) -> None:
     model = FlatModel(module, frames[0], options.debug_taps)
     dims = dynamic_dims.resolve(options.dynamic_dim, model.inputs)
     files.check_storable(model.inputs)
-    sparse, dims = _survey_sparse_layers(model, frames, dims, options, events)
-    standing_in = sparse.standing_in if sparse else contextlib.nullcontext
+    # The search for state has sparse layers of its own, so that its calls don't count towards their sizes.
+    trial = _sparse_export(model, frames, options, events)
 
     events.progress("running the model")
-    with standing_in():
-        outputs = eager.outputs(model)
-        files.check_storable(outputs)
-        eager.note_if_unrepeatable(model, outputs, events)
-    if sparse:
-        sparse.check_against_spconv(outputs)
+    with contextlib.ExitStack() as staging:
+        with state.refused(model, dims, trial.standing_in if trial else contextlib.nullcontext):
+            sparse, dims = _survey_sparse_layers(model, frames, dims, options, events)
+            standing_in = sparse.standing_in if sparse else contextlib.nullcontext
+            with standing_in():
+                outputs = eager.outputs(model)
+                files.check_storable(outputs)
+            if sparse:
+                sparse.check_against_spconv(outputs)
 
-    # A failure must not leave a new ONNX file beside the inputs and the reference of an older one.
-    with files.staged(options.onnx_out) as onnx_out:
-        events.progress("exporting to ONNX")
-        with standing_in():
-            outputs |= export.export(
-                model, list(outputs), onnx_out, events, dims, release, options.plugin, options.debug_plugin_taps, sparse
-            )
+            # A failure must not leave a new ONNX file beside the inputs and the reference of an older one.
+            path = staging.enter_context(files.staged(options.onnx_out))
+            events.progress("exporting to ONNX")
+            with standing_in():
+                outputs |= export.export(
+                    model, list(outputs), path, events, dims, release, options.plugin, options.debug_plugin_taps, sparse
+                )
         times, device = _time(model, sparse is not None, options, events)
         files.write_npz(options.outputs_out, outputs | times)
         files.write_npz(options.npz_out, model.inputs | (sparse.extra_inputs if sparse else {}))

@@ -12,6 +12,7 @@ from torch import nn
 
 from ingot import _installation, _native
 from ingot._errors import Error
+from ingot._prepare import dynamic_dims, state
 from ingot._prepare.errors import blame
 from ingot._prepare.flatten import FlatModel, map_tensors, output_tensors
 from ingot._torch.engine import Engine, Export, plain_tensors, refusals
@@ -55,16 +56,9 @@ def _leaves(names: Sequence[str], arguments: Sequence[object]) -> dict[str, obje
 
 
 def _result_template(model: FlatModel) -> object:
-    """What `forward` returns, with empty tensors. It raises if the call has an effect that an engine would lack."""
-    inputs = model.fresh_inputs()
-    state = {f"its input '{name}'": tensor for name, tensor in zip(model.inputs, inputs, strict=True)}
-    state |= {f"its buffer '{name}'": tensor for name, tensor in model.model.named_buffers()}
-    before = {name: tensor._version for name, tensor in state.items() if not tensor.is_inference()}
+    """What `forward` returns, with empty tensors."""
     with blame("running the model on the example inputs"):
-        result = model.model(*model.nest(inputs))
-    for name, version in before.items():
-        if state[name]._version != version:
-            raise Error(f"the model writes to {name}, which an engine can't; return the new value instead")
+        result = model.result(*model.fresh_inputs())
 
     due = [id(tensor) for tensor in output_tensors(result)]
     met: list[int] = []
@@ -89,8 +83,10 @@ class CompiledModule(nn.Module):
         super().__init__()
         with refusals(), _in_eval_mode(module), _inference_weights_frozen(module), plain_tensors():
             model = FlatModel(module, arguments)
-            self._template = _result_template(model)
-            self._export = Export(model, [_native.stored_dynamic_dim(spec) for spec in dims])
+            stored = [_native.stored_dynamic_dim(spec) for spec in dims]
+            with state.refused(model, dynamic_dims.resolve(stored, model.inputs)):
+                self._template = _result_template(model)
+                self._export = Export(model, stored)
         self._engine = Engine(self._export, precision)
         self._precision = precision
         self._signature = inspect.signature(module.forward)

@@ -1,0 +1,275 @@
+"""Finds what makes one call of a model depend on the calls before it, or on chance.
+
+Outputs can't show that: a filter that remembers its input gives the same outputs twice on an example of zeros. Nor is
+torch.export's signature enough, since it has no Python values and no writes through `.data`. So this records the
+operators that calls run, and watches everything that the model can reach.
+"""
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.nn.modules.lazy import LazyModuleMixin
+
+from ingot._prepare import dynamic_dims, eager, files
+from ingot._prepare.dynamic_dims import DynamicDim
+from ingot._prepare.errors import blame
+from ingot._prepare.flatten import FlatModel, Setting
+from ingot._prepare.state import snapshot
+from ingot._prepare.state.recording import Call, Recorder, used_gpus
+from ingot._prepare.state.snapshot import MISSING, Change, Snapshot, equal, storage_of
+from ingot._prepare.state.tripwire import Tripped, Tripwire
+
+_GLOBAL_GENERATORS = {"random": random, "numpy.random": np.random}
+_NOT_DRAWS = ("getstate", "setstate", "get_state", "set_state", "seed")
+_UNNAMED = "a tensor that outlives the call"
+
+
+@dataclasses.dataclass(frozen=True)
+class Write:
+    name: str
+    """For a message, as in "its buffer 'past'"."""
+    kind: Literal["state", "statistics", "input"] = "state"
+
+
+@dataclasses.dataclass
+class Findings:
+    writes: list[Write] = dataclasses.field(default_factory=list)
+    random_source: str | None = None
+    unrepeatable: bool = False
+    """Two calls compute different things, and neither of the above explains it."""
+    caches_sizes: bool = False
+    """A call fills a cache that depends on the sizes that vary."""
+
+    def add(self, writes: Iterable[Write]) -> None:
+        for write in writes:
+            if all(write.name != known.name for known in self.writes):
+                self.writes.append(write)
+
+    @property
+    def is_function(self) -> bool:
+        return not (self.writes or self.random_source or self.unrepeatable)
+
+
+def _other_sizes(model: FlatModel, dims: Sequence[DynamicDim]) -> dict[str, int]:
+    """Larger where the range allows, since caches tend to grow."""
+    sizes = ((dim, model.inputs[dim.input].shape[dim.axis]) for dim in dims)
+    return {
+        dim.symbol: min(2 * size or 1, dim.max) if size < dim.max else max(size // 2, dim.min) for dim, size in sizes
+    }
+
+
+def _values(changes: Iterable[Change]) -> dict[str, object]:
+    return {change.name: change.after for change in changes}
+
+
+class _Search:
+    def __init__(self, model: FlatModel, given: Snapshot, setting: Setting) -> None:
+        self._model = model
+        self._setting = setting
+        self._given = given
+        self._recorder = Recorder()
+        self._names = self._storage_names(given)
+        self.found = Findings()
+
+    @staticmethod
+    def _storage_names(taken: Snapshot) -> dict[object, str]:
+        return {storage_of(tensor): name for name, tensor in reversed(taken.tensors)}
+
+    def call(self, inputs: Sequence[torch.Tensor] | None = None, nudge: int = 0) -> Call:
+        tensors = self._model.fresh_inputs() if inputs is None else inputs
+        named = dict(zip(self._model.inputs, tensors, strict=True))
+        with self._setting():
+            return self._recorder.record(lambda: self._model(*tensors), named, nudge)
+
+    def rewind(self) -> None:
+        self._given.restore()
+        self._recorder.undo_overwrites()
+
+    def _add_certain(self, call: Call, changes: Sequence[Change]) -> None:
+        """Varying values that went into the model's tensors or the caller's, or came out of an earlier call."""
+        self.found.random_source = self.found.random_source or call.random_source
+        self.found.add(Write(f"its input '{name}'", "input") for name in call.written_inputs)
+        self.found.add(
+            Write(self._names[storage], "statistics" if overwrite.by_batch_norm else "state")
+            for storage, overwrite in call.overwrites.items()
+            if overwrite.varies and storage in self._names
+        )
+        self.found.add(
+            Write(change.name)
+            for change in changes
+            if _is_of_tensor(change) and self._recorder.varies(change.after) and not call.random_source
+        )
+        self.found.add(Write(self._names.get(storage, _UNNAMED)) for storage in call.carried)
+
+    def _set_from_numbers(self, usual: Sequence[Change]) -> list[Change]:
+        """What gets another value when Python takes other numbers from the inputs, as with `.item()`."""
+        expected, changes = _values(usual), []
+        for nudge in (1, -1):
+            with Snapshot(self._model.model):
+                self._given.restore()
+                with contextlib.suppress(Exception):
+                    self.call(nudge=nudge)
+                changes += self._given.changes()
+        return [change for change in changes if not equal(change.after, expected.get(change.name, MISSING))]
+
+    def _add_if_read(self, suspects: Sequence[Change], generators: Sequence[str]) -> None:
+        """Makes a call with a tripwire in place of each of these values, and of what the generators draw."""
+        with Snapshot(self._model.model) as taken, contextlib.ExitStack() as stack:
+            for change in suspects:
+                holder = change.holder
+                resized = change.before is MISSING or change.after is MISSING
+                if holder.spell and not (resized and holder.is_container):
+                    holder.put(change.key, Tripwire(change.name, type(change.after)))
+                elif places := taken.references(holder.owner):
+                    for parent, key in places:
+                        parent.put(key, Tripwire(holder.name, type(holder.owner)))
+                else:
+                    self.found.add([Write(change.name)])
+            for name in generators:
+                _draw_tripwires(name, stack)
+            states = _generator_states()
+            try:
+                self.call()
+            except Tripped as tripped:
+                if tripped.name in generators:
+                    self.found.random_source = tripped.name
+                else:
+                    self.found.add([Write(tripped.name)])
+            except Exception:
+                # Compiled code can reject a tripwire without touching it.
+                self.found.add(Write(change.name) for change in suspects)
+                self.found.random_source = next(iter(generators), None)
+            else:
+                self.found.random_source = next(iter(_drawn_since(states)), None)
+
+    def _try_other_sizes(self, dims: Sequence[DynamicDim], first: Call, usual: Sequence[Change]) -> None:
+        expected = _values(usual)
+        self.rewind()
+        with contextlib.suppress(Exception):  # The model need not take every size, nor one size after another.
+            self.call(dynamic_dims.resized(self._model.inputs, dims, _other_sizes(self._model, dims)))
+            got = _values(self._given.changes())
+            differing = [name for name in got | expected if not equal(got.get(name), expected.get(name))]
+            self.found.caches_sizes = bool(differing)
+            if differing and not self.call().computes_the_same(first):
+                self.found.add(map(Write, differing))
+
+    def run(self, dims: Sequence[DynamicDim]) -> None:
+        found, states = self.found, _generator_states()
+        with blame("running the model on the example inputs"):
+            first = self.call()
+        at_first = self._given.changes()
+        self._add_certain(first, at_first)
+        overwritten = [
+            self._names.get(key, _UNNAMED) for key, one in first.overwrites.items() if one.changed_anything()
+        ]
+        if found.random_source:
+            return
+
+        settled = Snapshot(self._model.model)
+        self._names = self._storage_names(settled) | self._names
+        try:
+            with blame("running the model on the example inputs a second time"):
+                second = self.call()
+        except Exception:
+            if found.is_function:
+                raise
+            return
+        changes = settled.changes()
+        self._add_certain(second, changes)
+        ongoing = [change for change in changes if not equal(change.before, change.after)]
+        found.add(Write(change.name) for change in ongoing if _is_of_tensor(change))
+        found.add(
+            Write(self._names[storage])
+            for storage, overwrite in second.overwrites.items()
+            if storage in self._names and overwrite.changed_anything()
+        )
+        found.random_source = found.random_source or next(
+            (change.name for change in at_first if snapshot.is_generator(change.holder.owner)), None
+        )
+        if not found.is_function:
+            return
+
+        repeats = second.computes_the_same(first)
+        suspects = ongoing + [change for change in changes if self._recorder.varies(change.after)]
+        generators = _drawn_since(states)
+        if first.took_numbers:
+            suspects += self._set_from_numbers(at_first)
+        if suspects or generators:
+            self._add_if_read(suspects, generators)
+        if found.is_function and not repeats:
+            found.add(map(Write, [*(change.name for change in at_first), *overwritten]))
+            found.unrepeatable = not found.writes
+        if found.is_function and dims and at_first:
+            self._try_other_sizes(dims, first, at_first)
+
+
+def _is_of_tensor(change: Change) -> bool:
+    """A buffer or a parameter was replaced, or a tensor's `.data`."""
+    return isinstance(change.holder.owner, torch.Tensor) or change.name.startswith(("its buffer", "its parameter"))
+
+
+def _generator_states() -> dict[str, Any]:
+    return {name: snapshot.generator_state(generator) for name, generator in _GLOBAL_GENERATORS.items()}
+
+
+def _drawn_since(states: dict[str, Any]) -> list[str]:
+    return [name for name, state in _generator_states().items() if not equal(state, states[name])]
+
+
+def _draw_tripwires(name: str, stack: contextlib.ExitStack) -> None:
+    """A number that is drawn and never used, as LayerDrop's is in eval mode, does no harm."""
+    generator = _GLOBAL_GENERATORS[name]
+    for function in generator.__all__:
+        if function.islower() and function not in _NOT_DRAWS:
+            stack.enter_context(mock.patch.object(generator, function, lambda *_, **__: Tripwire(name)))
+
+
+@contextlib.contextmanager
+def _generators_kept() -> Iterator[None]:
+    states = _generator_states()
+    try:
+        with torch.random.fork_rng(used_gpus()):
+            yield
+    finally:
+        for name, state in states.items():
+            snapshot.set_generator_state(_GLOBAL_GENERATORS[name], state)
+
+
+def _finish_lazy_layers(model: FlatModel) -> None:
+    """A layer such as nn.LazyLinear is only constructed by its first call, so that call's effect on it stays."""
+    if not any(isinstance(part, LazyModuleMixin) for part in model.modules()):
+        return
+    given = Snapshot(model.model, leave_out=lambda value: isinstance(value, LazyModuleMixin))
+    recorder, inputs = Recorder(), model.fresh_inputs()
+    try:
+        with blame("running the model on the example inputs"):
+            recorder.record(lambda: model(*inputs), {})
+    finally:
+        given.restore()
+        recorder.undo_overwrites({storage_of(tensor) for _, tensor in given.tensors})
+
+
+@contextlib.contextmanager
+def examined(model: FlatModel, dims: Sequence[DynamicDim], setting: Setting) -> Iterator[Findings]:
+    """The block gets the model as it was given, and whatever the block's own calls leave in it is undone as well.
+
+    Each call of the search is made inside `setting()`.
+    """
+    files.check_storable(model.inputs)
+    with eager.plain_inference(), setting():
+        _finish_lazy_layers(model)
+    given = Snapshot(model.model)
+    search = _Search(model, given, setting)
+    try:
+        with eager.plain_inference(), _generators_kept():
+            search.run(dims)
+        search.rewind()
+        yield search.found
+    finally:
+        search.rewind()
