@@ -14,13 +14,16 @@ add_library(ingot_driver STATIC
   inputs/samples.cpp
   inputs/seeded_inputs.cpp
   precision/calibration_cache.cpp
+  precision/draft.cpp
   precision/error_budget.cpp
   precision/error_meter.cpp
   precision/extremes.cpp
   precision/graph_queries.cpp
   precision/histogram.cpp
   precision/layer_ranges.cpp
+  precision/limits.cpp
   precision/measure_ranges.cpp
+  precision/meet_budget.cpp
   precision/overflow.cpp
   precision/precision_options.cpp
   precision/precision_pins.cpp

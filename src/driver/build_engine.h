@@ -1,27 +1,34 @@
-// Compiles with the accuracy looked after: ranges, pins, overflow and the error budget, in that order.
+// The one way from a model to an engine, for the command line, Python and the farm.
 #pragma once
 
+#include <filesystem>
+#include <optional>
+
+#include "compiler/external/contract.h"
+#include "driver/inputs/dynamic_dims.h"
 #include "driver/inputs/io_formats.h"
 #include "driver/precision/precision_options.h"
 #include "driver/precision/precision_report.h"
 
 namespace ingot {
 
-// All in the model's own formats.
-struct CarefulJob {
-  ir::Graph graph;
-  Sample sample;
-  SampleSource dataset;  // May be empty.
-  IoFormats formats;
+struct EngineOptions {
+  CompileOptions compile;  // Its `choices` are left empty: build_engine makes them.
   PrecisionOptions precision;
   std::optional<double> max_error;
+  IoFormats io_formats;
+  DynamicDims dynamic_dims;  // They add to the ranges that the ONNX file stores, or replace them.
+  external::Plugins plugins;
 };
 
-struct CarefulPlan {
+struct BuiltEngine {
   Plan plan;
   PrecisionReport report;
 };
 
-CarefulPlan compile_carefully(const CarefulJob& job, CompileOptions options, Reporter& reporter);
+// Compiles with the accuracy looked after: ranges, pins, overflow and the error budget, in that order.
+// The sample is in the model's own formats.
+BuiltEngine build_engine(const std::filesystem::path& onnx, const Sample& sample, const EngineOptions& options,
+                         Reporter& reporter);
 
 }  // namespace ingot

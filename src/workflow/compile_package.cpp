@@ -6,7 +6,6 @@
 #include "base/file.h"
 #include "base/npz.h"
 #include "base/version.h"
-#include "compiler/onnx/import.h"
 #include "driver/build_engine.h"
 #include "driver/inputs/fingerprint.h"
 #include "driver/inputs/input_arrays.h"
@@ -57,18 +56,17 @@ PrecisionReport add_model(const fs::path& root, const fs::path& onnx, const fs::
                           const PackageOptions& options, const PackageSpec& spec, Reporter& reporter) {
   reporter.progress("reading the model", 0, 0);
   const NamedTensors sample = read_inputs(onnx, npz, reporter);
-  const DynamicDims dims = name_inputs(options.dynamic_dims, onnx);
-  const CarefulJob job{
-      .graph = onnx::import_model(onnx, sample, npz.string(), reporter, dims, load_plugins(options.plugins)),
-      .sample = {npz, sample},
-      .dataset = open_dataset(options.precision_options, onnx, sample, dims, reporter),
-      .formats = options.io_formats,
-      .precision = options.precision_options,
-      .max_error = options.max_error};
-  CompileOptions compile_options{
-      .target = spec.target, .precision = spec.precision, .tune = options.tune, .allow_wgmma = options.allow_wgmma};
-  if (!options.dump.empty()) compile_options.dump_folder = options.dump;
-  const auto [plan, report] = compile_carefully(job, compile_options, reporter);
+  EngineOptions engine{.compile = {.target = spec.target,
+                                   .precision = spec.precision,
+                                   .tune = options.tune,
+                                   .allow_wgmma = options.allow_wgmma},
+                       .precision = options.precision_options,
+                       .max_error = options.max_error,
+                       .io_formats = options.io_formats,
+                       .dynamic_dims = options.dynamic_dims,
+                       .plugins = load_plugins(options.plugins)};
+  if (!options.dump.empty()) engine.compile.dump_folder = options.dump;
+  const auto [plan, report] = build_engine(onnx, {npz, sample}, engine, reporter);
   const NamedTensors inputs = with_io_formats(sample, options.io_formats);
 
   reporter.progress("writing the engine", 0, 0);

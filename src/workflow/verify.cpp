@@ -10,18 +10,6 @@
 namespace ingot {
 namespace {
 
-double limit_of(Precision precision) {
-  switch (precision) {
-    case Precision::fp32: return 1e-4;
-    case Precision::tf32: return 5e-3;
-    case Precision::fp16: return 1e-2;
-    case Precision::bf16: return 5e-2;
-    case Precision::int8:
-    case Precision::fp8: return 0.3;
-  }
-  return 0;
-}
-
 // The "_12" of "output_12"; empty if the name doesn't end that way.
 std::string_view index_suffix(std::string_view name) {
   const size_t start = name.find_last_not_of("0123456789");
@@ -119,14 +107,6 @@ void note_outputs_of_nan(const NamedTensors& outputs, Reporter& reporter) {
 }
 
 }  // namespace
-
-double default_error_limit(Precision precision, DType dtype) {
-  if (!is_float(dtype)) return 0;
-  // A 16-bit output can be no closer than its own rounding.
-  if (dtype == DType::f16) return std::max(limit_of(precision), limit_of(Precision::fp16));
-  if (dtype == DType::bf16) return std::max(limit_of(precision), limit_of(Precision::bf16));
-  return limit_of(precision);
-}
 
 bool is_all_nan(const Tensor& output) {
   int64_t position = 0;

@@ -8,6 +8,7 @@
 
 #include "base/reporter.h"
 #include "base/statistics.h"
+#include "driver/precision/limits.h"
 #include "driver/precision/scores.h"
 #include "workflow/packages/build_info.h"
 #include "workflow/packages/layer_profile.h"
@@ -20,9 +21,6 @@ struct VerifyOptions {
   std::optional<double> max_error;
   ScoreOptions scoring;
 };
-
-// The limit on the relative L2 error of an output of this dtype. It is 0 for integers and booleans.
-double default_error_limit(Precision precision, DType dtype);
 
 struct OutputVerdict {
   std::string name;            // The reference's.

@@ -4,13 +4,20 @@
 
 #include <algorithm>
 
-#include "driver/common/held_notes.h"
+#include "base/error.h"
+#include "driver/common/first_few.h"
 #include "driver/precision/extremes.h"
+#include "driver/precision/graph_queries.h"
 #include "driver/precision/stand_in.h"
 #include "runtime/watched_plan.h"
 
 namespace ingot {
 namespace {
+
+struct Overflow {
+  StoredTensor tensor;
+  float peak = 0;  // Its largest magnitude.
+};
 
 using Filter = std::function<bool(const StoredTensor&)>;
 using Look = std::function<void(const StoredTensor&, const Extremes&)>;  // May get a tensor in several pieces.
@@ -113,8 +120,9 @@ std::vector<Overflow> too_large(const std::vector<Reach>& reaches, const Compila
   return found.empty() && symptom == Symptom::nan ? find(true) : found;
 }
 
-}  // namespace
-
+// Where nothing overflows, this takes one run of the engine for each sample; or if the target is absent, of the same
+// for the CPU. Once something does, tensors that come within a factor of two count too. Pinning them may bring others
+// to light.
 std::vector<Overflow> find_overflows(const ir::Graph& graph, const CompileOptions& options, const Compilation& compiled,
                                      const SampleSource& samples, Reporter& reporter) {
   if (std::ranges::none_of(compiled.tensors, [](const auto& one) { return is_kept_as(one, DType::f16); })) return {};
@@ -134,6 +142,69 @@ std::vector<Overflow> find_overflows(const ir::Graph& graph, const CompileOption
     found = too_large(reaches, compiled, symptom);
   }
   return found;
+}
+
+std::vector<Overflow> look_for_overflows(const Draft& draft) {
+  const SampleSource samples = [&](const SampleVisitor& visit) {
+    draft.samples()([&](const Sample& sample) { visit({sample.name, with_io_formats(sample.inputs, draft.formats)}); });
+  };
+  const Target& target = draft.options.target;
+  try {
+    return find_overflows(draft.graph, draft.options, draft.compiled, samples, draft.reporter);
+  } catch (const Error& error) {
+    // Compiling for another machine needs no C++ compiler on this one, nor a sample that runs.
+    if (target.present) throw;
+    const std::string kernel = find_gpu_kernel(draft.graph);
+    const std::string reason =
+        kernel.empty() ? strformat("this machine's CPU can't run the model: {}", error.what())
+                       : strformat("{} runs only on a GPU; compile on {} to have it checked", kernel, target.name);
+    if (draft.dataset && kernel.empty()) throw;
+    if (draft.dataset) fail("--dataset can't be used to look for overflow here, since {}", reason);
+    draft.reporter.note("overflow in fp16 is not ruled out, since " + reason);
+    return {};
+  }
+}
+
+// Names the first that is past the limit, rather than near it.
+std::string describe(const ir::Graph& graph, const std::vector<Overflow>& found) {
+  const auto past = std::ranges::find_if(found, [](const Overflow& one) { return one.peak > kLargestFp16; });
+  const auto& [tensor, peak] = past != found.end() ? *past : found.front();
+  const std::vector<int>& origins = tensor.weight || tensor.sources.empty() ? tensor.users : tensor.sources;
+  const std::string_view part = tensor.weight ? "a weight" : (tensor.sources.empty() ? "the input" : "the result");
+  return strformat("{} of {} reaches {:.3g}, and fp16 overflows past {:g}", part,
+                   origins.empty() ? "the model" : ingot::describe(graph.origins[origins.back()]), peak, kLargestFp16);
+}
+
+}  // namespace
+
+void avoid_overflow(Draft& draft) {
+  const Target& target = draft.options.target;
+  // An error budget is measured on the CPU if the target is absent, and that has no tf32.
+  const bool measurable = target.present || !draft.report.max_error;
+  const Precision wide = target.sm >= 80 && measurable ? Precision::tf32 : Precision::fp32;
+  std::vector<int> widened;
+  std::vector<Overflow> found = look_for_overflows(draft);
+  const std::vector<Overflow> at_first = found;
+  for (; !found.empty(); found = look_for_overflows(draft)) {
+    const size_t before = widened.size();
+    for (const Overflow& overflow : found) {
+      for (const int origin : overflow.tensor.users) {
+        if (draft.options.choices.pinned.emplace(origin, wide).second) widened.push_back(origin);
+      }
+    }
+    if (widened.size() == before) break;
+    draft.compile();
+  }
+  std::ranges::sort(widened);
+  draft.record_widened(widened, wide, "overflow");
+  if (!widened.empty()) {
+    draft.reporter.note(strformat("{}, so these are kept in {}: {}", describe(draft.graph, at_first), name_of(wide),
+                                  first_few(short_names(draft.graph, widened))));
+  }
+  if (!found.empty()) {
+    draft.reporter.note(strformat("{}, but it stays in fp16{}", describe(draft.graph, found),
+                                  draft.users_pins.empty() ? "; try -p bf16" : ", as --keep-precision asks"));
+  }
 }
 
 }  // namespace ingot

@@ -1,0 +1,42 @@
+#include "driver/precision/draft.h"
+
+#include "base/error.h"
+#include "driver/precision/graph_queries.h"
+
+namespace ingot {
+
+Draft::Draft(ir::Graph model, IoFormats formats, Sample sample, SampleSource dataset, CompileOptions options,
+             Reporter& reporter)
+    : model(std::move(model)),
+      formats(std::move(formats)),
+      graph(with_io_formats(this->model, this->formats)),
+      sample(std::move(sample)),
+      dataset(std::move(dataset)),
+      reporter(reporter),
+      options(std::move(options)),
+      notes(reporter) {
+  with_io_formats(this->sample.inputs, this->formats);
+}
+
+void Draft::compile() {
+  compiled = {};  // Or two copies of the weights would exist at once.
+  notes.discard();
+  compiled = compile_in_full(graph, options, notes);
+}
+
+SampleSource Draft::samples() const {
+  return [this](const SampleVisitor& visit) {
+    try {
+      visit(sample);
+    } catch (const Error& error) {
+      fail("{}: {}", sample.name, error.what());
+    }
+    if (dataset) dataset(visit);
+  };
+}
+
+void Draft::record_widened(std::span<const int> origins, Precision precision, const std::string& reason) {
+  for (const std::string& name : short_names(graph, origins)) report.widened.push_back({name, precision, reason});
+}
+
+}  // namespace ingot
