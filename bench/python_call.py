@@ -119,8 +119,8 @@ def main() -> None:
     modules: dict[str, Callable[[torch.Tensor], object]] = {
         "a module from `ingot.compile`": compiled,
         "the same with a dynamic batch": ingot.compile(layers, example, "fp16", dynamic="input:0=1..8"),
-        "`torch.compile`, with this backend": torch.compile(
-            layers, backend=compile_graph, options={"precision": "fp16"}
+        "`torch.compile`, with this backend and `freeze`": torch.compile(
+            layers, backend=compile_graph, options={"precision": "fp16", "freeze": True}
         ),
         "eager PyTorch": layers,
     }

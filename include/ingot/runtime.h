@@ -127,13 +127,16 @@ class INGOT_API Context {
   /// being captured, the run becomes part of that CUDA graph; the context must then outlive the graph, and must not
   /// run while the graph does.
   ///
+  /// If an earlier run that nobody waited for has overflowed a narrow type by now, this throws that and starts nothing.
+  ///
   /// A model with branches, loops or sizes that depend on data waits for the stream whenever it needs a value from the
   /// GPU. It may therefore throw here what wait() otherwise would, and it refuses a stream that is being captured.
   /// @param stream A `cudaStream_t` or `CUstream` of the GPU's primary context; null is the default stream. It must be
   /// null for an engine on the CPU, whose run has ended when this returns.
   void enqueue(void* stream);
 
-  /// Waits for all enqueued runs. Throws if one failed, for instance on an index that was out of range.
+  /// Waits for all enqueued runs. Throws if one failed, for instance on an index that was out of range, or on a
+  /// value that overflowed fp16.
   /// To check a captured run, synchronise the graph's stream and then call this.
   void wait();
 

@@ -21,6 +21,7 @@ __all__ = [
     "TensorInfo",
     "__version__",
     "compile",
+    "synchronize",
     "tap",
 ]
 
@@ -32,6 +33,7 @@ _HOMES = {
     "Tensor": "ingot._native",
     "TensorInfo": "ingot._model",
     "compile": "ingot._torch.module",
+    "synchronize": "ingot._native",
 }
 _NEEDS = {"CompiledModule": "torch", "backend": "onnx", "compile": "torch", "kernels": "torch"}
 
@@ -43,7 +45,7 @@ def _is_usable(name: str) -> bool:
 if TYPE_CHECKING:
     from ingot._benchmark import BenchmarkResult
     from ingot._model import Model, TensorInfo
-    from ingot._native import Tensor
+    from ingot._native import Tensor, synchronize
     from ingot._torch.module import CompiledModule, compile
 else:
 

@@ -6,6 +6,7 @@ A model is compiled by its first run, and again for inputs that the engine doesn
 with another value in an input that decides a shape.
 """
 
+import functools
 import os
 import shutil
 import tempfile
@@ -19,9 +20,10 @@ import onnx
 from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 from onnx.backend import base
 
-from ingot import _native
+from ingot import _native, _npz
 from ingot._errors import Error
-from ingot._types import Array
+from ingot._options import Dataset, Options, Pins, errors_in_keywords, log_notes, stored_dataset
+from ingot._types import Array, StrPath
 
 __all__ = [
     "Backend",
@@ -66,11 +68,11 @@ def _name_inputs(names: Sequence[str], inputs: object) -> dict[str, Array]:
 class BackendRep(base.BackendRep):
     """A prepared model. Threads may share it, and then take turns."""
 
-    def __init__(self, model: _Model, device: str, precision: str, tune: bool) -> None:
+    def __init__(self, model: _Model, device: str, options: Options, dataset: Dataset | None, tune: bool) -> None:
         if device not in _DEVICES:
             raise Error(f"the device must be CPU or CUDA, not '{device}'; CUDA_VISIBLE_DEVICES chooses among GPUs")
         path = self._store(model) if isinstance(model, onnx.ModelProto) else Path(model).absolute()
-        self._model = _native.JitModel(path, _native.arch_spec_of(_DEVICES[device]), precision, tune)
+        _native.check_operators(path)
         if not isinstance(model, onnx.ModelProto):
             model = onnx.load(path, format="protobuf", load_external_data=False)
         for value in (*model.graph.input, *model.graph.output):
@@ -79,12 +81,24 @@ class BackendRep(base.BackendRep):
         stored = {initializer.name for initializer in model.graph.initializer}
         self._input_names = [value.name for value in model.graph.input if value.name not in stored]
         self._outputs = base.namedtupledict("Outputs", [value.name for value in model.graph.output])
+        samples = self._stored_dataset(dataset)
+        self._model = _native.JitModel(path, _native.arch_spec_of(_DEVICES[device]), options.native(samples), tune)
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="ingot-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _stored_dataset(self, dataset: Dataset | None) -> StrPath:
+        def write(path: Path, sample: object) -> None:
+            _npz.write(path, _name_inputs(self._input_names, sample).items())
+
+        return "" if dataset is None else stored_dataset(dataset, self._folder / "dataset", write)
 
     def _store(self, model: onnx.ModelProto) -> Path:
         """The compiler reads weights in place, from a mapped file."""
-        folder = tempfile.mkdtemp(prefix="ingot-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        path = Path(folder, "model.onnx")
+        path = self._folder / "model.onnx"
         try:
             path.write_bytes(model.SerializeToString())
         except EncodeError as error:
@@ -93,7 +107,10 @@ class BackendRep(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes NumPy arrays in a list or a dict, or one alone. The result is indexed by position or by name."""
-        return self._outputs(*self._model.run(_name_inputs(self._input_names, inputs)))
+        with errors_in_keywords():
+            outputs, notes = self._model.run(_name_inputs(self._input_names, inputs))
+        log_notes(notes)
+        return self._outputs(*outputs)
 
 
 class Backend(base.Backend):
@@ -114,10 +131,22 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(
-        cls, model: _Model, device: str = "CPU", *, precision: str = "fp32", tune: bool = True, **kwargs: Any
+        cls,
+        model: _Model,
+        device: str = "CPU",
+        *,
+        precision: str = "fp32",
+        tune: bool = True,
+        dataset: Dataset | None = None,
+        max_error: float | None = None,
+        keep_precision: Pins | None = None,
+        calibration_cache: StrPath | None = None,
+        **kwargs: Any,
     ) -> BackendRep:
         """`model` may be a path, which a model with external data needs. The options are those of `ingot compile`."""
-        return BackendRep(model, device, precision, tune)
+        return BackendRep(
+            model, device, Options(precision, max_error, keep_precision, calibration_cache), dataset, tune
+        )
 
     @classmethod
     def run_node(

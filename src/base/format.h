@@ -33,4 +33,7 @@ std::string join(const Range& items, std::string_view separator) {
   return join(items, separator, [](const auto& item) { return strformat("{}", item); });
 }
 
+// One word of a POSIX shell that stands for exactly this text.
+std::string shell_quoted(std::string_view text);
+
 }  // namespace ingot

@@ -11,4 +11,9 @@ std::string describe(const Origin& origin) {
   return text;
 }
 
+std::string short_name(const Origin& origin) {
+  if (!origin.module_path.empty()) return origin.module_path;
+  return origin.node.empty() ? origin.op_type : origin.node;
+}
+
 }  // namespace ingot

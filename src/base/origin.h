@@ -18,4 +18,7 @@ struct Origin {
 // "Conv '/layer2/conv1' (torch module layer2.conv1)"
 std::string describe(const Origin& origin);
 
+// What users know a node by, and --keep-precision takes: its torch module, else its name in the ONNX file.
+std::string short_name(const Origin& origin);
+
 }  // namespace ingot

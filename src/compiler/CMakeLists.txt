@@ -9,6 +9,7 @@ set(device_code
   common/ops.h
   common/ordered.h
   common/parameters.h
+  common/range_checks.h
   common/table.h
   common/types.h
   cpu/base.h
@@ -58,6 +59,7 @@ add_library(ingot_compiler STATIC
   codegen/emitter.cpp
   codegen/epilogue.cpp
   codegen/external.cpp
+  codegen/faults.cpp
   codegen/fusion.cpp
   codegen/gemm_cpu.cpp
   codegen/gemm_fma.cpp
@@ -68,6 +70,8 @@ add_library(ingot_compiler STATIC
   codegen/generate.cpp
   codegen/keys.cpp
   codegen/ordered.cpp
+  codegen/provenance.cpp
+  codegen/range_checks.cpp
   codegen/row_schedule.cpp
   codegen/rows.cpp
   codegen/source.cpp
@@ -88,6 +92,7 @@ add_library(ingot_compiler STATIC
   passes/formats.cpp
   passes/lower_ordered.cpp
   passes/lower_to_gemm.cpp
+  passes/masks.cpp
   passes/merge_sibling_matmuls.cpp
   passes/quantize.cpp
   passes/recognize_attention.cpp

@@ -92,7 +92,7 @@ codegen::CompiledPiece choose_kernels(Piece piece, const CompileOptions& options
   std::vector<tuning::Choices> choices;
   for (const codegen::Group& group : fusion.groups) {
     if (product(graph[group.anchor()].shape) == 0) continue;
-    const codegen::Job job{graph, fusion, group, formats, options.allow_wgmma};
+    const codegen::Job job{graph, fusion, group, formats, options.allow_wgmma, options.check_ranges};
     if (job.anchor().is<ir::External>()) {
       for (codegen::Candidate& launch : generate_external(job, toolchain)) {
         jobs.push_back(job);
@@ -188,8 +188,8 @@ Compilation compile_in_full(ir::Graph graph, const CompileOptions& options, Repo
     pieces.push_back(choose_kernels(std::move(piece), options, toolchain, dump, reporter));
   build(pieces, toolchain, target.backend == Backend::cuda, dump, reporter);
 
+  parts.outline.requirements = requirements_of(target);
   Plan plan = assemble(std::move(parts.outline), pieces, reporter);
-  plan.requirements = requirements_of(target);
   plan.precision = name_of(options.precision);
   plan.compiler = strformat("Ingot {}, {}", version_string(), toolchain.version());
   dump.stage("plan", [&] { return to_string(plan); });

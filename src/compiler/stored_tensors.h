@@ -20,7 +20,7 @@ struct StoredTensor {
   DType dtype = DType::f32;  // In the model.
   DType stored = DType::f32;
   Expr count;
-  bool feeds_softmax = false;  // And nothing else, so minus infinity is as good as a very low value.
+  bool masked = false;  // It may hold the huge numbers of a mask.
 
   // These are origins.
   std::vector<int> sources;  // Of the values, before any copy.

@@ -17,7 +17,6 @@ add_library(ingot_driver STATIC
   precision/draft.cpp
   precision/error_budget.cpp
   precision/error_meter.cpp
-  precision/extremes.cpp
   precision/graph_queries.cpp
   precision/histogram.cpp
   precision/layer_ranges.cpp
@@ -25,6 +24,7 @@ add_library(ingot_driver STATIC
   precision/measure_ranges.cpp
   precision/meet_budget.cpp
   precision/overflow.cpp
+  precision/peak.cpp
   precision/precision_options.cpp
   precision/precision_pins.cpp
   precision/range_methods.cpp
@@ -33,5 +33,5 @@ add_library(ingot_driver STATIC
   precision/stand_in.cpp
 )
 # These read every element of every tensor.
-set_source_files_properties(precision/extremes.cpp precision/histogram.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(precision/peak.cpp precision/histogram.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(ingot_driver PUBLIC ingot_base ingot_compiler PRIVATE ingot_zip)

@@ -1,5 +1,6 @@
 #include "driver/build_engine.h"
 
+#include "base/error.h"
 #include "compiler/onnx/import.h"
 #include "driver/precision/draft.h"
 #include "driver/precision/meet_budget.h"
@@ -7,6 +8,18 @@
 #include "runtime/watched_plan.h"
 
 namespace ingot {
+
+bool has_use_for_dataset(Precision precision, std::optional<double> max_error) {
+  return may_overflow(precision) || max_error;
+}
+
+void check(const EngineOptions& options) {
+  const Precision precision = options.compile.precision;
+  check(options.precision, precision);
+  if (!options.precision.dataset.empty() && !has_use_for_dataset(precision, options.max_error)) {
+    fail("-p {} has no use for --dataset without --max-error", name_of(precision));
+  }
+}
 
 BuiltEngine build_engine(const std::filesystem::path& onnx, const Sample& sample, const EngineOptions& options,
                          Reporter& reporter) {

@@ -21,6 +21,12 @@ struct EngineOptions {
   external::Plugins plugins;
 };
 
+// Whether building would calibrate or check on a dataset.
+bool has_use_for_dataset(Precision precision, std::optional<double> max_error);
+
+// Finds out before any long work that the options contradict each other, or name what isn't there.
+void check(const EngineOptions& options);
+
 struct BuiltEngine {
   Plan plan;
   PrecisionReport report;

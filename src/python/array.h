@@ -23,6 +23,8 @@ struct Place {
   CUstream stream() const;
 };
 
+class ContextPool;
+
 struct Array {
   void* data = nullptr;
   DType dtype = DType::f32;
@@ -30,6 +32,8 @@ struct Array {
   Place place;
   // Keeps `data` alive. One that came from `borrow` must be released with the GIL held.
   std::shared_ptr<void> owner;
+  // Of the output of a run that nobody has waited for, which may yet turn out to have failed.
+  std::weak_ptr<ContextPool> producer;
 
   size_t size() const { return byte_size(dtype, dims); }
 };

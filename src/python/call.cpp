@@ -55,8 +55,8 @@ Call::Call(LoadedProgram& program, nb::handle inputs, nb::handle outputs)
     check_device(program, outputs_[index], program.outputs[index].label);
   }
   choose_stream();
-  if (!program.plan().faults.empty()) program.pool.report_captured_faults();
-  context_ = program.pool.lend(stream_, capture_);
+  program.pool->report_earlier_faults();
+  context_ = program.pool->lend(stream_, capture_);
   bind_all(program, inputs_, context_->bindings);
   bind_outputs(!outputs.is_none());
   context_->bindings.check_complete();
@@ -117,8 +117,8 @@ void Call::await_producers(bool has_own_stream) const {
 }
 
 void Call::run(bool always_wait) {
-  // A fault that nobody waited for would leave wrong outputs and no error.
-  const bool waits = !capture_ && (always_wait || !follows_stream_ || !program_.plan().faults.empty());
+  const bool waits = !capture_ && (always_wait || !follows_stream_ || program_.must_wait);
+  context_->is_unchecked = !waits && !program_.plan().faults.empty();
   const WithoutGil unlocked;
   if (!other_streams_.empty()) await_producers(/*has_own_stream=*/false);
   Executor& executor = *context_->executor;
@@ -144,6 +144,7 @@ nb::dict Call::take_outputs() {
   nb::dict result;
   for (size_t index = 0; index < outputs_.size(); ++index) {
     outputs_[index].dims = context_->bindings.all()[inputs_.size() + index].dims;
+    if (context_->is_unchecked) outputs_[index].producer = program_.pool;
     result[program_.outputs[index].key] = nb::cast(std::move(outputs_[index]));
   }
   return result;

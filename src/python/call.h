@@ -13,7 +13,7 @@ class Call {
   // Each is a mapping from the ports' names. If `outputs` is None they are allocated, on the GPU if an input is there.
   Call(LoadedProgram& program, nb::handle inputs, nb::handle outputs);
 
-  // Waits for the run, unless all the tensors follow one library's current stream and no kernel can raise a fault.
+  // Waits for the run, unless all the tensors follow one library's current stream and every fault is deferred.
   void run(bool always_wait);
   // As the executor's. They wait.
   std::vector<double> time(int warmup, int iterations);

@@ -1,33 +1,31 @@
 // The compiler, in the calling process.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "base/error.h"
+#include <mutex>
+
 #include "base/file.h"
 #include "base/npz.h"
-#include "compiler/compile.h"
 #include "compiler/onnx/import.h"
 #include "compiler/toolchain/cache.h"
 #include "driver/common/text_file.h"
 #include "driver/inputs/dynamic_dims.h"
-#include "python/module.h"
+#include "driver/precision/error_meter.h"
+#include "driver/precision/limits.h"
+#include "python/dlpack.h"
+#include "python/note_taker.h"
 #include "runtime/cuda/device.h"
-#include "runtime/engine_file.h"
+#include "workflow/common/paths.h"
+#include "workflow/packages/package_folder.h"
 
 namespace ingot::python {
 namespace {
 
 using namespace nb::literals;
 namespace fs = std::filesystem;
-
-// Python hears of the notes afterwards, since they may come from threads that it doesn't know.
-struct NoteTaker final : Reporter {
-  void note(std::string_view message) override { notes.emplace_back(message); }
-
-  std::vector<std::string> notes;
-};
 
 std::string arch_spec_of(std::optional<int> gpu) {
   return gpu ? strformat("sm{}", cuda::require_device(*gpu).sm) : "cpu";
@@ -42,44 +40,86 @@ nb::bytes read_text(const fs::path& path, const std::string& expected) {
   return nb::bytes(text.data(), text.size());
 }
 
-ir::Graph import_graph(const fs::path& model, const fs::path& sample, Reporter& reporter) {
-  return onnx::import_model(model, read_npz(sample), "the example", reporter);
-}
-
 void check_model(const fs::path& model, const fs::path& sample) {
   const WithoutGil unlocked;
   Reporter silent;
-  import_graph(model, sample, silent);
+  onnx::import_model(model, read_npz(sample), "the example", silent);
 }
 
-// Without ranges the compiler would leave every layer in fp16.
-void check_precision(const std::string& name) {
-  if (!is_quantized(parse_precision(name))) return;
-  fail("{0} needs calibration on real inputs; use `ingot build -p {0} --dataset`, and load its package", name);
+// The target is left for whatever compiles with them.
+void make_options(EngineOptions* self, const std::string& precision, const std::vector<std::string>& pins,
+                  bool in_parts, std::optional<double> max_error, std::string dataset,
+                  const std::string& calibration_cache) {
+  EngineOptions options{.compile = {.precision = parse_precision(precision)},
+                        .precision = {.calibration_cache = calibration_cache, .dataset = std::move(dataset)},
+                        .max_error = max_error};
+  for (const std::string& pin : pins) {
+    options.precision.kept.emplace_back(parse_kept_precision(pin)).may_match_nothing = in_parts;
+  }
+  check(options);
+  new (self) EngineOptions(std::move(options));
 }
 
-std::vector<std::string> compile_engine(const fs::path& model, const fs::path& sample, const fs::path& engine,
-                                        const std::string& arch_spec, const std::string& precision) {
-  const WithoutGil unlocked;
-  NoteTaker reporter;
-  const CompileOptions options{.target = parse_target(arch_spec), .precision = parse_precision(precision)};
-  write_engine(compile(import_graph(model, sample, reporter), options, reporter), engine);
-  return std::move(reporter.notes);
+class BuiltPackage {
+ public:
+  BuiltPackage(const fs::path& scratch, const fs::path& model, const fs::path& sample, const std::string& arch_spec,
+               EngineOptions options) {
+    const WithoutGil unlocked;
+    options.compile.target = parse_target(arch_spec);
+    folder_ =
+        std::make_unique<PackageFolder>(scratch, model, Sample{"the example", read_npz(sample)}, options, reporter_);
+  }
+
+  const std::vector<std::string>& notes() const { return reporter_.notes; }
+  fs::path engine() const { return folder_->engine(); }
+
+  void save(const fs::path& path) {
+    const WithoutGil unlocked;
+    const std::scoped_lock lock(mutex_);
+    check_outputs({path}, {});
+    Reporter silent;
+    folder_->save(path, silent);
+  }
+
+ private:
+  NoteTaker reporter_;
+  std::unique_ptr<PackageFolder> folder_;
+  std::mutex mutex_;
+};
+
+std::pair<double, double> score_output(nb::handle expected, nb::handle got, const EngineOptions& options) {
+  const auto on_host = [](nb::handle tensor) {
+    const Array array = copy_to(borrow(tensor, Access::read, "an output"), std::nullopt);
+    return Tensor(array.dtype, array.dims,
+                  Bytes(array.owner, {static_cast<const std::byte*>(array.data), array.size()}));
+  };
+  const Tensor exact = on_host(expected);
+  return {error_between(exact, on_host(got)),
+          options.max_error.value_or(default_error_limit(options.compile.precision, exact.dtype()))};
 }
 
 }  // namespace
 
 void define_compiler(nb::module_& module) {
   module.def("arch_spec_of", arch_spec_of, "gpu"_a.none());
-  module.def("check_precision", check_precision, "name"_a);
   module.def(
       "stored_dynamic_dim", [](const std::string& spec) { return spec_of(parse_dynamic_dim(spec)); }, "spec"_a,
       "Turns the value of a --dynamic-dim into the form that an ONNX file stores.");
   module.def("read_text", read_text, "path"_a, "expected"_a, "A file of source, as UTF-8.");
   module.def("cache_folder", cache_folder);
   module.def("check_model", check_model, "model"_a, "sample"_a, "Raises unless the ONNX file can be imported.");
-  module.def("compile_engine", compile_engine, "model"_a, "sample"_a, "engine"_a, "arch_spec"_a, "precision"_a,
-             "Writes the engine of an ONNX file, and returns the compiler's notes.");
+
+  nb::class_<EngineOptions>(module, "Options")
+      .def("__init__", make_options, "precision"_a, "pins"_a, "in_parts"_a, "max_error"_a.none(), "dataset"_a,
+           "calibration_cache"_a, "A string that is empty wasn't given. With `in_parts`, a pin may match nothing.");
+  nb::class_<BuiltPackage>(module, "Package", "The package of an ONNX file, which lies in `scratch` until it is saved.")
+      .def(nb::init<const fs::path&, const fs::path&, const fs::path&, const std::string&, EngineOptions>(),
+           "scratch"_a, "model"_a, "sample"_a, "arch_spec"_a, "options"_a)
+      .def_prop_ro("notes", &BuiltPackage::notes)
+      .def_prop_ro("engine", &BuiltPackage::engine)
+      .def("save", &BuiltPackage::save, "path"_a);
+  module.def("score_output", score_output, "expected"_a, "got"_a, "options"_a,
+             "Returns the relative L2 error, and its limit.");
 }
 
 }  // namespace ingot::python

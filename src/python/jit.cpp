@@ -1,10 +1,13 @@
 // An ONNX file that is compiled for the inputs that it is given, for ingot.backend.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <mutex>
 
 #include "python/dlpack.h"
+#include "python/note_taker.h"
 #include "workflow/jit_model.h"
 
 namespace ingot::python {
@@ -12,13 +15,18 @@ namespace {
 
 using namespace nb::literals;
 
+EngineOptions for_target(EngineOptions options, const std::string& arch_spec, bool tune) {
+  options.compile.target = parse_target(arch_spec);
+  options.compile.tune = tune;
+  return options;
+}
+
 class SharedJitModel {
  public:
-  SharedJitModel(const std::filesystem::path& path, const std::string& arch_spec, const std::string& precision,
-                 bool tune)
-      : model_(path, {.target = parse_target(arch_spec), .precision = parse_precision(precision), .tune = tune}) {}
+  SharedJitModel(const std::filesystem::path& path, const std::string& arch_spec, EngineOptions options, bool tune)
+      : model_(path, for_target(std::move(options), arch_spec, tune)) {}
 
-  nb::list run(const nb::dict& given) {
+  std::pair<nb::list, std::vector<std::string>> run(const nb::dict& given) {
     std::vector<Array> borrowed;
     NamedTensors inputs;
     for (const auto [key, value] : given) {
@@ -27,21 +35,21 @@ class SharedJitModel {
       const Bytes bytes(nullptr, {static_cast<const std::byte*>(array.data), array.size()});
       inputs.push_back({name, Tensor(array.dtype, array.dims, bytes)});
     }
+    NoteTaker reporter;
     nb::list outputs;
-    for (auto& [name, tensor] : run_in_turn(inputs)) {
+    for (auto& [name, tensor] : run_in_turn(inputs, reporter)) {
       // The copy frees the room that was made for the largest size.
       const Array view{tensor.mutable_values<std::byte>().data(), tensor.dtype(), tensor.dims()};
       outputs.append(to_numpy(copy_to(view, std::nullopt)));
     }
-    return outputs;
+    return {outputs, std::move(reporter.notes)};
   }
 
  private:
-  NamedTensors run_in_turn(const NamedTensors& inputs) {
+  NamedTensors run_in_turn(const NamedTensors& inputs, Reporter& reporter) {
     const WithoutGil unlocked;
     const std::scoped_lock lock(mutex_);
-    Reporter silent;
-    return model_.run(inputs, silent);
+    return model_.run(inputs, reporter);
   }
 
   JitModel model_;
@@ -51,11 +59,14 @@ class SharedJitModel {
 }  // namespace
 
 void define_jit(nb::module_& module) {
+  module.def("check_operators", check_operators, "path"_a);
   nb::class_<SharedJitModel>(module, "JitModel", "Threads that share it take turns.")
-      .def(nb::init<const std::filesystem::path&, const std::string&, const std::string&, bool>(), "path"_a,
-           "arch_spec"_a, "precision"_a, "tune"_a)
+      .def(nb::init<const std::filesystem::path&, const std::string&, EngineOptions, bool>(), "path"_a, "arch_spec"_a,
+           "options"_a, "tune"_a)
       .def("run", &SharedJitModel::run, "inputs"_a,
-           nb::sig("def run(self, inputs: dict[str, ingot._types.Array]) -> list[ingot._types.Array]"));
+           nb::sig("def run(self, inputs: dict[str, ingot._types.Array]) -> "
+                   "tuple[list[ingot._types.Array], list[str]]"),
+           "Returns the outputs, and the notes of any compilation.");
 }
 
 }  // namespace ingot::python

@@ -6,6 +6,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "python/call.h"
@@ -124,7 +126,8 @@ LoadedProgram::LoadedProgram(std::unique_ptr<const Program> loaded, int device)
       gpu(plan().requirements.backend == Backend::cuda ? std::optional(device) : std::nullopt),
       inputs(name_ports(plan().inputs, "input")),
       outputs(name_ports(plan().outputs, "output")),
-      pool(*program) {}
+      must_wait(!std::ranges::all_of(plan().faults, &Fault::deferred)),
+      pool(std::make_shared<ContextPool>(program)) {}
 
 void define_program(nb::module_& module) {
   nb::class_<PortInfo>(module, "Port")
@@ -138,6 +141,8 @@ void define_program(nb::module_& module) {
       .def_ro("depends_on_data", &PortInfo::depends_on_data)
       .def_ro("fixed_value", &PortInfo::fixed_value, "For people, if the input's value is compiled in.");
 
+  module.def("synchronize", wait_for_all_runs,
+             "Waits for every model's calls so far, and raises if one of them failed, as on an overflow in fp16.");
   module.def("unpack_engine", unpack_engine, "package"_a, "engine"_a);
   module.def(
       "port_names",

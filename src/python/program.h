@@ -21,11 +21,12 @@ struct LoadedProgram {
 
   const Plan& plan() const { return program->plan(); }
 
-  std::unique_ptr<const Program> program;
+  std::shared_ptr<const Program> program;
   std::optional<int> gpu;
   std::vector<NamedPort> inputs;
   std::vector<NamedPort> outputs;
-  ContextPool pool;
+  bool must_wait = false;  // A kernel can raise a fault that is not deferred.
+  std::shared_ptr<ContextPool> pool;
 };
 
 }  // namespace ingot::python

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include "base/error.h"
+#include "python/context_pool.h"
 #include "python/dlpack.h"
 #include "runtime/cuda/resources.h"
 
@@ -32,6 +33,13 @@ void order_before(const Array& array, std::optional<intptr_t> dlpack_stream) {
   INGOT_CUDA(cuStreamWaitEvent, consumer, written.get(), CU_EVENT_WAIT_DEFAULT);
 }
 
+// A copy waits for the run that gave the tensor, so it is the place to hear that the run failed.
+Array checked_copy(const Array& array, std::optional<int> gpu) {
+  Array copy = copy_to(array, gpu);
+  if (const std::shared_ptr<ContextPool> producer = array.producer.lock()) producer->report_earlier_faults();
+  return copy;
+}
+
 nb::object export_dlpack(const Array& array, std::optional<intptr_t> stream, std::optional<Pair> max_version,
                          std::optional<Pair> device, std::optional<bool> copy) {
   const bool versioned = max_version && max_version->first >= 1;
@@ -39,14 +47,14 @@ nb::object export_dlpack(const Array& array, std::optional<intptr_t> stream, std
   if (moves && (device->first != kDLCPU || copy == false)) {
     throw nb::buffer_error("an ingot.Tensor leaves its device only as a copy on the host");
   }
-  if (moves || copy == true) return to_capsule(copy_to(array, moves ? std::nullopt : array.place.gpu), versioned);
+  if (moves || copy == true) return to_capsule(checked_copy(array, moves ? std::nullopt : array.place.gpu), versioned);
   order_before(array, stream);
   return to_capsule(array, versioned);
 }
 
 nb::object export_array(const Array& array, nb::handle dtype, std::optional<bool> copy) {
   if (array.place.gpu && copy == false) throw nb::value_error("a tensor on a GPU reaches NumPy only as a copy");
-  const nb::object plain = to_numpy(array.place.gpu || copy == true ? copy_to(array, std::nullopt) : array);
+  const nb::object plain = to_numpy(array.place.gpu || copy == true ? checked_copy(array, std::nullopt) : array);
   return nb::module_::import_("numpy").attr("asarray")(plain, dtype, "copy"_a = copy == false ? copy : std::nullopt);
 }
 
@@ -66,7 +74,7 @@ void define_tensor(nb::module_& module) {
           },
           "array"_a, "device"_a = nb::none(), "A copy of the array, on the host unless `device` numbers a GPU.")
       .def(
-          "numpy", [](const Array& array) { return to_numpy(copy_to(array, std::nullopt)); },
+          "numpy", [](const Array& array) { return to_numpy(checked_copy(array, std::nullopt)); },
           nb::sig("def numpy(self) -> ingot._types.Array"), "A copy on the host.")
       .def_prop_ro(
           "shape",

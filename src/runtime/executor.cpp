@@ -14,6 +14,21 @@ void report_faults(const Plan& plan, std::span<uint32_t> words) {
   throw Error(message);
 }
 
+bool has_deferred_fault(const Plan& plan, std::span<const uint32_t> words) {
+  for (size_t index = 0; index < words.size(); ++index) {
+    if (words[index] != 0 && plan.faults[index].deferred) return true;
+  }
+  return false;
+}
+
+void report_earlier_faults(const Plan& plan, std::span<uint32_t> words) {
+  try {
+    report_faults(plan, words);
+  } catch (const Error& error) {
+    fail("an earlier run failed: {}", error.what());
+  }
+}
+
 void adopt_device_sizes(const Plan& plan, std::span<const int64_t> copies, SymbolValues& sizes) {
   for (size_t index = 0; index < plan.dimensions.size(); ++index) {
     const Dimension& dimension = plan.dimensions[index];

@@ -18,9 +18,12 @@ class Executor {
   virtual ~Executor() = default;
 
   // Starts a run on the caller's CUstream, or on the executor's own. On the CPU the run has ended on return.
+  // It starts with report_deferred_faults.
   virtual void enqueue(Bindings& bindings, std::optional<void*> stream) = 0;
   // Waits for the runs so far, and throws if one of them raised a fault. The last run's bindings must still exist.
   virtual void wait() = 0;
+  // Throws if an earlier run has raised a deferred fault by now. Only then does it wait.
+  virtual void report_deferred_faults() = 0;
 
   // Milliseconds for each of `iterations` runs, without copying tensors. Like `profile`, it leaves the outputs written.
   virtual std::vector<double> time(Bindings& bindings, int warmup, int iterations) = 0;
@@ -46,6 +49,12 @@ class Program {
 
 // Clears the fault words, and throws the message of the first that was raised.
 void report_faults(const Plan& plan, std::span<uint32_t> words);
+
+// Whether one of the words that are raised is a deferred fault's.
+bool has_deferred_fault(const Plan& plan, std::span<const uint32_t> words);
+
+// As report_faults, for a caller who has since moved on from the run that raised them.
+void report_earlier_faults(const Plan& plan, std::span<uint32_t> words);
 
 // Gives the dimensions that stay on the device the values that a run left in Space::size.
 void adopt_device_sizes(const Plan& plan, std::span<const int64_t> copies, SymbolValues& sizes);

@@ -21,9 +21,9 @@ bool is_on_device(std::span<const Dimension> dimensions, const Expr& expr) {
       dimensions, [&](const Dimension& dimension) { return dimension.on_device && depends_on(expr, dimension.name); });
 }
 
-std::string fault_message(std::string_view fault, uint32_t word) {
-  if (!fault.ends_with("{}")) return std::string(fault);
-  return strformat("{}{}", fault.substr(0, fault.size() - 2), word - 1);
+std::string fault_message(const Fault& fault, uint32_t word) {
+  const std::string& text = fault.message;
+  return text.ends_with("{}") ? strformat("{}{}", text.substr(0, text.size() - 2), word - 1) : text;
 }
 
 }  // namespace ingot

@@ -202,6 +202,14 @@ struct Step {
   std::variant<step::Segment, step::Read, step::Assign, step::Copy, step::Branch, step::Repeat> action;
 };
 
+// An error that a kernel reports by raising a word of Space::fault.
+struct Fault {
+  std::string message;  // A final "{}" stands for the word less one.
+  // A value has left the range of the type that it is stored in. Nearly every narrow engine can raise such a fault, so
+  // a caller who need not otherwise wait for a run doesn't wait for this: the next call or wait reports it.
+  bool deferred = false;
+};
+
 struct Plan {
   Requirements requirements;
   std::string precision;  // "fp32", "tf32", "fp16" or "bf16".
@@ -213,8 +221,7 @@ struct Plan {
   std::vector<Kernel> kernels;
   std::vector<Launch> launches;  // In order.
   std::vector<Origin> origins;
-  // The error that a run reports when a kernel raises the matching word. A final "{}" stands for the word less one.
-  std::vector<std::string> faults;
+  std::vector<Fault> faults;
   int64_t arena_size = 0;
   Bytes weights;
   Steps steps;  // Without any, the launches are one segment.
@@ -226,7 +233,7 @@ bool is_computed(const Plan& plan, const Expr& expr);
 // Whether it uses one that stays on the device.
 bool is_on_device(std::span<const Dimension> dimensions, const Expr& expr);
 
-std::string fault_message(std::string_view fault, uint32_t word);
+std::string fault_message(const Fault& fault, uint32_t word);
 
 // Throws unless every index is in range, every buffer lies inside its space and every expression is over the
 // dimensions.

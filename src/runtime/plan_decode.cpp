@@ -55,13 +55,23 @@ class Decoder {
             .kernels = decode_all(plan.kernels()),
             .launches = decode_all(plan.launches()),
             .origins = decode_all(plan.origins()),
-            .faults = decode_all(plan.faults()),
+            .faults = decode_faults(plan),
             .arena_size = plan.arena_size(),
             .steps = decode_all(plan.steps()),
             .conditions = decode_all(plan.conditions())};
   }
 
  private:
+  std::vector<Fault> decode_faults(const schema::Plan& plan) const {
+    std::vector<Fault> faults;
+    for (std::string& message : decode_all(plan.faults())) faults.push_back({std::move(message)});
+    for (const int index : decode_all(plan.deferred_faults())) {
+      if (index < 0 || index >= std::ssize(faults)) fail("it defers fault {}, but has {}", index, faults.size());
+      faults[index].deferred = true;
+    }
+    return faults;
+  }
+
   void add_expression(const schema::Expr& expr) {
     const auto kind = decode_enum<Expr::Kind>(expr.kind(), "kind of expression");
     size_t size = 1;

@@ -38,10 +38,11 @@ class Encoder {
     const auto faults = encode_all(plan.faults);
     const auto steps = encode_all(plan.steps);
     const auto conditions = encode_all(plan.conditions);
+    const auto deferred = encode_deferred(plan.faults);
     const auto expressions = builder_.CreateVector(expressions_);
     builder_.Finish(schema::CreatePlan(builder_, requirements, precision, compiler, expressions, dimensions, inputs,
                                        outputs, buffers, kernels, launches, origins, faults, plan.arena_size, steps,
-                                       conditions));
+                                       conditions, deferred));
     return {reinterpret_cast<const char*>(builder_.GetBufferPointer()), builder_.GetSize()};
   }
 
@@ -55,6 +56,15 @@ class Encoder {
 
   static int encode(int number) { return number; }
   Offset<flatbuffers::String> encode(const std::string& text) { return builder_.CreateSharedString(text); }
+  Offset<flatbuffers::String> encode(const Fault& fault) { return encode(fault.message); }
+
+  Offset<flatbuffers::Vector<int>> encode_deferred(const std::vector<Fault>& faults) {
+    std::vector<int> indices;
+    for (int index = 0; index < std::ssize(faults); ++index) {
+      if (faults[index].deferred) indices.push_back(index);
+    }
+    return indices.empty() ? 0 : encode_all(indices);
+  }
 
   uint32_t encode(const Expr& expr) {
     if (const auto known = indices_.find(expr); known != indices_.end()) return known->second;

@@ -127,7 +127,9 @@ std::string to_string(const Plan& plan) {
   for (size_t i = 0; i < plan.kernels.size(); ++i) {
     text += strformat("k{} = {}, {} bytes\n", i, plan.kernels[i].entry, plan.kernels[i].binary.size());
   }
-  for (size_t i = 0; i < plan.faults.size(); ++i) text += strformat("fault {}: {}\n", i, plan.faults[i]);
+  for (size_t i = 0; i < plan.faults.size(); ++i) {
+    text += strformat("fault {}{}: {}\n", i, plan.faults[i].deferred ? ", deferred" : "", plan.faults[i].message);
+  }
   text += "\n";
   for (size_t i = 0; i < plan.launches.size(); ++i) text += describe_launch(plan, i);
   if (!plan.steps.empty()) text += "\n" + describe(plan.steps, "");

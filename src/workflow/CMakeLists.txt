@@ -55,6 +55,7 @@ add_library(ingot_workflow STATIC
   packages/build_info.cpp
   packages/demo_runs.cpp
   packages/layer_profile.cpp
+  packages/package_folder.cpp
   packages/package_record.cpp
   packages/reference.cpp
   packages/sdk.cpp

@@ -61,8 +61,9 @@ Observations choose_tensors(const ir::Graph& graph, const std::vector<StoredTens
   return chosen;
 }
 
-NamedTensors observe(ir::Graph graph, const Observations& tensors, const CompileOptions& options,
-                     const NamedTensors& inputs, Reporter& reporter) {
+NamedTensors observe(ir::Graph graph, const Observations& tensors, CompileOptions options, const NamedTensors& inputs,
+                     Reporter& reporter) {
+  options.check_ranges = false;
   ir::Builder builder(graph);
   for (const auto& [value, tensor] : tensors) {
     builder.output(strformat("observed {}", tensor.name), builder.cast(value, DType::f32));
@@ -77,7 +78,7 @@ void compare(const Tensor& exact, const Tensor& got, const StoredTensor& stored,
   for (size_t i = 0; i < expected.size(); ++i) {
     const double value = expected[i];
     // A mask would drown the scores beside it.
-    if (!std::isfinite(value) || (stored.feeds_softmax && value < -kLargestFp16)) continue;
+    if (!std::isfinite(value) || (stored.masked && value < -kLargestFp16)) continue;
     result.peak = std::max(result.peak, std::abs(value));
     signal += value * value;
     if (std::isfinite(noise)) noise += (got.values<float>()[i] - value) * (got.values<float>()[i] - value);

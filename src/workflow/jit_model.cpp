@@ -4,8 +4,6 @@
 
 #include "base/error.h"
 #include "compiler/onnx/describe.h"
-#include "compiler/onnx/import.h"
-#include "driver/precision/layer_ranges.h"
 #include "runtime/executor.h"
 #include "runtime/run_plan.h"
 
@@ -47,13 +45,15 @@ struct JitModel::Engine {
   }
 };
 
-JitModel::JitModel(std::filesystem::path onnx, CompileOptions options)
-    : onnx_(std::move(onnx)), options_(std::move(options)) {
-  const std::vector<onnx::UnsupportedNode> nodes = onnx::describe_model(onnx_).unsupported;
+void check_operators(const std::filesystem::path& onnx) {
+  const std::vector<onnx::UnsupportedNode> nodes = onnx::describe_model(onnx).unsupported;
   if (std::ranges::all_of(nodes, &onnx::UnsupportedNode::in_subgraph)) return;
   fail("{}",
        join(nodes, "\n", [](const auto& node) { return strformat("{}: {}", describe(node.origin), node.reason); }));
 }
+
+JitModel::JitModel(std::filesystem::path onnx, EngineOptions options)
+    : onnx_(std::move(onnx)), options_(std::move(options)) {}
 
 JitModel::~JitModel() = default;
 
@@ -64,12 +64,7 @@ JitModel::Engine& JitModel::engine_for(const NamedTensors& inputs, Reporter& rep
     return engines_.front();
   }
   const NamedTensors sample = deep_copy(inputs);
-  ir::Graph graph = onnx::import_model(onnx_, sample, "the call", reporter);
-  if (is_quantized(options_.precision) && needs_ranges(graph, options_)) {
-    fail("the model isn't quantised, so {0} needs calibration on real inputs; use `ingot build -p {0} --dataset`",
-         name_of(options_.precision));
-  }
-  Engine engine{compile(std::move(graph), options_, reporter)};
+  Engine engine{build_engine(onnx_, {"the call", sample}, options_, reporter).plan};
   for (const Port& port : engine.plan.inputs) {
     if (!port.fixed_value.empty()) engine.fixed.push_back({port.name, *find_tensor(sample, port.name)});
   }

@@ -6,15 +6,18 @@
 #include <memory>
 
 #include "base/tensor.h"
-#include "compiler/compile.h"
+#include "driver/build_engine.h"
 
 namespace ingot {
+
+// Throws if the model has an operator that Ingot lacks, outside any branch or loop.
+void check_operators(const std::filesystem::path& onnx);
 
 // One thread uses it at a time.
 class JitModel {
  public:
-  // The file must stay as it is for as long as this lives. Throws if it has an operator that Ingot lacks.
-  JitModel(std::filesystem::path onnx, CompileOptions options);
+  // The file must stay as it is for as long as this lives.
+  JitModel(std::filesystem::path onnx, EngineOptions options);
   ~JitModel();
 
   // Compiles, with these inputs as the sample, unless a recent engine takes them. `inputs` need only outlive the call.
@@ -26,7 +29,7 @@ class JitModel {
   Engine& engine_for(const NamedTensors& inputs, Reporter& reporter);
 
   std::filesystem::path onnx_;
-  CompileOptions options_;
+  EngineOptions options_;
   std::list<Engine> engines_;  // The last to be used comes first.
 };
 

@@ -1,12 +1,15 @@
 """Small engines for the tests of the Python API, each with the NumPy that it must agree with."""
 
 import functools
+import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from ingot import _native
+from ingot._options import Options
 
 GRAPHS = {
     "affine": """g (float[N,4] x, float[N,4] shift) => (float[N,4] y, float[N] total) {
@@ -58,8 +61,14 @@ def write_model(name: str, folder: Path) -> tuple[Path, Path]:
     return folder / f"{name}.onnx", folder / f"{name}.npz"
 
 
+def compile_engine(model: Path, sample: Path, arch_spec: str, folder: Path) -> Path:
+    """Returns the engine, which is the only file that it leaves in the folder."""
+    engine = folder / model.with_suffix(".engine").name
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        return shutil.move(_native.Package(scratch, model, sample, arch_spec, Options().native()).engine, engine)
+
+
 @functools.cache
 def build(name: str, arch_spec: str, folder: Path) -> Path:
-    engine = folder / arch_spec / f"{name}.engine"
-    _native.compile_engine(*write_model(name, folder), engine, arch_spec, "fp32")
-    return engine
+    return compile_engine(*write_model(name, folder), arch_spec, folder / arch_spec)

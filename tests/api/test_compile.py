@@ -124,7 +124,14 @@ def test_a_size_may_depend_on_the_data(device):
         (lambda _, x: x @ torch.ones(7), {}, ingot.Error, "running the model on the example inputs failed"),
         (lambda _, x: "text", {}, ingot.Error, "forward returned str"),
         (lambda _, x: -x, {"precision": "fp4"}, ingot.Error, "fp4"),
-        (lambda _, x: -x, {"precision": "int8"}, ingot.Error, "int8 needs calibration"),
+        (lambda _, x: -x, {"dataset": [torch.ones(3)]}, ingot.Error, "^precision fp32 has no use for dataset"),
+        (lambda _, x: -x, {"precision": "fp16", "dataset": []}, ingot.Error, "the dataset has no samples"),
+        (lambda _, x: -x, {"precision": "fp16", "dataset": [(1, 2)]}, ingot.Error, "sample 0 is not like example_in"),
+        (lambda _, x: -x, {"precision": "fp16", "dataset": [(1,)]}, ingot.Error, "sample 0 is not like example_in"),
+        (lambda _, x: -x, {"precision": "fp16", "dataset": "nowhere"}, ingot.Error, "nowhere"),
+        (lambda _, x: -x, {"keep_precision": {"head": "fp32"}}, ingot.Error, "^keep_precision: 'head' matches no"),
+        (lambda _, x: -x, {"keep_precision": 3}, TypeError, "keep_precision must be a dict"),
+        (lambda _, x: -x, {"max_error": -1}, ValueError, "max_error must be"),
         (lambda _, x: -x, {"dynamic": "x:0"}, ingot.Error, "^dynamic must be INPUT:AXIS"),
         (lambda _, x: -x, {"dynamic": ["y:0=1..4"]}, ingot.Error, "^dynamic: the model has no input 'y'"),
         (lambda _, x: -x, {"dynamic": True}, TypeError, "dynamic must be a range"),
@@ -133,6 +140,11 @@ def test_a_size_may_depend_on_the_data(device):
 def test_it_names_what_it_cannot_compile(function, options, kind, problem):
     with pytest.raises(kind, match=problem):
         ingot.compile(Function(function), torch.ones(3), **options)
+
+
+def test_8_bits_need_a_dataset():
+    with pytest.raises(ingot.Error, match=r"^precision int8 needs .* real inputs with dataset, or a calibration_cache"):
+        ingot.compile(nn.Linear(64, 64), torch.ones(32, 64), "int8")
 
 
 def test_it_leaves_torchs_settings_alone_and_its_files_go_with_it(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ingot
+from api.engines import compile_engine
 from cli import harness
 from cli.chains import make_node, noise, save_model
 from ingot import _native, core
@@ -31,9 +32,9 @@ def full_gpu():
 def test_loading_running_and_compiling_fail_and_then_work(tmp_path):
     inputs, weights = {"x": noise(COUNT)}, noise(COUNT, seed=1)
     source = save_model(tmp_path / "m.onnx", [make_node("Add", ["x", "w"], "y")], {"x": [COUNT]}, {"w": weights})
-    sample, engine = tmp_path / "x.npz", tmp_path / "m.engine"
+    sample = tmp_path / "x.npz"
     np.savez(sample, **inputs)
-    _native.compile_engine(source, sample, engine, _native.arch_spec_of(0), "fp32")
+    engine = compile_engine(source, sample, _native.arch_spec_of(0), tmp_path)
     model = ingot.Model.load(engine)
 
     with full_gpu():

@@ -12,6 +12,7 @@ import torch
 
 import ingot
 from api import kernel_ops
+from api.engines import compile_engine
 from api.kernel_ops import GELU, Block, Calling, each_element, like, portable_gelu, torchs_gelu, torchs_pairs
 from cli import harness
 from ingot import _native
@@ -27,7 +28,7 @@ def export(function, *dims: str) -> Export:
 
 
 def compile_for_hopper(exported: Export, folder) -> None:
-    _native.compile_engine(exported.onnx, exported.sample, folder / "model.engine", "sm90", "fp32")
+    compile_engine(exported.onnx, exported.sample, "sm90", folder)
 
 
 def kernel_nodes(path) -> list[dict]:
@@ -77,7 +78,7 @@ def test_the_node_states_the_launch_in_the_inputs_sizes(tmp_path):
     }
     compile_for_hopper(exported, tmp_path)
     with pytest.raises(ingot.Error, match="its kernel is for a GPU"):
-        _native.compile_engine(exported.onnx, exported.sample, tmp_path / "model.engine", "cpu", "fp32")
+        compile_engine(exported.onnx, exported.sample, "cpu", tmp_path)
 
 
 def test_what_holds_for_only_some_sizes_is_refused(tmp_path):

@@ -67,12 +67,13 @@ class Block(nn.Module):
         return functional.relu(y, inplace=True)
 
 
-def test_a_model_is_one_engine_with_its_weights_inside(counts, device):
+@pytest.mark.parametrize(("options", "inputs"), [({}, 7), ({"freeze": True}, 1)])
+def test_a_model_is_one_engine_and_frozen_weights_are_inside(counts, device, options, inputs):
     block = Block().to(device).eval()
-    function = compiled(block)
+    function = compiled(block, options=options)
     for _ in range(2):
         check(block, function, torch.randn(2, 8, 6, 6, device=device))
-    assert (counts.engines, counts.runs, counts.inputs) == (1, 2, 1)
+    assert (counts.engines, counts.runs, counts.inputs) == (1, 2, inputs)
 
 
 def test_torch_finds_the_backend_with_no_import():
@@ -80,18 +81,58 @@ def test_torch_finds_the_backend_with_no_import():
     assert harness.run(sys.executable, "-c", script).stdout == "ingot._torch.backend\n"
 
 
-def test_each_instance_and_each_change_of_weights_is_followed(counts):
+def test_results_follow_the_weights_however_they_are_written(counts, device):
+    block, x = Block().to(device).eval(), torch.randn(2, 8, 6, 6, device=device)
+    optimiser = torch.optim.AdamW(block.parameters(), lr=0.1, fused=True)
+
+    def train():
+        with torch.enable_grad():
+            block(x).square().sum().backward()
+        optimiser.step()
+
+    def through_dlpack():
+        torch.from_dlpack(block.norm.bias.detach()).add_(1)
+
+    writes = [
+        train,
+        lambda: (block.train()(x), block.eval()),
+        lambda: block.conv.weight.data.mul_(2),
+        lambda: setattr(block.conv.bias, "data", torch.randn(8, device=device)),
+        lambda: block.load_state_dict(Block().state_dict()),
+        through_dlpack,
+    ]
+    function = compiled(block)
+    for write in writes:
+        before = function(x)
+        write()
+        torch.testing.assert_close(function(x), block(x))
+        assert not torch.allclose(before, block(x))
+    assert counts.engines == 1
+
+
+@pytest.mark.parametrize(("freeze", "engines"), [(False, 1), (True, 2)])
+def test_each_instance_has_its_own_weights(counts, freeze, engines):
     first, second, x = nn.Linear(4, 4), nn.Linear(4, 4), torch.randn(2, 4)
-    function = compiled(lambda layer, x: layer(x))
+    function = compiled(lambda layer, x: layer(x), options={"freeze": freeze})
     for layer in (first, second, first):
         torch.testing.assert_close(function(layer, x), layer(x))
-    assert counts.engines == 2
-    for _ in range(4):
-        first.weight.add_(1)
-        torch.testing.assert_close(function(first, x), first(x))
-    assert counts.engines == 4
-    first.bias.data = torch.randn(4)
-    torch.testing.assert_close(function(first, x), first(x))
+    assert counts.engines == engines
+
+
+def test_a_buffer_that_the_graph_itself_writes_is_never_frozen():
+    class Summing(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x):
+            result = self.total * 2 + x
+            self.total.add_(x)
+            return result
+
+    function = compiled(Summing(), options={"freeze": True})
+    with pytest.warns(ingot.FallbackWarning, match="it writes to a tensor"):
+        assert [function(torch.ones(3))[0].item() for _ in range(3)] == [1, 3, 5]
 
 
 def test_sizes_share_an_engine_up_to_a_power_of_two(counts):
@@ -211,7 +252,7 @@ def test_autocast_keeps_its_types(counts):
     assert counts.runs == 2
 
 
-def test_it_takes_a_precision_and_no_other_option():
+def test_it_takes_a_precision_and_refuses_options_that_it_lacks():
     layer, x = nn.Linear(64, 64), torch.randn(4, 64)
     error = compiled(lambda x: layer(x), options={"precision": "bf16"})(x) - layer(x)
     assert 1e-4 < error.abs().max() < 5e-2

@@ -1,13 +1,16 @@
 """An fp16 build keeps what overflows wider, with no flag."""
 
 import os
+import re
+import shlex
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from cli.chains import ROWS, WIDTH, Chain, make_node, noise, plain_weights, save_model, with_overflow
-from cli.harness import build_info, ingot, verdict
+from cli.harness import build_info, ingot, load, refusal, run_package, unpack, verdict
 
 
 def widened(package) -> set[str]:
@@ -43,9 +46,18 @@ def test_an_overflow_is_found_without_the_gpu(tmp_path):
     assert "kept in tf32: blocks.1.fc, blocks.1.act, blocks.2.fc" in chain.compile("-p", "fp16", arch="sm80").stderr
 
 
-def test_without_the_gpu_or_a_cpp_compiler_a_note_says_that_nothing_was_checked(tmp_path):
+def test_without_the_gpu_or_a_cpp_compiler_a_note_says_that_nothing_was_widened(tmp_path):
     words = Chain(tmp_path, plain_weights(2)).words("compile", "-a", "sm80", "-p", "fp16")
-    assert "overflow in fp16 is not ruled out" in ingot(*words, env=os.environ | {"CXX": "no-such-compiler"}).stderr
+    assert "no layer was widened against overflow" in ingot(*words, env=os.environ | {"CXX": "no-such-compiler"}).stderr
+
+
+def test_a_weight_that_is_too_large_is_found_without_a_run(tmp_path):
+    weights = {"w": noise(64, 64, seed=1) * 1e5}
+    save_model(tmp_path / "m.onnx", [make_node("MatMul", ["x", "w"], "y")], {"x": (32, 64)}, weights)
+    np.savez(tmp_path / "in.npz", x=noise(32, 64))
+    words = ["compile", "--onnx=m.onnx", "--npz=in.npz", "-a", "sm80", "-p", "fp16", "-o", "m.tgz"]
+    ingot(*words, cwd=tmp_path, env=os.environ | {"CXX": "no-such-compiler"})
+    assert widened(tmp_path / "m.tgz") == {"/y"}
 
 
 def test_an_overflow_that_leaves_the_outputs_finite_is_found(tmp_path, arch):
@@ -96,14 +108,16 @@ def test_a_model_that_fits_is_compiled_once(tmp_path, arch):
 
 
 @pytest.mark.parametrize("low", [np.finfo(np.float32).min, -1e9])
-def test_a_mask_that_hides_a_whole_row_is_one(tmp_path, low):
+def test_a_mask_that_hides_a_whole_row_is_none_either(tmp_path, arch, low):
     mask = np.zeros((32, 32), np.float32)
     mask[3] = low
-    assert "/masked" in build(tmp_path, *attention(0.03, mask), "-a", "cpu")
+    assert build(tmp_path, *attention(0.03, mask), "-a", arch) == set()
 
 
 def test_scores_that_only_the_cpu_stores_are_no_reason_to_widen_for_a_gpu(tmp_path):
-    assert "/scores" in build(tmp_path, *attention(10, np.zeros((32, 32), np.float32)), "-a", "cpu")
+    nodes, inputs, weights = attention(10, np.zeros((32, 32), np.float32))
+    nodes[3:5] = [make_node("Softmax", ["scores"], "weights")]
+    assert "/scores" in build(tmp_path, nodes, inputs, weights, "-a", "cpu")
     ingot("compile", "--onnx=m.onnx", "--npz=in.npz", "-a", "sm80", "-p", "fp16", "-o", "gpu.tgz", cwd=tmp_path)
     assert widened(tmp_path / "gpu.tgz") == set()
 
@@ -142,8 +156,39 @@ def test_a_dataset_is_searched_too(tmp_path, arch):
     assert "blocks.0.fc" in widened(chain.package)
 
 
-def test_a_users_pin_wins_with_a_note(tmp_path):
+def test_a_pin_that_would_leave_an_overflow_is_refused(tmp_path):
     chain = Chain(tmp_path, with_overflow(plain_weights(4), 1))
-    notes = chain.compile("-p", "fp16", "--keep-precision=*=fp16").stderr
-    assert "it stays in fp16, as --keep-precision asks" in notes
+    error = refusal(*chain.words("compile", "-p", "fp16", "--keep-precision=*=fp16"))
+    assert "blocks.1.act) reaches" in error and "it stays in fp16, as --keep-precision asks" in error
+    assert not chain.package.exists()
+
+
+def test_a_later_input_that_overflows_fails_the_run_with_the_pins_that_mend_it(tmp_path, arch):
+    chain = Chain(tmp_path, with_overflow(plain_weights(3), 1))
+    large = load(chain.npz)["x"]
+    np.savez(tmp_path / "large.npz", x=large)
+    np.savez(chain.npz, x=large / 1000)
+    chain.compile("-p", "fp16", arch=arch)
     assert widened(chain.package) == set()
+    error = run_package(unpack(chain.package, tmp_path / "a"), tmp_path / "large.npz", tmp_path / "y.npz", 1).stderr
+    assert "the result of Relu '/relu1' (torch module blocks.1.act) overflowed fp16" in error
+    assert not (tmp_path / "y.npz").exists()
+
+    pins = shlex.split(re.search(r"compile with (.*), or with", error)[1])
+    chain.compile("-p", "fp16", *pins, arch=arch)
+    run_package(unpack(chain.package, tmp_path / "b"), tmp_path / "large.npz", tmp_path / "y.npz")
+    (expected,) = onnxruntime.InferenceSession(chain.onnx).run(None, {"x": large})
+    (got,) = load(tmp_path / "y.npz").values()
+    assert np.linalg.norm(got - expected) < 3e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("form", "value", "problem"), [("fp16", 1e5, "overflows float16"), ("uint8", np.nan, "a NaN")])
+def test_an_output_that_its_format_cannot_hold_fails_the_run(tmp_path, arch, form, value, problem):
+    save_model(tmp_path / "m.onnx", [make_node("Abs", ["x"], "y")], {"x": (4,)}, {})
+    np.savez(tmp_path / "in.npz", x=np.float32([1, 2, 65504, np.inf]))
+    np.savez(tmp_path / "later.npz", x=np.float32([1, 2, value, 4]))
+    ingot("compile", "--onnx=m.onnx", "--npz=in.npz", f"--io-format=y={form}", "-a", arch, "-o", "m.tgz", cwd=tmp_path)
+    error = run_package(
+        unpack(tmp_path / "m.tgz", tmp_path / "p"), tmp_path / "later.npz", tmp_path / "y.npz", 1
+    ).stderr
+    assert "'y' has " in error and problem in error

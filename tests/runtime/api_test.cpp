@@ -113,6 +113,22 @@ TEST_P(Api, AFaultIsReportedOnceAtTheWait) {
   EXPECT_EQ(good.y, good.expected);
 }
 
+TEST_P(Api, ADeferredFaultThatNobodyWaitsForFailsALaterCall) {
+  Plan plan = toy_plan(target());
+  plan.faults[0].deferred = true;
+  Context context(load_engine(plan));
+  ToyCase bad(3);
+  bad.index[1] = 3;
+  bad.bind(context);
+  context.enqueue(nullptr);
+  ToyCase good(3);
+  good.bind(context);
+  // A copy of outputs to pageable memory has ended when `enqueue` returns, and so has the run.
+  EXPECT_ERROR(context.enqueue(nullptr), "an earlier run failed: Gather '=pick'");
+  context.run();
+  EXPECT_EQ(good.y, good.expected);
+}
+
 TEST_P(Api, TakesMisalignedHostMemory) {
   Context context(toy_engine());
   ToyCase toy(5);

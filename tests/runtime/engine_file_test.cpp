@@ -47,7 +47,7 @@ Plan full_plan() {
                         .origins = {0},
                         .block = Block{{kN, 3, 2}, 4 * kN}}},
           .origins = {{"node", "Conv", "layer.0", "torch.nn.Conv2d", 3}},
-          .faults = {"it broke"},
+          .faults = {{"it broke", true}},
           .arena_size = 1280,
           .weights = Bytes::copy_of("weights"),
           .steps = {{step::Read{4, "#1"}},

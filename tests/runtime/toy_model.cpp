@@ -89,7 +89,7 @@ Plan toy_plan(const Target& target) {
                     .dependent = target.sm >= 90,
                     .origins = {2}}},
       .origins = {{"cast", "Cast", "scaler", "Scaler"}, {"mul", "Mul", "scaler", "Scaler", 1}, {"=pick", "Gather"}},
-      .faults = {"Gather '=pick': an index is out of range", "a tensor is misaligned"},
+      .faults = {{"Gather '=pick': an index is out of range"}, {"a tensor is misaligned"}},
       .arena_size = 1280,
       .weights = tensor_of(DType::f32, {4}, {1, 2, 3, 4}).bytes(),
   };

@@ -1,7 +1,6 @@
 """Writes an export's files."""
 
 import contextlib
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from ingot import _staging
+from ingot import _npz, _staging
 from ingot._prepare.errors import PrepareError
 
 
@@ -47,8 +46,5 @@ def check_storable(tensors: Mapping[str, torch.Tensor]) -> None:
 
 
 def write_npz(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
-    # np.savez takes names as keyword arguments, and so can't save an input called "file".
-    with staged(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        for name, tensor in tensors.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, _to_numpy(name, tensor), allow_pickle=False)
+    with staged(path) as temporary:
+        _npz.write(temporary, ((name, _to_numpy(name, tensor)) for name, tensor in tensors.items()))

@@ -11,13 +11,23 @@ from torch import fx, nn
 from torch.utils._pytree import tree_leaves
 
 from ingot import _native
+from ingot._checks import natural
 from ingot._errors import Error, FallbackWarning
+from ingot._options import Options
 from ingot._torch import effects, partition
-from ingot._torch.part import WEIGHT, Part, TooManyVariants, weight_positions
+from ingot._torch.part import WEIGHT, Part, Settings, TooManyVariants, weight_positions
 from ingot._torch.variant import export_as_is
 from ingot.kernels._register import registered
 
 _Function = Callable[..., Any]
+
+_DEFAULTS: Mapping[str, Any] = {
+    "precision": "fp32",
+    "freeze": False,
+    "max_error": None,
+    "keep_precision": None,
+    "calibration_calls": 0,
+}
 
 
 def _warn(what: str, why: str) -> None:
@@ -69,19 +79,20 @@ class _Prober:
             part.graph.output_node().args = (partition.calls_of(part.graph)[0],)
             part.recompile()
         try:
-            exported = export_as_is(part, args, weight_positions(part))
-            try:
+            with export_as_is(part, args, weight_positions(part)) as exported:
                 _native.check_model(exported.onnx, exported.sample)
-            finally:
-                exported.discard()
         except Error as error:
             return str(error)
         return None
 
 
-def _split(module: fx.GraphModule, args: Sequence[Any], precision: str, probe: bool) -> _Function:
+def _split(module: fx.GraphModule, args: Sequence[Any], settings: Settings, probe: bool) -> _Function:
     prober = _Prober(module)
     observed = effects.observe(module, args, prober.visit if probe else None)
+    # The graph's own writes are plain to see, and such a tensor is no constant whatever the user has said.
+    written = set().union(*(own.writes for own in observed.values()))
+    for node in module.graph.find_nodes(op="placeholder"):
+        node.meta[WEIGHT] = node.meta.get(WEIGHT) and not observed[node].storages & written
     kept = partition.choose(module.graph, observed, prober.unsupported)
     by_reason: defaultdict[str, list[fx.Node]] = defaultdict(list)
     for node in partition.calls_of(module.graph):
@@ -89,12 +100,12 @@ def _split(module: fx.GraphModule, args: Sequence[Any], precision: str, probe: b
             by_reason[kept[node]].append(node)
     for reason, nodes in by_reason.items():
         _warn(_describe(nodes), reason)
-    return partition.replace_runs(module, kept, lambda part: _stand_in(part, precision, not probe)).forward
+    return partition.replace_runs(module, kept, lambda part: _stand_in(part, settings, not probe)).forward
 
 
-def _stand_in(part: fx.GraphModule, precision: str, may_probe: bool) -> _Function:
+def _stand_in(part: fx.GraphModule, settings: Settings, may_probe: bool) -> _Function:
     """Probing takes an export for each kind of node, so a part is first tried whole."""
-    engines = Part(part, precision)
+    engines = Part(part, settings)
     fallback: _Function | None = None
 
     def run_engine(*args: Any) -> Any:
@@ -109,9 +120,9 @@ def _stand_in(part: fx.GraphModule, precision: str, may_probe: bool) -> _Functio
         except Error as error:
             reason = str(error)
         else:
-            return variant(args)
+            return part(*args) if variant is None else variant(args)
         if may_probe:
-            fallback = _split(part, args, precision, probe=True)
+            fallback = _split(part, args, settings, probe=True)
         else:
             _warn(_describe(partition.calls_of(part.graph)), reason)
             fallback = part.forward
@@ -132,23 +143,36 @@ def _obstacle(module: fx.GraphModule, example_inputs: Sequence[Any]) -> str | No
     return None
 
 
+def _parse(given: Mapping[str, Any], mode: object) -> tuple[Settings, bool]:
+    if unknown := [*(name for name in given if name not in _DEFAULTS), *([] if mode is None else ["a mode"])]:
+        raise Error(f"the backend takes only the options {', '.join(_DEFAULTS)}, not {', '.join(unknown)}")
+    chosen = {**_DEFAULTS, **given}
+    options = Options(chosen["precision"], chosen["max_error"], chosen["keep_precision"], in_parts=True)
+    freeze, calls = chosen["freeze"], natural(chosen["calibration_calls"], "calibration_calls")
+    if not isinstance(freeze, bool):
+        raise Error(f"the option freeze must be True or False, not {freeze!r}")
+    if options.precision in ("int8", "fp8") and not (freeze and calls):
+        raise Error(
+            f"{options.precision} needs weights that don't change and real inputs to calibrate on; "
+            "add options such as {'freeze': True, 'calibration_calls': 32}"
+        )
+    if calls and options.precision in ("fp32", "tf32", "bf16") and options.max_error is None:
+        raise Error(f"{options.precision} has no use for calibration_calls without max_error")
+    return Settings(options, calls), freeze
+
+
 def compile_graph(
     module: fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None, mode: object = None
 ) -> _Function:
-    """The only option is "precision". The work is put off to the first call, when dynamo has stopped tracing."""
-    settings = {"precision": "fp32", **(options or {})}
-    precision = settings.pop("precision")
-    if settings or mode is not None:
-        raise Error(f"the backend takes only options={{'precision': ...}}, not {', '.join(settings) or 'a mode'}")
-    _native.check_precision(precision)
+    """The work is put off to the first call, when dynamo has stopped tracing."""
+    settings, freeze = _parse(options or {}, mode)
     if obstacle := _obstacle(module, example_inputs):
         _warn(_describe(partition.calls_of(module.graph)), obstacle)
         return module.forward
 
     for node, value in zip(module.graph.find_nodes(op="placeholder"), example_inputs, strict=True):
-        # A change to an inference tensor can't be noticed.
-        is_state = isinstance(value, nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
-        node.meta[WEIGHT] = is_state and not value.is_inference()
+        # Many writes leave a tensor's version counter alone, so only the user can know that a weight is constant.
+        node.meta[WEIGHT] = freeze and (isinstance(value, nn.Parameter) or hasattr(value, "_dynamo_static_input_type"))
     lock = threading.Lock()
     split: _Function | None = None
 
@@ -156,7 +180,7 @@ def compile_graph(
         nonlocal split
         if split is None:
             with lock:
-                split = split or _split(module, args, precision, probe=False)
+                split = split or _split(module, args, settings, probe=False)
         return split(*args)
 
     return run

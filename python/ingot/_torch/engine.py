@@ -1,21 +1,21 @@
 """From a flat model to an engine that takes and gives torch's tensors."""
 
 import contextlib
-import logging
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from ingot import _native
 from ingot._errors import Error
+from ingot._options import Options, in_keywords, log_notes, stored_dataset
 from ingot._prepare import dynamic_dims, eager, export, files
 from ingot._prepare.errors import PrepareError, blame
 from ingot._prepare.events import Events
 from ingot._prepare.flatten import FlatModel
-
-_log = logging.getLogger("ingot")
+from ingot._types import StrPath
 
 _MOST_RECENT_SHAPES = 1024
 
@@ -26,7 +26,7 @@ class _Logged(Events):
 
     def _send(self, **fields: str | int) -> None:
         if fields["event"] == "note":
-            _log.warning("%s", fields["message"])
+            log_notes([str(fields["message"])])
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def refusals() -> Iterator[None]:
     try:
         yield
     except (PrepareError, Error) as error:
-        text = str(error).replace("--dynamic-dim", "dynamic").replace("get_fwd_args() gave", "example_inputs has")
+        text = in_keywords(str(error)).replace("get_fwd_args() gave", "example_inputs has")
         raise Error(text) from error.__cause__
 
 
@@ -44,6 +44,22 @@ def plain_tensors() -> Iterator[None]:
     """Whatever mode the caller is in, new tensors have version counters and no history."""
     with torch.inference_mode(False), eager.plain_inference():
         yield
+
+
+@contextlib.contextmanager
+def _true_float32() -> Iterator[None]:
+    """torch multiplies in tf32 in a GPU's convolutions by default, and elsewhere if the user allows it."""
+    backends: Any = torch.backends
+    mkldnn, cudnn = backends.mkldnn, backends.cudnn
+    operations = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
+    lossy = [(one, one.fp32_precision) for one in operations if one.fp32_precision in ("tf32", "bf16")]
+    for operation, _ in lossy:
+        operation.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for operation, precision in lossy:
+            operation.fp32_precision = precision
 
 
 def _choose_gpu(tensors: Mapping[str, torch.Tensor]) -> int | None:
@@ -57,47 +73,76 @@ def _choose_gpu(tensors: Mapping[str, torch.Tensor]) -> int | None:
 
 
 class Export:
-    """A model's ONNX file and its sample, in a folder that lasts until `discard` or for as long as this does."""
+    """A model's ONNX file and its sample, in a folder that lasts as long as the `with` block."""
 
     def __init__(self, model: FlatModel, dims: Sequence[str] = ()) -> None:
         """`dims` are in the form that an ONNX file stores."""
         self._folder = tempfile.TemporaryDirectory(prefix="ingot-")
         self.onnx, self.sample = (Path(self._folder.name, name) for name in ("model.onnx", "inputs.npz"))
+        self.inputs = model.inputs
         with refusals(), plain_tensors():
             files.check_storable(model.inputs)
             resolved = dynamic_dims.resolve(dims, model.inputs)
-            with blame("running the model on the example inputs"):
-                outputs = model.named_outputs(*model.fresh_inputs())
-            files.check_storable(outputs)
-            self.gpu = _choose_gpu({**model.inputs, **outputs})
-            self.outputs = {name: (tensor.dtype, tensor.device) for name, tensor in outputs.items()}
-            export.export(model, list(outputs), self.onnx, _Logged(), resolved)
+            with blame("running the model on the example inputs"), _true_float32():
+                self.outputs = {name: out.clone() for name, out in model.named_outputs(*model.fresh_inputs()).items()}
+            files.check_storable(self.outputs)
+            self.gpu = _choose_gpu({**model.inputs, **self.outputs})
+            export.export(model, list(self.outputs), self.onnx, _Logged(), resolved)
             files.write_npz(self.sample, model.inputs)
 
-    def discard(self) -> None:
+    def __enter__(self) -> "Export":
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._folder.cleanup()
 
 
 class Engine:
     """It runs on the GPU if any of the example's inputs or outputs is there. Each output goes where torch put it."""
 
-    def __init__(self, exported: Export, precision: str) -> None:
+    def __init__(
+        self, exported: Export, options: Options, dataset: StrPath | Iterable[Mapping[str, torch.Tensor]] | None
+    ) -> None:
+        """Raises unless the engine gives what torch does on the example."""
         self.arch_spec = _native.arch_spec_of(exported.gpu)
-        with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
-            path = Path(folder, "model.engine")
-            for note in _native.compile_engine(exported.onnx, exported.sample, path, self.arch_spec, precision):
-                _log.warning("%s", note)
-            self._program = _native.Program(path, exported.gpu or 0)
+        self._folder = tempfile.TemporaryDirectory(prefix="ingot-")
+        with refusals():
+            native = options.native(stored_dataset(dataset, exported.onnx.with_name("dataset"), files.write_npz))
+            self._package = _native.Package(self._folder.name, exported.onnx, exported.sample, self.arch_spec, native)
+        log_notes(self._package.notes)
+        self._program = _native.Program(self._package.engine, exported.gpu or 0)
 
         ports = self._program.outputs
         for port in ports:
-            if (due := str(exported.outputs[port.name][0]).removeprefix("torch.")) != port.dtype.name:
+            if (due := str(exported.outputs[port.name].dtype).removeprefix("torch.")) != port.dtype.name:
                 raise Error(f"torch gives '{port.name}' as {due}, but its exporter as {port.dtype.name}")
         self._inputs = [port.name for port in self._program.inputs]
-        self._outputs = [(port.name, *exported.outputs[port.name]) for port in ports]
+        self._outputs = [(name, expected.dtype, expected.device) for name, expected in exported.outputs.items()]
         self._depends_on_data = any(port.depends_on_data for port in ports)
         self._shapes = None if any(-1 in port.shape for port in ports) else [port.shape for port in ports]
         self._recent_shapes: dict[tuple[torch.Size, ...], list[list[int]]] = {}
+        self._check_against_torch(exported, options)
+
+    def _check_against_torch(self, exported: Export, options: Options) -> None:
+        results = self._program.run(exported.inputs, None, True)
+        assert results is not None
+        for name, expected in exported.outputs.items():
+            if (shape := results[name].shape) != tuple(expected.shape):
+                raise Error(f"torch gives '{name}' the shape {list(expected.shape)}, but the engine {list(shape)}")
+            error, limit = _native.score_output(expected.resolve_neg(), results[name], options.native())
+            if error > limit:
+                raise Error(
+                    f"on the example, '{name}' differs from torch's by a relative error of {error:.3g}, past the limit "
+                    f"of {limit:g} for {expected.dtype} in {options.precision}; use a wider precision or "
+                    "keep_precision, or say with max_error how much is acceptable"
+                )
+
+    def save(self, path: StrPath) -> None:
+        self._package.save(Path(path))
+
+    def discard_package(self) -> None:
+        """The engine runs on without its files, but can't be saved."""
+        self._folder.cleanup()
 
     def _output_shapes(self, inputs: Mapping[str, torch.Tensor]) -> list[list[int]]:
         """Working them out costs the host more than the run does."""

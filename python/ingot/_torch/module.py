@@ -2,16 +2,17 @@
 
 import contextlib
 import inspect
-import subprocess
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from ingot import _installation, _native
+from ingot import _native
 from ingot._errors import Error
+from ingot._options import Dataset, Options, Pins
 from ingot._prepare import dynamic_dims, state
 from ingot._prepare.errors import blame
 from ingot._prepare.flatten import FlatModel, map_tensors, output_tensors
@@ -73,22 +74,34 @@ def _result_template(model: FlatModel) -> object:
     return template
 
 
+def _as_arguments(example: object, noun: str) -> tuple[object, ...]:
+    if not isinstance(example, torch.Tensor | tuple | list):
+        raise TypeError(f"{noun} must be a tensor or a tuple of arguments, not {type(example).__name__}")
+    return (example,) if isinstance(example, torch.Tensor) else tuple(example)
+
+
 class CompiledModule(nn.Module):
     """Takes the arguments of the module that it was compiled from, and returns the same structure of new tensors.
 
     It holds a copy of the weights, and is for inference only.
     """
 
-    def __init__(self, module: nn.Module, arguments: tuple[object, ...], precision: str, dims: Sequence[str]) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        arguments: tuple[object, ...],
+        dims: Sequence[str],
+        options: Options,
+        dataset: Dataset | None,
+    ) -> None:
         super().__init__()
         with refusals(), _in_eval_mode(module), _inference_weights_frozen(module), plain_tensors():
             model = FlatModel(module, arguments)
             stored = [_native.stored_dynamic_dim(spec) for spec in dims]
             with state.refused(model, dynamic_dims.resolve(stored, model.inputs)):
                 self._template = _result_template(model)
-                self._export = Export(model, stored)
-        self._engine = Engine(self._export, precision)
-        self._precision = precision
+                exported = Export(model, stored)
+        self._precision = options.precision
         self._signature = inspect.signature(module.forward)
         self._parameter_names = model.parameter_names
         self._input_names = list(model.inputs)
@@ -96,6 +109,19 @@ class CompiledModule(nn.Module):
         self._constants = {name: value for name, value in leaves.items() if name not in model.inputs}
         self._is_flat = self._input_names == self._parameter_names
         self.training = False
+        with exported:
+            samples = dataset if dataset is None or isinstance(dataset, str | os.PathLike) else self._samples(dataset)
+            self._engine = Engine(exported, options, samples)
+
+    def _samples(self, dataset: Iterable[object]) -> Iterator[dict[str, torch.Tensor]]:
+        for position, sample in enumerate(dataset):
+            try:
+                tensors = self._flatten(_as_arguments(sample, "it"), {})
+                if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+                    raise TypeError("it has a plain value in place of a tensor")
+            except (Error, TypeError) as error:
+                raise Error(f"the dataset's sample {position} is not like example_inputs: {error}") from None
+            yield dict(zip(self._input_names, tensors, strict=True))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if torch._C._is_tracing():
@@ -127,20 +153,11 @@ class CompiledModule(nn.Module):
         return [leaves[name] for name in self._input_names]
 
     def save(self, path: StrPath) -> Path:
-        """Writes the package that `ingot compile` makes of the same model. Its kernels come from the cache."""
-        options = {
-            "onnx": self._export.onnx,
-            "npz": self._export.sample,
-            "arch-spec": self._engine.arch_spec,
-            "precision": self._precision,
-            "output": Path(path),
-        }
-        words = [f"--{name}={value}" for name, value in options.items()]
-        command = [str(_installation.program()), "compile", "--local", *words]
-        result = subprocess.run(command, capture_output=True, text=True, errors="backslashreplace")
-        if result.returncode != 0:
-            reason = result.stderr.strip().removeprefix("error: ") or f"ingot ended with status {result.returncode}"
-            raise Error(f"can't save the package: {reason}")
+        """Writes a package with the very engine that this runs."""
+        try:
+            self._engine.save(path)
+        except Error as error:
+            raise Error(f"can't save the package: {error}") from None
         return Path(path)
 
     def extra_repr(self) -> str:
@@ -152,20 +169,23 @@ def compile(
     example_inputs: Sequence[object] | torch.Tensor,
     precision: str = "fp32",
     dynamic: str | Sequence[str] | None = None,
+    *,
+    dataset: Dataset | None = None,
+    max_error: float | None = None,
+    keep_precision: Pins | None = None,
+    calibration_cache: StrPath | None = None,
 ) -> CompiledModule:
-    """Compiles the module, in eval mode, for the device that the example is on.
+    """Compiles the module, in eval mode, for the device that the example is on, and checks the result against torch.
 
     `example_inputs` are the positional arguments of one call. `dynamic` gives ranges of sizes as `--dynamic-dim` does,
-    such as "image:0=1..8".
+    such as "image:0=1..8". `dataset` yields more arguments like the example's, or is what `--dataset` takes. The other
+    options are those of `ingot compile`.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"the module must be a torch.nn.Module, not {type(module).__name__}")
-    if isinstance(example_inputs, torch.Tensor):
-        example_inputs = (example_inputs,)
-    if not isinstance(example_inputs, tuple | list):
-        raise TypeError(f"example_inputs must be a tensor or a tuple of arguments, not {type(example_inputs).__name__}")
+    arguments = _as_arguments(example_inputs, "example_inputs")
     dims = [dynamic] if isinstance(dynamic, str) else [] if dynamic is None else dynamic
     if not isinstance(dims, tuple | list) or not all(isinstance(spec, str) for spec in dims):
         raise TypeError(f"dynamic must be a range such as 'image:0=1..8', or a list of them, not {dynamic!r}")
-    _native.check_precision(precision)
-    return CompiledModule(module, tuple(example_inputs), precision, dims)
+    options = Options(precision, max_error, keep_precision, calibration_cache)
+    return CompiledModule(module, arguments, dims, options, dataset)

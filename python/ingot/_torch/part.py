@@ -1,5 +1,6 @@
 """Stands in for a part of a dynamo graph: finds the engine for each call, and compiles one if there is none."""
 
+import dataclasses
 import threading
 import weakref
 from collections.abc import Sequence
@@ -9,14 +10,20 @@ import torch
 from torch import fx
 
 from ingot._errors import Error
+from ingot._options import Options
 from ingot._torch.variant import Variant
 
-# The key in a placeholder's `meta` that marks a parameter or a buffer.
+# The key in a placeholder's `meta` that marks a parameter or a buffer which may be compiled in.
 WEIGHT = "ingot_weight"
 
 _MOST_VARIANTS = 8
-# A weight that has changed this often, such as a cache or one that is being trained, becomes an input.
-_MOST_CHANGES = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    options: Options
+    calibration_calls: int
+    """This many calls run in torch before an engine is compiled, and are its dataset."""
 
 
 class TooManyVariants(Error):
@@ -27,33 +34,19 @@ def weight_positions(part: fx.GraphModule) -> list[int]:
     return [position for position, node in enumerate(part.graph.find_nodes(op="placeholder")) if node.meta.get(WEIGHT)]
 
 
+@dataclasses.dataclass
 class _Instance:
-    """The engines for one set of weights. Dynamo shares a graph among all the modules of a class."""
+    """The engines for one set of frozen weights. Dynamo shares a graph among all the modules of a class."""
 
-    def __init__(self, positions: Sequence[int], args: Sequence[Any]) -> None:
-        self.changes = dict.fromkeys(positions, 0)
-        self.variants: list[Variant] = []
-        self.watchers: list[weakref.ref[torch.Tensor]] = []
-        self._stamps = self._stamp(args)
-
-    def _stamp(self, args: Sequence[Any]) -> list[tuple[int, int]]:
-        return [(args[position]._version, args[position].data_ptr()) for position in self.changes]
-
-    def follow_changes(self, args: Sequence[Any]) -> None:
-        stamps = self._stamp(args)
-        if stamps == self._stamps:
-            return
-        compared = zip(self.changes.items(), self._stamps, stamps, strict=True)
-        counts = {position: count + (old != new) for (position, count), old, new in compared}
-        self.changes = {position: count for position, count in counts.items() if count < _MOST_CHANGES}
-        self.variants = []
-        self._stamps = self._stamp(args)
+    watchers: list[weakref.ref[torch.Tensor]]
+    variants: list[Variant] = dataclasses.field(default_factory=list)
+    dataset: list[list[Any]] = dataclasses.field(default_factory=list)
 
 
 class Part:
-    def __init__(self, part: fx.GraphModule, precision: str) -> None:
+    def __init__(self, part: fx.GraphModule, settings: Settings) -> None:
         self._part = part
-        self._precision = precision
+        self._settings = settings
         self._weights = weight_positions(part)
         self._instances: dict[tuple[int, ...], _Instance] = {}
         self._lock = threading.Lock()
@@ -61,19 +54,32 @@ class Part:
     def _instance_for(self, args: Sequence[Any]) -> _Instance:
         key = tuple([id(args[position]) for position in self._weights])
         if key not in self._instances:
-            instance = self._instances[key] = _Instance(self._weights, args)
             instances = self._instances
-            instance.watchers = [weakref.ref(args[p], lambda _: instances.pop(key, None)) for p in self._weights]
+            instances[key] = _Instance(
+                [weakref.ref(args[p], lambda _: instances.pop(key, None)) for p in self._weights]
+            )
         return self._instances[key]
 
-    def variant_for(self, args: Sequence[Any]) -> Variant:
+    def _kept(self, args: Sequence[Any]) -> list[Any]:
+        """The caller may reuse its tensors for the next call."""
+        return [
+            None if position in self._weights else value.detach().clone() if isinstance(value, torch.Tensor) else value
+            for position, value in enumerate(args)
+        ]
+
+    def variant_for(self, args: Sequence[Any]) -> Variant | None:
+        """None for a call that only adds to the dataset."""
         with self._lock:
             instance = self._instance_for(args)
-            instance.follow_changes(args)
             for variant in instance.variants:
                 if variant.takes(args):
                     return variant
             if len(instance.variants) == _MOST_VARIANTS:
                 raise TooManyVariants(f"it has {_MOST_VARIANTS} engines already, for other sizes or numbers")
-            instance.variants.append(Variant(self._part, args, instance.changes, self._precision))
+            if len(instance.dataset) < self._settings.calibration_calls:
+                instance.dataset.append(self._kept(args))
+                return None
+            dataset, instance.dataset = instance.dataset, []
+            dataset += [list(args)] if dataset else []
+            instance.variants.append(Variant(self._part, args, self._weights, self._settings.options, dataset))
             return instance.variants[-1]

@@ -1,7 +1,7 @@
 """One engine for a part of a dynamo graph, and the calls that it serves.
 
-Dynamo passes weights as arguments, sizes as numbers, and tensors in any order of axes. An engine has its weights
-compiled in, a range for each size, and row-major tensors.
+Dynamo passes weights as arguments, sizes as numbers, and tensors in any order of axes. An engine may have its
+weights compiled in, and has a range for each size and row-major tensors.
 """
 
 import dataclasses
@@ -13,9 +13,11 @@ import torch
 from torch import fx, nn
 
 from ingot._errors import Error
+from ingot._options import Options
 from ingot._prepare.errors import blame
 from ingot._prepare.flatten import FlatModel
 from ingot._torch.engine import Engine, Export, plain_tensors, refusals
+from ingot._torch.scopes import InScopes
 
 _log = logging.getLogger("ingot")
 
@@ -72,7 +74,7 @@ class _RowMajor(nn.Module):
         self, part: fx.GraphModule, args: Sequence[Any], inputs: Mapping[int, _Order], sizes: Mapping[int, _Axis]
     ) -> None:
         super().__init__()
-        self.part = part
+        self._part = InScopes(part, self)
         self._inputs, self._sizes = inputs, sizes
         self._plain = [None if isinstance(value, torch.Tensor) else value for value in args]
         self._weights = [p for p, value in enumerate(args) if isinstance(value, torch.Tensor) and p not in inputs]
@@ -89,7 +91,7 @@ class _RowMajor(nn.Module):
             args[position] = _permute(tensor, _inverse(order))
         for position, (source, axis) in self._sizes.items():
             args[position] = args[source].shape[axis]
-        return list(map(_permute, self.part(*args), self.output_orders))
+        return list(map(_permute, self._part.run(*args), self.output_orders))
 
 
 def export_as_is(part: fx.GraphModule, args: Sequence[Any], weights: Collection[int]) -> Export:
@@ -100,8 +102,15 @@ def export_as_is(part: fx.GraphModule, args: Sequence[Any], weights: Collection[
 
 
 class Variant:
-    def __init__(self, part: fx.GraphModule, args: Sequence[Any], weights: Collection[int], precision: str) -> None:
-        """The arguments at the positions `weights` are compiled in."""
+    def __init__(
+        self,
+        part: fx.GraphModule,
+        args: Sequence[Any],
+        weights: Collection[int],
+        options: Options,
+        dataset: Sequence[Sequence[Any]],
+    ) -> None:
+        """The arguments at the positions `weights` are compiled in. `dataset` has the arguments of other calls."""
         self._inputs = _input_orders(args, weights)
         traced = [node.meta.get("example_value") for node in part.graph.find_nodes(op="placeholder")]
         sources: dict[object, _Axis] = {}
@@ -119,13 +128,13 @@ class Variant:
         self._constants = {p: v for p, v in enumerate(args) if not isinstance(v, torch.Tensor) and p not in sizes}
 
         try:
-            self._compile(part, args, sizes, ranges, precision)
+            self._compile(part, args, sizes, ranges, options, dataset)
         except Error as error:
             if not ranges:
                 raise
             _log.info("compiling for one set of sizes, since a range of them fails: %s", error)
             exact = {(p, axis): _Range(span.symbol, *[args[p].shape[axis]] * 2) for (p, axis), span in ranges.items()}
-            self._compile(part, args, sizes, exact, precision)
+            self._compile(part, args, sizes, exact, options, dataset)
 
     def _compile(
         self,
@@ -133,7 +142,8 @@ class Variant:
         args: Sequence[Any],
         sizes: Mapping[int, _Axis],
         ranges: Mapping[_Axis, _Range],
-        precision: str,
+        options: Options,
+        dataset: Sequence[Sequence[Any]],
     ) -> None:
         def spec(position: int, axis: int, span: _Range) -> str:
             order = self._inputs[position]
@@ -143,12 +153,13 @@ class Variant:
         with refusals(), plain_tensors():
             model = _RowMajor(part, args, self._inputs, sizes)
             flat = FlatModel(model, _row_major(args, self._inputs))
-        exported = Export(flat, [spec(*axis, span) for axis, span in ranges.items()])
-        try:
-            self._engine = Engine(exported, precision)
-        finally:
-            exported.discard()
         self._ranges = ranges
+        samples = [
+            dict(zip(flat.inputs, _row_major(call, self._inputs), strict=True)) for call in dataset if self.takes(call)
+        ]
+        with Export(flat, [spec(*axis, span) for axis, span in ranges.items()]) as exported:
+            self._engine = Engine(exported, options, samples or None)
+        self._engine.discard_package()
         self._output_orders = [_inverse(order) for order in model.output_orders]
 
     def takes(self, args: Sequence[Any]) -> bool:

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "compiler/codegen/arena.h"
+#include "compiler/codegen/faults.h"
 #include "compiler/codegen/weights.h"
 
 namespace ingot::codegen {
@@ -90,9 +91,11 @@ class Assembler {
     for (size_t i = 0; i < piece.inputs.size(); ++i) buffers_[piece.graph.inputs[i]] = piece.inputs[i];
     for (size_t i = 0; i < piece.outputs.size(); ++i) buffers_[piece.graph.outputs[i].value] = piece.outputs[i];
     segment = {static_cast<int>(plan_.launches.size()), static_cast<int>(kernels.size())};
+    const FaultDescriber faults(piece.graph, fusion, plan_.requirements);
     for (const CompiledKernel& kernel : kernels) {
       ++now_;
-      Launch launch = with_buffers(kernel.candidate, [&](const Operand& operand) { return buffer_of(index, operand); });
+      Launch launch =
+          with_buffers(kernel.candidate, [&](const Operand& operand) { return buffer_of(index, operand, faults); });
       const auto [known, added] = kernels_.emplace(kernel.candidate.source, plan_.kernels.size());
       if (added) plan_.kernels.push_back({kernel.candidate.entry, kernel.binary});
       launch.kernel = known->second;
@@ -103,23 +106,12 @@ class Assembler {
     for (const int buffer : piece.outputs) use(buffer);
   }
 
-  int fault_of(const ir::Graph& graph, const ir::Node& node) {
-    const std::string where = node.origins.empty() ? "" : describe(graph.origins[node.origins[0]]) + ": ";
-    if (const auto* check = node.as<ir::Check>()) {
-      plan_.faults.push_back(where + check->message);
-    } else if (node.is<ir::External>()) {
-      plan_.faults.push_back(where + "its kernel reported a fault, such as an index out of range");
-    } else {
-      plan_.faults.push_back(strformat("{}an index is out of range for axis {} of {}",
-                                       where.empty() ? "a gather: " : where, join(node.as<ir::Gather>()->axes, " or "),
-                                       to_string(graph[node.operands[0]].shape)));
-    }
-    return add_buffer({Space::fault, 4 * (std::ssize(plan_.faults) - 1), 4});
-  }
-
-  int buffer_of(size_t piece, const Operand& operand) {
+  int buffer_of(size_t piece, const Operand& operand, const FaultDescriber& faults) {
     const ir::Graph& graph = pieces_[piece].piece.graph;
-    if (operand.role == Operand::Role::fault) return fault_of(graph, graph[operand.value]);
+    if (operand.is_fault_word()) {
+      plan_.faults.push_back(faults.describe(operand));
+      return add_buffer({Space::fault, 4 * (std::ssize(plan_.faults) - 1), 4});
+    }
     if (operand.role == Operand::Role::size) return use(pieces_[piece].piece.sizes.at(operand.value));
     if (!buffers_.contains(operand.value)) {
       const int64_t bytes = stored_bytes(graph[operand.value]);

@@ -22,7 +22,7 @@ struct CompiledPiece {
 // The most bytes that a stored value can take.
 int64_t stored_bytes(const ir::Node& node);
 
-// Completes a partition's outline. The caller fills in the plan's requirements and description.
+// Completes a partition's outline, which has its requirements. The caller fills in the plan's description.
 Plan assemble(Plan outline, std::span<const CompiledPiece> pieces, Reporter& reporter);
 
 }  // namespace ingot::codegen

@@ -17,6 +17,7 @@ struct Job {
   const Group& group;
   const passes::Formats& formats;
   bool allow_wgmma = true;
+  bool check_ranges = true;
 
   const Target& target() const { return formats.target; }
   bool on_gpu() const { return formats.target.backend == Backend::cuda; }
@@ -32,10 +33,13 @@ bool is_short(const Job& job);
 
 // Memory that a kernel addresses.
 struct Operand {
-  enum class Role : uint8_t { read, written, fault, size };
-  // For a fault, the Gather, Check or External that raises it. For a size, the index of a dimension on the device.
+  enum class Role : uint8_t { read, written, fault, overflow, size };
+  // For a fault, the Gather, Check or External that raises it. For an overflow, the tensor that is stored in 16
+  // bits, the rounding to an 8-bit integer or the External. For a size, the index of a dimension on the device.
   ir::Value value = 0;
   Role role = Role::read;
+
+  bool is_fault_word() const { return role == Role::fault || role == Role::overflow; }
   bool operator==(const Operand&) const = default;
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "compiler/codegen/range_checks.h"
 #include "compiler/codegen/spelling.h"
 
 namespace ingot::codegen {
@@ -92,7 +93,7 @@ Term Emitter::value_of(const Member& member) {
     // Fusion has shown that a view among the members hands on its operand's element.
     std::vector<Term> operands;
     for (const Value operand : node.operands) operands.push_back(operand_of(operand, at));
-    term = node.is<ir::View>() ? operands[0] : apply(node, operands);
+    term = node.is<ir::View>() ? operands[0] : apply(member.value, operands, {});
   }
   bind(member, term);
   return term;
@@ -121,10 +122,11 @@ Term Emitter::compute(const Node& node, const Access& access, const Guard& guard
   INGOT_CHECK(node.is<ir::Map>());
   std::vector<Term> operands;
   for (const Value operand : node.operands) operands.push_back(evaluate({operand, access.at}, guard));
-  return apply(node, operands);
+  return apply(access.value, operands, guard);
 }
 
-Term Emitter::apply(const Node& node, const std::vector<Term>& operands) {
+Term Emitter::apply(Value value, const std::vector<Term>& operands, const Guard& guard) {
+  const Node& node = job_.graph[value];
   INGOT_CHECK(node.is<ir::Map>());
   ir::MapOp op = node.as<ir::Map>()->op;
   if (op == ir::MapOp::copy) return operands[0];
@@ -133,16 +135,24 @@ Term Emitter::apply(const Node& node, const std::vector<Term>& operands) {
   if (op == ir::MapOp::div && fast_ && ir::arithmetic_dtype(node.dtype) == DType::f32) {
     // Whole divisors stay divisions, because index-like values rely on their exact quotients.
     const std::optional<ir::Scalar> divisor = passes::uniform_value(job_.graph, node.operands[1]);
-    const double value = divisor ? std::get<double>(*divisor) : 0;
-    if (value != std::floor(value) && std::isnormal(static_cast<float>(1 / value))) {
+    const double number = divisor ? std::get<double>(*divisor) : 0;
+    if (number != std::floor(number) && std::isnormal(static_cast<float>(1 / number))) {
       op = ir::MapOp::mul;
-      texts[1] = literal(node.dtype, 1 / value);
+      texts[1] = literal(node.dtype, 1 / number);
     }
   }
   const DType from = job_.graph[node.operands.back()].dtype;
-  Term term =
-      define(node.dtype, std::ranges::any_of(operands, &Term::varying), spell(op, from, node.dtype, texts, fast_));
+  // A compiler fuses a product into the sum that reads it, and leaves it unrounded there. Its other readers would see
+  // another number, and x - max(x) in a softmax would be far from zero where a mask has made x huge.
+  const bool rounds_alone = op == ir::MapOp::mul && is_float(node.dtype) && job_.fusion.shared[value];
+  Term term = define(node.dtype, std::ranges::any_of(operands, &Term::varying),
+                     rounds_alone ? strformat("op::unfused_mul({}, {})", texts[0], texts[1])
+                                  : spell(op, from, node.dtype, texts, fast_));
   if (ir::code_of(op)) term.unrounded = operands[0].text;
+  if (job_.check_ranges && may_lose_nan(job_.graph, value)) {
+    const Term wanted = choose(node.dtype, guard, operands[0], {literal(node.dtype, 0.0)});
+    body.line("check_for_nan({}, {});", wanted.text, source_.pointer({value, Operand::Role::overflow}));
+  }
   return term;
 }
 
@@ -285,6 +295,10 @@ void Emitter::store(const Member& member, const Term& value) {
     body.line("store({} + ({}), {});", pointer, source_.index(*start), narrowed(vector));
   } else {
     body.line("INGOT_LANES({}) {}[{}] = {};", lanes_, pointer, source_.index(offset), narrowed(term.in_lane()));
+  }
+  if (job_.check_ranges && may_overflow(job_.graph, job_.fusion, member.value)) {
+    body.line("check_for_overflow<{}>({}, {});", stored_type_name(node), term.text,
+              source_.pointer({member.value, Operand::Role::overflow}));
   }
 }
 

@@ -78,7 +78,7 @@ class Emitter {
   const Term* recall(const Key& key) const;
   Term evaluate(const passes::Access& access, const Guard& guard);
   Term compute(const ir::Node& node, const passes::Access& access, const Guard& guard);
-  Term apply(const ir::Node& node, const std::vector<Term>& operands);
+  Term apply(ir::Value value, const std::vector<Term>& operands, const Guard& guard);
   Term view(const ir::Node& node, const std::vector<Expr>& at, const Guard& guard);
   Term concat(const ir::Node& node, const std::vector<Expr>& at, const Guard& guard);
   Term gather(const passes::Access& access, const Guard& guard);

@@ -98,6 +98,7 @@ Candidate candidate_of(const Job& job, const ir::ExternalKernel& kernel, const i
     candidate.operands.push_back({result.value, Operand::Role::written});
   }
   candidate.operands.push_back({job.group.anchor(), Operand::Role::fault});
+  candidate.operands.push_back({job.group.anchor(), Operand::Role::overflow});
   return candidate;
 }
 

@@ -73,6 +73,7 @@ class Fuser {
         facts_(graph.size()) {
     fusion_.stored.resize(graph.size());
     fusion_.weight.resize(graph.size());
+    fusion_.shared.resize(graph.size());
     for (Value value = graph.size() - 1; value >= 0; --value) note_readers(value);
     passes::Constants constants;
     for (Value value = 0; value < graph.size(); ++value) {
@@ -109,6 +110,8 @@ class Fuser {
     for (const Value user : users_[value]) {
       const bool view = user != passes::kOutside && graph_[user].is<ir::View>();
       facts_[value].readers += view ? facts_[user].readers : 1;
+      const bool hands_on = view || (user != passes::kOutside && passes::is_map(graph_[user], ir::MapOp::neg));
+      if (facts_[value].readers > 1 || (hands_on && fusion_.shared[user])) fusion_.shared[value] = true;
       if (!view) continue;
       // Padding alone reads nothing twice.
       const bool doubles = product(graph_[user].shape).highest() / 2 >= product(graph_[value].shape).highest();

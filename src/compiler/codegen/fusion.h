@@ -32,6 +32,7 @@ struct Fusion {
   std::vector<Group> groups;  // In the order in which they run.
   std::vector<bool> stored;   // For each value, whether it is in memory: an input, a weight or a kernel's result.
   std::vector<bool> weight;   // For each value, whether the compiler writes it.
+  std::vector<bool> shared;   // For each value, whether several nodes read it, if only through views or a negation.
 };
 
 // The graph has its storage.

@@ -18,7 +18,7 @@ int find_or_add(std::vector<T>& items, const T& item) {
 }
 
 std::string pointer_name(const Operand& operand, size_t position) {
-  constexpr std::array<std::string_view, 4> kPrefixes{"in", "out", "fault", "count_at"};
+  constexpr std::array<std::string_view, 5> kPrefixes{"in", "out", "fault", "overflow", "count_at"};
   return strformat("{}{}", kPrefixes.at(static_cast<size_t>(operand.role)), position);
 }
 
@@ -131,7 +131,7 @@ void Source::size(std::string_view name, const Expr& value) {
 }
 
 std::string Source::pointer_type(const Operand& operand) const {
-  if (operand.role == Operand::Role::fault) return "u32*";
+  if (operand.is_fault_word()) return "u32*";
   if (operand.role == Operand::Role::size) return "const i64*";
   return strformat("{}{}*", operand.role == Operand::Role::read ? "const " : "",
                    stored_type_name(job_->graph[operand.value]));

@@ -30,7 +30,7 @@ Tensor checked(const ir::Check& check, const Tensors& x) {
   const size_t failed = x[1].bytes().text().find('\0');
   if (failed == std::string_view::npos) return x[0];
   const int64_t number = x.size() == 3 ? x[2].integer_at(static_cast<int64_t>(failed)) : 0;
-  throw Error(fault_message(check.message, static_cast<uint32_t>(number + 1)));
+  throw Error(fault_message({check.message}, static_cast<uint32_t>(number + 1)));
 }
 
 // Runs one graph: the model's, or a subgraph of it.

@@ -18,7 +18,9 @@ struct ExternalCode {
 };
 
 // A pointer to a uint32, which fails the run if the kernel makes it anything but 0.
-struct FaultArgument {};
+struct FaultArgument {
+  bool overflow = false;  // The word for a value that its 16-bit tensor can't hold, not the one for other faults.
+};
 
 // A number takes the type of the kernel's parameter.
 using ExternalArgument =

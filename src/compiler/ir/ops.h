@@ -181,6 +181,7 @@ struct Compact {
 // A third operand is an int64 that is not negative, and takes the place of the "{}" that the message then ends in.
 struct Check {
   std::string message;
+  bool deferred = false;  // As the plan's Fault.
 };
 
 // The next three are control nodes, for which the host steps in. They have no value of their own. They define computed

@@ -97,7 +97,9 @@ std::string to_string(const Op& op) {
           [](const Table&) { return std::string("table"); },
           [](const Find&) { return std::string("find"); },
           [](const Compact&) { return std::string("compact"); },
-          [](const Check& check) { return strformat("check \"{}\"", check.message); },
+          [](const Check& check) {
+            return strformat("check \"{}\"{}", check.message, check.deferred ? " deferred" : "");
+          },
           [](const Measure& measure) { return "measure " + measure.size; },
           [](const If&) { return std::string("if"); },
           [](const Loop& loop) {

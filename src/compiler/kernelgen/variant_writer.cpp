@@ -56,6 +56,7 @@ class Writer {
  private:
   std::string memory_of(const codegen::Operand& operand) {
     if (operand.role == codegen::Operand::Role::fault) return "fault";
+    if (operand.role == codegen::Operand::Role::overflow) return "overflow";
     const ir::Node& node = graph_[operand.value];
     INGOT_CHECK(node.storage.has_value());
     if (node.storage->code) fail("it has tensors of 8 bits, which kernelgen can't generate");

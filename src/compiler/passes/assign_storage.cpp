@@ -8,6 +8,7 @@
 #include "compiler/ir/axes.h"
 #include "compiler/ir/external.h"
 #include "compiler/passes/codes.h"
+#include "compiler/passes/masks.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 
@@ -57,10 +58,11 @@ class Assigner {
         formats_(formats),
         sizes_(largest_sizes(old)) {
     const std::vector<bool> summands = find_summands(old);
+    const std::vector<bool> masked = find_masked(old);
     std::vector<Value> renamed;
     for (Node node : old.nodes) {
       for (Value& operand : node.operands) operand = renamed[operand];
-      renamed.push_back(add(std::move(node), summands[renamed.size()]));
+      renamed.push_back(add(std::move(node), summands[renamed.size()], masked[renamed.size()]));
     }
     renumber_ports(graph_, renamed);
     const std::vector<std::vector<Value>> users = find_users(graph_);
@@ -140,7 +142,7 @@ class Assigner {
     return !kernel.maps(kernel.operands + result->index);
   }
 
-  Value add(Node node, bool summand) {
+  Value add(Node node, bool summand, bool masked) {
     if (node.is<ir::External>()) return add_external(std::move(node));
     if (const auto* result = node.as<ir::Result>()) return node.operands[0] + 1 + result->index;
     const bool constant = std::ranges::all_of(node.operands, [&](Value x) { return is_constant(x); });
@@ -163,7 +165,7 @@ class Assigner {
     // A row's statistics may be far larger than its elements, and take little room.
     const bool statistic = summand || (node.is<ir::Reduce>() && !reduces_windows(node)) || node.is<ir::Scan>();
     const bool unscaled_sums = node.is<ir::Gemm>() && product_code(graph_, node);
-    const bool narrow = (facts.approximate && !statistic && !unscaled_sums) || is_map(node, ir::MapOp::copy);
+    const bool narrow = (facts.approximate && !statistic && !unscaled_sums && !masked) || is_map(node, ir::MapOp::copy);
     DType stored = narrow ? formats_.narrowed(node) : node.dtype;
     if (code_of(graph_, node)) stored = DType::u8;
     const Value value = append(std::move(node), stored, order, {facts.steps, facts.approximate && !statistic});

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "compiler/codegen/assemble.h"
 #include "compiler/passes/analysis.h"
 
 namespace ingot::tuning {
@@ -17,7 +18,7 @@ bool is_tensor(const Operand& operand) {
 }
 
 DType dtype_of(const ir::Graph& graph, const Operand& operand) {
-  if (!is_tensor(operand)) return operand.role == Operand::Role::fault ? DType::u32 : DType::i64;
+  if (!is_tensor(operand)) return operand.is_fault_word() ? DType::u32 : DType::i64;
   const std::optional<ir::Storage>& storage = graph[operand.value].storage;
   INGOT_CHECK(storage.has_value());
   return storage->dtype;
@@ -29,12 +30,15 @@ std::optional<ir::Code> code_of(const ir::Graph& graph, const Operand& operand) 
   return storage ? storage->code : std::nullopt;
 }
 
+// Each dimension is tuned at a size of its own, and no real run need have those together: a loop's counter may lie past
+// the end of the sequence that it indexes. So what a kernel reads gets all the room that it has in the engine.
 std::vector<int64_t> sizes_of(const ir::Graph& graph, const std::vector<Operand>& operands) {
   const SymbolValues sizes = passes::tuned_sizes(graph);
   std::vector<int64_t> bytes;
   for (const Operand& operand : operands) {
     const Expr count = is_tensor(operand) ? product(graph[operand.value].shape) : 1;
-    bytes.push_back(evaluate(count, sizes) * size_of(dtype_of(graph, operand)));
+    bytes.push_back(operand.role == Operand::Role::read ? codegen::stored_bytes(graph[operand.value])
+                                                        : evaluate(count, sizes) * size_of(dtype_of(graph, operand)));
   }
   return bytes;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "base/error.h"
@@ -38,11 +39,34 @@ void check_suits(const IoFormat& format, const ir::Node& port) {
   }
 }
 
-// Floats round and saturate. An integer that doesn't fit fails the run.
+// As Builder::check, but a caller needn't wait for the run on its account.
+Value check_later(ir::Builder& b, Value x, Value holds, std::string message) {
+  return b.add_node(ir::Check{std::move(message), /*deferred=*/true}, {x, holds}, b.dtype(x), b.shape(x));
+}
+
+Value is_finite(ir::Builder& b, Value x) {
+  const Value infinity = b.scalar(b.dtype(x), std::numeric_limits<double>::infinity());
+  return b.map(ir::MapOp::less, {b.map(ir::MapOp::abs, {x}), infinity});
+}
+
+Value convert_float(ir::Builder& b, Value x, DType dtype, const std::string& name) {
+  const std::string advice = "give it a wider type with --io-format";
+  if (!is_float(dtype)) {
+    return check_later(b, b.cast(b.map(ir::MapOp::round, {x}), dtype), b.map(ir::MapOp::equal, {x, x}),
+                       strformat("'{}' has a NaN, which {} can't hold; {}", name, name_of(dtype), advice));
+  }
+  const Value result = b.cast(x, dtype);
+  if (size_of(dtype) > size_of(b.dtype(x))) return result;
+  return check_later(b, result, b.map(ir::MapOp::equal, {is_finite(b, result), is_finite(b, x)}),
+                     strformat("'{}' has a value that overflows {}; {}", name, name_of(dtype), advice));
+}
+
+// A float that becomes an integer rounds and saturates. Any other value that doesn't fit fails the run.
 Value convert(ir::Builder& b, Value x, DType dtype, const std::string& name) {
   const DType from = b.dtype(x);
-  if (from == dtype || is_float(dtype)) return b.cast(x, dtype);
-  if (is_float(from)) return b.cast(b.map(ir::MapOp::round, {x}), dtype);
+  if (from == dtype) return b.cast(x, dtype);
+  if (is_float(from)) return convert_float(b, x, dtype, name);
+  if (is_float(dtype)) return b.cast(x, dtype);
   const Value result = b.cast(x, dtype);
   const Value kept = b.map(ir::MapOp::equal, {b.cast(result, DType::i64), b.cast(x, DType::i64)});
   return b.check(result, kept, strformat("'{}' has a value that {} can't hold", name, name_of(dtype)));

@@ -63,11 +63,6 @@ std::string find_gpu_kernel(const ir::Graph& graph) {
   return "";
 }
 
-std::string short_name(const Origin& origin) {
-  if (!origin.module_path.empty()) return origin.module_path;
-  return origin.node.empty() ? origin.op_type : origin.node;
-}
-
 std::vector<std::string> short_names(const ir::Graph& graph, std::span<const int> origins) {
   std::vector<std::string> names;
   std::set<std::string> seen;

@@ -20,9 +20,7 @@ ir::Values find_weighted_products(const ir::Graph& graph);
 // The name of a plugin or a custom kernel in it that only a GPU can run. Empty if there is none.
 std::string find_gpu_kernel(const ir::Graph& graph);
 
-// What users know a node by, and --keep-precision takes: its torch module, else its name in the ONNX file.
-std::string short_name(const Origin& origin);
-// Each distinct one, in order.
+// Each distinct short_name, in order.
 std::vector<std::string> short_names(const ir::Graph& graph, std::span<const int> origins);
 
 }  // namespace ingot

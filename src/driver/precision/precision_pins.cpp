@@ -45,7 +45,7 @@ Pins find_pins(const ir::Graph& graph, const std::vector<KeptPrecision>& kept, P
   std::vector<int> all(graph.origins.size());
   std::iota(all.begin(), all.end(), 0);
   Pins pins;
-  for (const auto& [glob, precision] : kept) {
+  for (const auto& [glob, precision, may_match_nothing] : kept) {
     if (is_quantized(precision) && precision != model_precision) {
       fail("--keep-precision {0}={1} needs -p {1}; pin the other modules wider instead", glob, name_of(precision));
     }
@@ -55,7 +55,7 @@ Pins find_pins(const ir::Graph& graph, const std::vector<KeptPrecision>& kept, P
       pins[origin] = precision;
       matched = true;
     }
-    if (!matched) {
+    if (!matched && !may_match_nothing) {
       std::stable_partition(all.begin(), all.end(),
                             [&](int origin) { return !graph.origins[origin].module_path.empty(); });
       fail("--keep-precision: '{}' matches no torch module and no ONNX node (there is: {})", glob,

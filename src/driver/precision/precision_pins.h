@@ -14,6 +14,7 @@ namespace ingot {
 struct KeptPrecision {
   std::string glob;
   Precision precision = Precision::fp32;
+  bool may_match_nothing = false;  // For a model that is compiled in parts.
 };
 
 using Pins = std::map<int, Precision>;  // By origin.

@@ -60,12 +60,17 @@ class CpuExecutor final : public Executor, private StepRunner {
 
   void enqueue(Bindings& bindings, std::optional<void*> stream) override {
     if (stream.value_or(nullptr) != nullptr) fail("this engine runs on the CPU, so it can't take a CUDA stream");
+    report_deferred_faults();
     prepare(bindings);
     run_all(bindings);
     deliver(bindings);
   }
 
   void wait() override { report_faults(plan_, faults_); }
+
+  void report_deferred_faults() override {
+    if (has_deferred_fault(plan_, faults_)) report_earlier_faults(plan_, faults_);
+  }
 
   std::vector<double> time(Bindings& bindings, int warmup, int iterations) override {
     prepare(bindings);

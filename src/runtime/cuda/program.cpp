@@ -94,6 +94,7 @@ class CudaExecutor final : public Executor {
   }
 
   void enqueue(Bindings& bindings, std::optional<void*> callers_stream) override {
+    report_deferred_faults();
     const ContextScope scope(program_.context());
     CUstream stream = callers_stream ? static_cast<CUstream>(*callers_stream) : stream_.get();
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -131,12 +132,17 @@ class CudaExecutor final : public Executor {
   }
 
   void wait() override {
-    if (std::exchange(pending_stream_, std::nullopt)) {
-      const ContextScope scope(program_.context());
-      check_run(driver().cuEventSynchronize(finished_.get()));
-    }
+    await_runs();
     report_faults(plan_, fault_words());
     if (last_bindings_ != nullptr) record_shapes();
+  }
+
+  void report_deferred_faults() override {
+    if (!has_deferred_fault(plan_, fault_words())) return;
+    // The rest of the run would raise the word again, and one overflow would be reported twice.
+    const RelaxedCaptureScope relaxed;
+    await_runs();
+    report_earlier_faults(plan_, fault_words());
   }
 
   std::vector<double> time(Bindings& bindings, int warmup, int iterations) override {
@@ -184,6 +190,12 @@ class CudaExecutor final : public Executor {
 
   static void check_run(CUresult result) {
     if (result != CUDA_SUCCESS) fail("the run failed on the GPU: {}", describe(result));
+  }
+
+  void await_runs() {
+    if (!std::exchange(pending_stream_, std::nullopt)) return;
+    const ContextScope scope(program_.context());
+    check_run(driver().cuEventSynchronize(finished_.get()));
   }
 
   void record_shapes() {

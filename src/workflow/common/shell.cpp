@@ -10,10 +10,6 @@ namespace ingot {
 
 namespace fs = std::filesystem;
 
-std::string shell_quoted(std::string_view text) {
-  return "'" + join(text, "", [](char c) { return c == '\'' ? std::string("'\\''") : std::string(1, c); }) + "'";
-}
-
 std::string shell_path(const fs::path& path) {
   const std::string text = path;
   const auto is_plain = [](unsigned char c) {

@@ -6,9 +6,6 @@
 
 namespace ingot {
 
-// One word that stands for exactly this text.
-std::string shell_quoted(std::string_view text);
-
 // One word that no program takes for an option, nor tar for a remote file. It has quotes only if it needs them.
 std::string shell_path(const std::filesystem::path& path);
 

@@ -1,6 +1,7 @@
 // Reads the machine code of realistic layers, for every GPU that Ingot compiles for. It needs no GPU.
 #include <algorithm>
 #include <limits>
+#include <regex>
 
 #include "base/file.h"
 #include "base/format.h"
@@ -75,6 +76,19 @@ void check_dependent_launch(const std::string& code) {
   EXPECT_LT(code.find(" ACQBULK"), std::min(code.find(" LDG."), code.find(" STG.")));
 }
 
+// fp8 promotion: no chain of multiplications on the tensor cores is longer than one stage, which has four. A chain
+// starts with the zero register as its accumulator, and its sums are then added to the total in fp32.
+void check_promotion(const std::string& code) {
+  const auto count = [&](const char* pattern) {
+    const std::regex instruction(pattern);
+    return std::distance(std::sregex_iterator(code.begin(), code.end(), instruction), std::sregex_iterator());
+  };
+  const auto products = count(" QMMA\\.");
+  const auto chains = count(" QMMA\\.[^;]*, RZ ;");
+  EXPECT_LE(products, 4 * chains);
+  EXPECT_GE(count(" FADD "), 4 * chains);
+}
+
 using MachineCode = testing::TestWithParam<Build>;
 
 TEST_P(MachineCode, UsesTensorCoresAndNeverSpills) {
@@ -101,6 +115,7 @@ TEST_P(MachineCode, UsesTensorCoresAndNeverSpills) {
         << "fp32 means fp32";
     EXPECT_EQ(launch.dependent, target.sm >= 90);
     if (launch.dependent) check_dependent_launch(code);
+    if (contains(" QMMA.")) check_promotion(code);
     EXPECT_LE(launch.shared_bytes, target.shared_bytes_per_block);
     products += launch.label.starts_with("gemm") ? 1 : 0;
     narrow_products += contains(" IGMMA.") || contains(" IMMA.") || contains(" QGMMA.") || contains(" QMMA.") ? 1 : 0;

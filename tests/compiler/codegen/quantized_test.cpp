@@ -156,6 +156,7 @@ TEST_P(Quantized, RoundingIsExact) {
   }
   const NamedTensors inputs{{"x0", Tensor::from_doubles(DType::f32, {count}, values)}};
   const NamedTensors expected = interpret(m.graph, inputs);
+  options_.check_ranges = false;
   const NamedTensors got = run_plan(build(m), inputs);
   for (size_t output = 0; output < got.size(); ++output) {
     for (int64_t i = 0; i < got[output].tensor.count(); ++i) {

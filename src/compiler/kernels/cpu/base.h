@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/codes.h"
+#include "common/range_checks.h"
 #include "common/table.h"
 
 namespace ingot {
@@ -67,9 +68,18 @@ INGOT_INLINE Vec<T, kCount> narrow(const Vec<f32, kCount>& a) {
   return result;
 }
 
-// The polynomials are minimax fits on the ranges that they are used for, each good to f32's rounding.
 namespace op {
 
+// Adding it changes no number, but since it isn't constant, no compiler knows that.
+inline f32 minus_zero = -0.0F;
+
+// A product that is never fused into the multiply-add of its reader, because it has one of its own.
+template <class T>
+INGOT_INLINE T unfused_mul(T a, T b) {
+  return a * b + minus_zero;
+}
+
+// The polynomials are minimax fits on the ranges that they are used for, each good to f32's rounding.
 INGOT_INLINE f32 exp(f32 a) {
   constexpr f32 kRounder = 0x1.8p23F;  // Adding it leaves a rounded integer in the low bits.
   const f32 x = a < -105 ? -105 : (a > 89 ? 89 : a);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/codes.h"
+#include "common/range_checks.h"
 #include "common/table.h"
 
 namespace ingot {
@@ -180,6 +181,10 @@ INGOT_INLINE T exchange(T value, int mask) {
 }
 
 namespace op {
+
+// A product that is never fused into a multiply-add.
+INGOT_INLINE f32 unfused_mul(f32 a, f32 b) { return __fmul_rn(a, b); }
+INGOT_INLINE f64 unfused_mul(f64 a, f64 b) { return __dmul_rn(a, b); }
 
 INGOT_INLINE f32 exp(f32 a) { return ::expf(a); }
 INGOT_INLINE f32 tanh(f32 a) { return ::tanhf(a); }

@@ -52,26 +52,63 @@ struct MmaTile {
     }
   }
 
-  INGOT_INLINE void multiply(Sums& sums, int stage) const {
+  // The data's fragments for one slice of a stage, in a block of 16 rows.
+  INGOT_INLINE mma::Fragments load_data(int stage, int slice, int block) const {
     const u32 lane = threadIdx.x % 32;
-    INGOT_UNROLL
-    for (int k = 0; k < Config::kSlices; ++k) {
-      mma::Fragments a[Config::kBlocks];
+    const u32 address = at(stage, first_row() + block * 16 + lane % 16, 2 * slice + lane / 16);
+    return mma::round_operand<T>(mma::load_fragments(address));
+  }
+
+  // The weights' fragments for one slice, in the 16 columns from 16 j on.
+  INGOT_INLINE mma::Fragments load_weights(int stage, int slice, int j) const {
+    const u32 lane = threadIdx.x % 32;
+    const u32 address = at(stage, kRows + first_column() + j * 16 + lane / 16 * 8 + lane % 8, 2 * slice + lane / 8 % 2);
+    return mma::round_operand<T>(mma::load_fragments(address));
+  }
+
+  INGOT_INLINE void multiply(Sums& sums, int stage) const {
+    if constexpr (kSame<T, e4m3>) {
+      multiply_and_promote(sums, stage);
+    } else {
       INGOT_UNROLL
-      for (int block = 0; block < Config::kBlocks; ++block) {
-        const u32 address = at(stage, first_row() + block * 16 + lane % 16, 2 * k + lane / 16);
-        a[block] = mma::round_operand<T>(mma::load_fragments(address));
-      }
-      INGOT_UNROLL
-      for (int j = 0; j < Config::kColumns / 16; ++j) {
-        const u32 address = at(stage, kRows + first_column() + j * 16 + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2);
-        const mma::Fragments b = mma::round_operand<T>(mma::load_fragments(address));
+      for (int k = 0; k < Config::kSlices; ++k) {
+        mma::Fragments a[Config::kBlocks];
+        INGOT_LANES(Config::kBlocks) a[lane] = load_data(stage, k, lane);
         INGOT_UNROLL
-        for (int block = 0; block < Config::kBlocks; ++block) {
-          mma::multiply<T>(&sums[block][8 * j], a[block], b[0], b[1]);
-          mma::multiply<T>(&sums[block][8 * j + 4], a[block], b[2], b[3]);
+        for (int j = 0; j < Config::kColumns / 16; ++j) {
+          const mma::Fragments b = load_weights(stage, k, j);
+          INGOT_UNROLL
+          for (int block = 0; block < Config::kBlocks; ++block) {
+            mma::multiply<T>(&sums[block][8 * j], a[block], b[0], b[1]);
+            mma::multiply<T>(&sums[block][8 * j + 4], a[block], b[2], b[3]);
+          }
         }
       }
+    }
+  }
+
+  // fp8 promotion. Tensor cores add fp8 products in an accumulator of about 14 bits, which would leave a long sum of
+  // one sign far too small. So each stage's 128 products are summed from zero, and then added to the total in fp32.
+  // Taking 16 columns at a time keeps the partial sums to a few registers.
+  INGOT_INLINE void multiply_and_promote(Sums& sums, int stage) const {
+    mma::Fragments a[Config::kSlices][Config::kBlocks];
+    INGOT_UNROLL
+    for (int k = 0; k < Config::kSlices; ++k) INGOT_LANES(Config::kBlocks) a[k][lane] = load_data(stage, k, lane);
+    INGOT_UNROLL
+    for (int j = 0; j < Config::kColumns / 16; ++j) {
+      f32 partial[Config::kBlocks][8] = {};
+      INGOT_UNROLL
+      for (int k = 0; k < Config::kSlices; ++k) {
+        const mma::Fragments b = load_weights(stage, k, j);
+        INGOT_UNROLL
+        for (int block = 0; block < Config::kBlocks; ++block) {
+          mma::multiply<T>(&partial[block][0], a[k][block], b[0], b[1]);
+          mma::multiply<T>(&partial[block][4], a[k][block], b[2], b[3]);
+        }
+      }
+      INGOT_UNROLL
+      for (int block = 0; block < Config::kBlocks; ++block)
+        INGOT_LANES(8) sums[block][8 * j + lane] += partial[block][lane];
     }
   }
 

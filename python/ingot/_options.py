@@ -1,0 +1,91 @@
+"""The options that every way of compiling from Python shares with `ingot compile`."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ingot import _native
+from ingot._errors import Error
+from ingot._types import StrPath
+
+# From a glob to a precision, or the values of --keep-precision.
+Pins = Mapping[str, str] | str | Sequence[str]
+# What --dataset takes, or the samples themselves.
+Dataset = StrPath | Iterable[Any]
+
+_KEYWORDS = {
+    "--calibration-cache": "calibration_cache",
+    "--dataset": "dataset",
+    "--dynamic-dim": "dynamic",
+    "--keep-precision": "keep_precision",
+    "--max-error": "max_error",
+    "-p": "precision",
+}
+_FLAG = re.compile(rf"(?<![\w-])({'|'.join(_KEYWORDS)})(?![\w-])")
+
+_log = logging.getLogger("ingot")
+
+
+def in_keywords(message: str) -> str:
+    """The compiler's messages name the command's flags."""
+    return _FLAG.sub(lambda flag: _KEYWORDS[flag[0]], message)
+
+
+@contextlib.contextmanager
+def errors_in_keywords() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Error(in_keywords(str(error))) from error.__cause__
+
+
+def log_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        _log.warning("%s", in_keywords(note))
+
+
+def _pin_texts(pins: Pins | None) -> list[str]:
+    if isinstance(pins, Mapping):
+        return [f"{glob}={precision}" for glob, precision in pins.items()]
+    texts = [] if pins is None else [pins] if isinstance(pins, str) else pins
+    if not isinstance(texts, tuple | list) or not all(isinstance(text, str) for text in texts):
+        raise TypeError(f"keep_precision must be a dict such as {{'head': 'fp32'}}, or 'head=fp32', not {pins!r}")
+    return list(texts)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    precision: str = "fp32"
+    max_error: float | None = None
+    keep_precision: Pins | None = None
+    calibration_cache: StrPath | None = None
+    in_parts: bool = False
+    """The model becomes several engines, so a pin need not match in each."""
+
+    def __post_init__(self) -> None:
+        if self.max_error is not None and not 0 <= self.max_error < float("inf"):
+            raise ValueError(f"max_error must be a finite number that is not negative, not {self.max_error!r}")
+        self.native()
+
+    def native(self, dataset: StrPath = "") -> _native.Options:
+        cache = "" if self.calibration_cache is None else str(Path(self.calibration_cache).absolute())
+        pins = _pin_texts(self.keep_precision)
+        with errors_in_keywords():
+            return _native.Options(self.precision, pins, self.in_parts, self.max_error, os.fspath(dataset), cache)
+
+
+def stored_dataset(dataset: Dataset | None, folder: Path, write: Callable[[Path, Any], None]) -> StrPath:
+    """What `Options.native` takes. Samples are written into the new `folder`, one at a time."""
+    if dataset is None or isinstance(dataset, str | os.PathLike):
+        return dataset or ""
+    folder.mkdir()
+    for position, sample in enumerate(dataset):
+        write(folder / f"sample_{position:06}.npz", sample)
+    if not any(folder.iterdir()):
+        raise Error("the dataset has no samples")
+    return folder

@@ -1,0 +1,51 @@
+#include "compiler/codegen/faults.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace ingot::codegen {
+
+FaultDescriber::FaultDescriber(const ir::Graph& graph, const Fusion& fusion, const Requirements& requirements)
+    : graph_(graph), provenance_(graph, fusion), wide_(requirements.sm >= 80 ? Precision::tf32 : Precision::fp32) {}
+
+Fault FaultDescriber::describe(const Operand& word) const {
+  const ir::Node& node = graph_[word.value];
+  if (word.role == Operand::Role::overflow) return {overflow_of(word.value), /*deferred=*/true};
+  if (const auto* check = node.as<ir::Check>()) return {where(node) + check->message, check->deferred};
+  if (node.is<ir::External>()) return {where(node) + "its kernel reported a fault, such as an index out of range"};
+  return {strformat("{}an index is out of range for axis {} of {}", node.origins.empty() ? "a gather: " : where(node),
+                    join(node.as<ir::Gather>()->axes, " or "), to_string(graph_[node.operands[0]].shape))};
+}
+
+std::string FaultDescriber::overflow_of(ir::Value value) const {
+  const ir::Node& node = graph_[value];
+  if (node.is<ir::External>()) {
+    return where(node) + "a value overflowed 16 bits inside its kernel; use a kernel of a wider precision";
+  }
+  const std::vector<int> sources = provenance_.sources(value);
+  const std::vector<int> users = provenance_.users(value);
+  const std::vector<int>& named = sources.empty() ? users : sources;
+  const std::string tensor = strformat("the {} of {}", sources.empty() ? "input" : "result",
+                                       named.empty() ? "the model" : ingot::describe(graph_.origins[named.back()]));
+  INGOT_CHECK(node.storage.has_value());
+  if (node.storage->code) {
+    return tensor + " has a NaN, which 8-bit integers can't hold; look for a NaN or an infinity in the inputs";
+  }
+
+  std::vector<std::string> pins;
+  for (const int origin : users) {
+    const std::string pin = strformat("{}={}", short_name(graph_.origins[origin]), name_of(wide_));
+    if (std::ranges::count(pins, pin) == 0) pins.push_back(pin);
+  }
+  if (pins.empty()) pins.push_back(strformat("*={}", name_of(wide_)));
+  return strformat("{} overflowed {}, so the outputs are wrong; compile with {}, or with this input in --dataset",
+                   tensor, node.storage->dtype == DType::f16 ? "fp16" : "bf16",
+                   join(pins, " ", [](const std::string& pin) { return "--keep-precision " + shell_quoted(pin); }));
+}
+
+std::string FaultDescriber::where(const ir::Node& node) const {
+  return node.origins.empty() ? "" : ingot::describe(graph_.origins[node.origins[0]]) + ": ";
+}
+
+}  // namespace ingot::codegen

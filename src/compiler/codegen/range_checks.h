@@ -1,0 +1,16 @@
+// Says where a kernel must check that a value fits the narrow type that it gets. kernels/common/range_checks.h has the
+// checks themselves.
+#pragma once
+
+#include "compiler/codegen/fusion.h"
+
+namespace ingot::codegen {
+
+// Whether storing the tensor may turn a finite float32 into an infinity of 16 bits. A tensor that has 16 bits in the
+// model itself overflows in PyTorch too, and isn't checked.
+bool may_overflow(const ir::Graph& graph, const Fusion& fusion, ir::Value value);
+
+// Whether the node rounds to an 8-bit integer what may be a NaN, which would become 0.
+bool may_lose_nan(const ir::Graph& graph, ir::Value value);
+
+}  // namespace ingot::codegen

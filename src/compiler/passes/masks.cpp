@@ -1,0 +1,117 @@
+#include "compiler/passes/masks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/passes/analysis.h"
+
+namespace ingot::passes {
+namespace {
+
+using ir::MapOp;
+using ir::Node;
+using ir::Value;
+
+// BERT's -10,000 is the mildest mask in use. It fits in fp16, but leaves no bits there for the score that it hides.
+constexpr double kLeastMask = 1e4;
+
+// An infinity is stored exactly in any float.
+bool is_huge(double number) { return std::isfinite(number) && std::abs(number) >= kLeastMask; }
+
+bool has_huge_element(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    if (is_huge(tensor.double_at(i))) return true;
+  }
+  return false;
+}
+
+template <class... Ops>
+bool is_any(const Node& node, Ops... ops) {
+  return (is_map(node, ops) || ...);
+}
+
+class MaskFinder {
+ public:
+  explicit MaskFinder(const ir::Graph& graph)
+      : graph_(graph), mixed_in_(graph.size()), scores_(graph.size()), learned_(graph.size()), masked_(graph.size()) {
+    for (Value value = graph.size() - 1; value >= 0; --value) mark_operands(value);
+    for (Value value = 0; value < graph.size(); ++value) {
+      const Node& node = graph[value];
+      if (!is_float(node.dtype)) continue;
+      const bool looks_up = node.is<ir::Gather>() && is_constant(node.operands[0]);
+      learned_[value] = node.is<ir::Gemm>() || node.is<ir::Attention>() || looks_up ||
+                        std::ranges::any_of(node.operands, [&](Value x) -> bool { return learned_[x]; });
+      masked_[value] = is_masked(value);
+    }
+  }
+
+  std::vector<bool> take() { return std::move(masked_); }
+
+ private:
+  bool is_constant(Value value) { return constants_.contains(graph_, value); }
+
+  // The operands whose size shows in the node's result.
+  ir::Values passed_on(const Node& node) {
+    ir::Values operands = node.operands;
+    if (is_any(node, MapOp::min, MapOp::max)) {
+      // A huge bound of a clamp is only ever reached by a value that was huge already.
+      std::erase_if(operands, [&](Value x) { return is_constant(look_through_views(graph_, x).value); });
+      return operands;
+    }
+    if (is_map(node, MapOp::div)) return {operands[0]};
+    if (node.is<ir::Gather>()) return is_constant(operands[0]) ? ir::Values{} : ir::Values{operands[0]};
+    const bool passes =
+        node.is<ir::View>() || node.is<ir::Concat>() || node.is<ir::Scatter>() || node.is<ir::Reduce>() ||
+        node.is<ir::Scan>() || node.is<ir::Check>() ||
+        is_any(node, MapOp::cast, MapOp::neg, MapOp::abs, MapOp::add, MapOp::sub, MapOp::mul, MapOp::select);
+    return passes ? operands : ir::Values{};
+  }
+
+  void mark_operands(Value value) {
+    const Node& node = graph_[value];
+    if (mixed_in_[value] || !is_constant(value)) {
+      for (const Value operand : passed_on(node)) mixed_in_[operand] = true;
+    }
+    if (node.is<ir::Attention>() && node.operands.size() == 4) scores_[node.operands[3]] = true;
+    const auto* reduce = node.as<ir::Reduce>();
+    const bool picks = reduce != nullptr && (reduce->op == ir::ReduceOp::max || reduce->op == ir::ReduceOp::min);
+    // A product with anything but one number, as in a normalisation, is the start of the scores.
+    const bool scales = is_any(node, MapOp::mul, MapOp::div) && std::ranges::any_of(node.operands, [&](Value x) {
+                          return uniform_value(graph_, x).has_value();
+                        });
+    const bool shifts = node.is<ir::View>() || node.is<ir::Concat>() ||
+                        is_any(node, MapOp::add, MapOp::sub, MapOp::select, MapOp::min, MapOp::max, MapOp::neg);
+    if (!picks && !(scores_[value] && (scales || shifts))) return;
+    for (const Value operand : node.operands) scores_[operand] = true;
+  }
+
+  bool is_masked(Value value) {
+    const Node& node = graph_[value];
+    if (const auto* constant = node.as<ir::Constant>()) {
+      return mixed_in_[value] && !constant->opaque && has_huge_element(constant->value);
+    }
+    if (const auto* view = node.as<ir::View>(); view != nullptr && view->fill) {
+      if (const auto* fill = std::get_if<double>(&*view->fill); fill != nullptr && is_huge(*fill)) return true;
+    }
+    const bool takes_callers_mask = scores_[value] && is_any(node, MapOp::add, MapOp::sub, MapOp::select);
+    return std::ranges::any_of(passed_on(node), [&](Value x) {
+      const bool callers =
+          is_float(graph_[x].dtype) && !learned_[x] && !is_constant(look_through_views(graph_, x).value);
+      return masked_[x] || (takes_callers_mask && callers);
+    });
+  }
+
+  const ir::Graph& graph_;
+  Constants constants_;
+  std::vector<bool>
+      mixed_in_;              // Its size shows in an activation. The weights of products, which are many, are not read.
+  std::vector<bool> scores_;  // It is on its way into a maximum, a minimum or an attention's softmax.
+  std::vector<bool> learned_;  // It descends from a product or an embedding.
+  std::vector<bool> masked_;
+};
+
+}  // namespace
+
+std::vector<bool> find_masked(const ir::Graph& graph) { return MaskFinder(graph).take(); }
+
+}  // namespace ingot::passes

@@ -1,0 +1,29 @@
+// A package before it is packed. Python runs the engine from there, and may save it later.
+#pragma once
+
+#include <filesystem>
+
+#include "driver/build_engine.h"
+
+namespace ingot {
+
+class PackageFolder {
+ public:
+  // Builds the engine, inside the empty folder `scratch`. The model's files are not needed afterwards.
+  PackageFolder(const std::filesystem::path& scratch, const std::filesystem::path& onnx, const Sample& sample,
+                const EngineOptions& options, Reporter& reporter);
+
+  std::filesystem::path engine() const;
+  const PrecisionReport& report() const { return report_; }
+  // The first call adds the runtime, and what the demo gives if the target is this machine.
+  void save(const std::filesystem::path& output, Reporter& reporter);
+
+ private:
+  Target target_;
+  std::filesystem::path root_;
+  PrecisionReport report_;
+  bool has_runtime_ = false;
+  bool has_results_ = false;
+};
+
+}  // namespace ingot

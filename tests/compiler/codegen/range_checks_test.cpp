@@ -1,0 +1,161 @@
+// A value that doesn't survive its narrow type fails the run, and a mask is no such value.
+#include <cmath>
+#include <limits>
+
+#include "compiler/codegen/harness.h"
+#include "runtime/run_plan.h"
+#include "support/errors.h"
+
+namespace ingot::test {
+namespace {
+
+using ir::MapOp;
+using ir::Value;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kLowest = std::numeric_limits<float>::lowest();
+
+// With one element of the first input replaced. A negative position counts from the end.
+NamedTensors with_element(NamedTensors inputs, int64_t position, float value) {
+  Tensor& tensor = inputs[0].tensor;
+  tensor = {tensor.dtype(), tensor.dims(), Bytes::copy_of(tensor.bytes().text())};
+  tensor.mutable_values<float>()[position < 0 ? tensor.count() + position : position] = value;
+  return inputs;
+}
+
+Value softmax(Model& m, Value x) {
+  const std::vector<int> last{m.b.rank(x) - 1};
+  const Value weights = m.b.map(MapOp::exp, {m.b.sub(x, m.b.reduce(ir::ReduceOp::max, x, last))});
+  return m.b.div(weights, m.b.reduce(ir::ReduceOp::sum, weights, last));
+}
+
+class Narrow : public OnBackend {
+ protected:
+  bool is_fp16() const { return GetParam().precision == Precision::fp16; }
+};
+
+// The first input is a factor for each element of what a kernel stores, so that any one of them can be made too large.
+TEST_P(Narrow, EveryKindOfKernelReportsAnOverflowInAnyElement) {
+  using Layer = std::function<Value(Model&, Value)>;
+  const auto as_image = [](Model& m, Value x) { return m.b.reshape(x, {1, 37, 8, 8}); };
+  const auto as_rows = [](Model& m, Value x) { return m.b.reshape(x, {1, 37, 64}); };
+  const std::vector<Layer> layers{
+      [](Model& m, Value x) { return m.linear(x, 64); },
+      [](Model& m, Value x) { return m.layer_norm(m.linear(x, 64), {2}); },
+      [&](Model& m, Value x) {
+        return as_rows(m, m.conv(as_image(m, x), 37, ir::Window(2, {3, 1, 1, 1, 1})));
+      },
+      [](Model& m, Value x) { return m.b.scan(ir::ReduceOp::sum, m.linear(x, 64), 1); },
+      [](Model& m, Value x) {
+        const Value heads = m.split_heads(x, 2);
+        return m.merge_heads(m.b.attention(heads, heads, heads, {}, {0.125}));
+      },
+  };
+  for (size_t index = 0; index < layers.size(); ++index) {
+    SCOPED_TRACE(index);
+    Model m;
+    const Value factors = m.input({1, 37, 64});
+    const Value result = layers[index](m, m.input({1, 37, 64}));
+    const Value large = m.b.add(m.b.map(MapOp::abs, {result}), m.b.scalar_like(result, 1));
+    const Value clamped = m.b.map(MapOp::max, {m.b.mul(large, factors), m.b.scalar_like(result, double{kLowest})});
+    m.output(m.linear(clamped, 32));
+    LoadedPlan engine(build(m));
+    const NamedTensors inputs = m.sample();
+    for (const int64_t position : {0, 1001, -1}) {
+      EXPECT_ERROR(engine.run(with_element(inputs, position, is_fp16() ? -7e4F : kLowest)), "overflowed");
+      EXPECT_NO_THROW(engine.run(inputs));
+    }
+  }
+}
+
+TEST_P(Narrow, OnlyAFiniteValueThatRoundsToInfinityIsAnOverflow) {
+  const float least = is_fp16() ? 65520 : 0x1.ffp127F;
+  for (const int64_t width : {64, 9}) {
+    Model m;
+    m.output(m.linear(m.input({5, width}), 32));
+    LoadedPlan engine(build(m));
+    const NamedTensors inputs = m.sample();
+    for (const float fine : {std::nextafter(least, 0.0F), kInfinity, -kInfinity, std::nanf("")}) {
+      EXPECT_NO_THROW(engine.run(with_element(inputs, 3, fine))) << fine;
+      for (const float large : {least, -least}) {
+        EXPECT_ERROR(engine.run(with_element(with_element(inputs, 3, fine), 2, large)), "overflowed");
+      }
+    }
+  }
+}
+
+TEST_P(Narrow, WhatIsKnownToFitIsNotChecked) {
+  Model m;
+  const Value x = m.b.map(MapOp::tanh, {m.input({32, 64})});
+  const Value relu6 = m.b.map(MapOp::min, {m.relu(m.linear(x, 64)), m.b.scalar_like(x, 6)});
+  m.output(m.linear(relu6, 64));
+  EXPECT_TRUE(build(m).faults.empty());
+}
+
+TEST_P(Narrow, AMaskMayHideWholeRows) {
+  using Masking = std::function<Value(Model&, Value scores, Value hidden, Value added)>;
+  const auto hide = [](Model& m, Value scores, Value hidden, double low) {
+    return m.b.select(hidden, m.b.scalar_like(scores, low), scores);
+  };
+  const std::vector<Masking> maskings{
+      [&](Model& m, Value scores, Value hidden, Value) { return softmax(m, hide(m, scores, hidden, kLowest)); },
+      [](Model& m, Value scores, Value, Value added) { return softmax(m, m.b.add(scores, added)); },
+      [](Model& m, Value scores, Value hidden, Value) {
+        return softmax(m, m.b.sub(scores, m.b.mul(m.b.cast(hidden, DType::f32), m.b.scalar_like(scores, 1e4))));
+      },
+      [&](Model& m, Value scores, Value hidden, Value) {
+        const Value pooled = m.b.reduce(ir::ReduceOp::max, hide(m, scores, hidden, -1e9), {1});
+        return m.b.mul(m.b.map(MapOp::sigmoid, {pooled}), scores);
+      },
+  };
+  for (size_t index = 0; index < maskings.size(); ++index) {
+    SCOPED_TRACE(index);
+    Model m;
+    const Value added = m.input({24, 1});
+    const Value hidden = m.b.map(MapOp::less, {added, m.b.scalar_like(added, -1e8)});
+    m.output(m.linear(maskings[index](m, m.linear(m.input({24, 64}), 64), hidden, added), 32));
+    expect_match(m, build(m), with_element(m.sample(), 7, -1e9));
+  }
+}
+
+std::vector<Setting> narrow_settings() {
+  std::vector<Setting> settings = all_settings();
+  settings.push_back({"CpuBf16", Precision::bf16});
+  std::erase_if(settings, [](const Setting& one) {
+    return one.precision != Precision::fp16 && one.precision != Precision::bf16;
+  });
+  return settings;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Narrow, testing::ValuesIn(narrow_settings()), name_of_setting);
+
+using Ranges = OnBackend;
+
+TEST_P(Ranges, ANanIsNotRoundedToAnInteger) {
+  for (const MapOp rounding : {MapOp::to_int8, MapOp::to_uint8}) {
+    Model m;
+    const Value x = m.input({3, 40});
+    // The padding's 0 / 0 is computed, but never used.
+    const Value codes = m.b.map(rounding, {m.b.div(x, m.b.map(MapOp::abs, {x}))});
+    m.output(m.b.concat({codes, x}, 1));
+    const Plan plan = build(m);
+    expect_match(m, plan, m.sample());
+    for (const int64_t position : {0, 61, -1}) {
+      EXPECT_ERROR(run_plan(plan, with_element(m.sample(), position, std::nanf(""))), "has a NaN");
+    }
+  }
+}
+
+// If the product were fused into the subtraction, x - max(x) would be its rounding error, which is about 1e30 here.
+TEST_P(Ranges, ASoftmaxOfHugeProductsSeesTheSameValuesAsItsMaximum) {
+  for (const int64_t width : {8, 5000}) {
+    Model m;
+    m.output(softmax(m, m.b.mul(m.input({6, width}, DType::f32, 1e37), m.input({6, 1}))));
+    check(m);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Ranges, testing::Values(Setting{"Cpu"}, Setting{"Gpu"}), name_of_setting);
+
+}  // namespace
+}  // namespace ingot::test
