@@ -99,6 +99,7 @@ add_library(ingot_compiler STATIC
   passes/rewrite.cpp
   passes/simplify.cpp
   passes/split_long_reductions.cpp
+  passes/view_chains.cpp
   passes/widen_thin_convolutions.cpp
   tuning/trial.cpp
   tuning/tuner.cpp

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "compiler/codegen/range_checks.h"
 #include "compiler/codegen/spelling.h"
+#include "compiler/passes/view_chains.h"
 
 namespace ingot::codegen {
 
@@ -110,6 +111,7 @@ Term Emitter::evaluate(const Access& access, const Guard& guard) {
 }
 
 Term Emitter::compute(const Node& node, const Access& access, const Guard& guard) {
+  if (passes::is_too_complex(access.at)) return compute(node, {access.value, in_variables(access.at)}, guard);
   if (node.is<ir::View>()) return view(node, access.at, guard);
   if (node.is<ir::Concat>()) return concat(node, access.at, guard);
   if (node.is<ir::Gather>()) return gather(access, guard);
@@ -123,6 +125,20 @@ Term Emitter::compute(const Node& node, const Access& access, const Guard& guard
   std::vector<Term> operands;
   for (const Value operand : node.operands) operands.push_back(evaluate({operand, access.at}, guard));
   return apply(access.value, operands, guard);
+}
+
+std::vector<Expr> Emitter::in_variables(std::vector<Expr> at) {
+  for (Expr& coordinate : at) {
+    if (coordinate.operands().empty()) continue;
+    const Term named{new_name(), varies({&coordinate, 1})};
+    const std::string text = source_.index(coordinate);
+    body.line("{};", declaration("Index", named.varying, named.text));
+    body.line("{}{} = {};", named.varying ? strformat("INGOT_LANES({}) ", lanes_) : "", named.in_lane(), text);
+    // Like an index that was read from data, it exists only in `body`, so no load that uses it may be hoisted.
+    gathered_.emplace("$" + named.in_lane(), named.varying);
+    coordinate = Expr::symbol("$" + named.in_lane(), coordinate.lowest(), coordinate.highest());
+  }
+  return at;
 }
 
 Term Emitter::apply(Value value, const std::vector<Term>& operands, const Guard& guard) {

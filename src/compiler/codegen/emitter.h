@@ -78,6 +78,8 @@ class Emitter {
   const Term* recall(const Key& key) const;
   Term evaluate(const passes::Access& access, const Guard& guard);
   Term compute(const ir::Node& node, const passes::Access& access, const Guard& guard);
+  // The same coordinates, each held in a variable, so that the views that follow don't repeat their expressions.
+  std::vector<Expr> in_variables(std::vector<Expr> at);
   Term apply(ir::Value value, const std::vector<Term>& operands, const Guard& guard);
   Term view(const ir::Node& node, const std::vector<Expr>& at, const Guard& guard);
   Term concat(const ir::Node& node, const std::vector<Expr>& at, const Guard& guard);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "compiler/passes/codes.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/view_chains.h"
 
 namespace ingot::codegen {
 namespace {
@@ -185,6 +186,7 @@ class Fuser {
     const std::vector<Expr> whole = ir::coordinates(group.domain);
     if (node.is<ir::Map>()) return Member{value, source->at, source->per_row};
     if (const auto* view = node.as<ir::View>()) {
+      if (passes::is_too_complex(source->at)) return std::nullopt;
       if (auto at = invert(graph_, node, source->at)) return Member{value, std::move(*at), source->per_row};
       const bool spreads_over_row = source->per_row && node.shape == group.domain && view->source == source->at;
       if (spreads_over_row && !view->fill) return Member{value, whole};

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "compiler/ir/axes.h"
 #include "compiler/ir/subgraph.h"
+#include "compiler/passes/view_chains.h"
 
 namespace ingot::passes {
 
@@ -79,10 +80,12 @@ SymbolValues tuned_sizes(const ir::Graph& graph) { return sizes(graph, &Dimensio
 SymbolValues largest_sizes(const ir::Graph& graph) { return sizes(graph, &Dimension::max); }
 
 Access look_through_views(const ir::Graph& graph, Access access) {
-  while (true) {
+  for (int views = 0;; ++views) {
     const ir::Node& node = graph[access.value];
     const auto* view = node.as<ir::View>();
     if (view == nullptr || view->fill || is_required(node)) return access;
+    // A long chain is followed only in part. Once there is storage, assign_storage has cut every such chain.
+    if (!node.storage && (views == kMostChainedViews || is_too_complex(access.at))) return access;
     access = {node.operands[0], at_coordinates(view->source, access.at)};
   }
 }

@@ -11,6 +11,7 @@
 #include "compiler/passes/masks.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/view_chains.h"
 
 namespace ingot::passes {
 namespace {
@@ -170,6 +171,7 @@ class Assigner {
     if (code_of(graph_, node)) stored = DType::u8;
     const Value value = append(std::move(node), stored, order, {facts.steps, facts.approximate && !statistic});
     if (graph_[value].is<ir::Table>() || graph_[value].is<ir::Compact>()) graph_.nodes[value].storage->required = true;
+    if (ends_long_chain(graph_, value)) cut_chain_at(value);
 
     if (!is_constant(value)) {
       for (const Value operand : graph_[value].operands) {
@@ -178,6 +180,13 @@ class Assigner {
       }
     }
     return value;
+  }
+
+  void cut_chain_at(Value view) {
+    ir::Storage& storage = *graph_.nodes[view].storage;
+    storage.required = true;
+    std::ranges::transform(storage.strides, facts_[view].steps.begin(),
+                           [&](const Expr& stride) { return evaluate(stride, sizes_); });
   }
 
   void require_stored(Value x) {

@@ -7,6 +7,7 @@
 #include "compiler/passes/analysis.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/view_chains.h"
 
 namespace ingot::passes {
 namespace {
@@ -74,7 +75,7 @@ class Simplifier {
     auto& outer = std::get<ir::View>(node.op);
     const Value operand = node.operands[0];
     const auto* inner = graph_[operand].as<ir::View>();
-    if (outer.fill || inner == nullptr || inner->fill) return;
+    if (outer.fill || inner == nullptr || inner->fill || is_too_complex(inner->source)) return;
     for (int axis = 0; axis < graph_[operand].rank(); ++axis) {
       if (!repeats_along(graph_, operand, axis)) continue;
       outer.source = at_coordinates(inner->source, outer.source);
