@@ -8,9 +8,6 @@ with another value in an input that decides a shape.
 
 import functools
 import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +20,7 @@ from onnx.backend import base
 from ingot import _native, _npz
 from ingot._errors import Error
 from ingot._options import Dataset, Options, Pins, errors_in_keywords, log_notes, stored_dataset
+from ingot._scratch import ScratchFolder
 from ingot._types import Array, StrPath
 
 __all__ = [
@@ -85,20 +83,18 @@ class BackendRep(base.BackendRep):
         self._model = _native.JitModel(path, _native.arch_spec_of(_DEVICES[device]), options.native(samples), tune)
 
     @functools.cached_property
-    def _folder(self) -> Path:
-        folder = tempfile.mkdtemp(prefix="ingot-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return Path(folder)
+    def _folder(self) -> ScratchFolder:
+        return ScratchFolder()
 
     def _stored_dataset(self, dataset: Dataset | None) -> StrPath:
         def write(path: Path, sample: object) -> None:
             _npz.write(path, _name_inputs(self._input_names, sample).items())
 
-        return "" if dataset is None else stored_dataset(dataset, self._folder / "dataset", write)
+        return "" if dataset is None else stored_dataset(dataset, self._folder.path / "dataset", write)
 
     def _store(self, model: onnx.ModelProto) -> Path:
         """The compiler reads weights in place, from a mapped file."""
-        path = self._folder / "model.onnx"
+        path = self._folder.path / "model.onnx"
         try:
             path.write_bytes(model.SerializeToString())
         except EncodeError as error:

@@ -2,6 +2,7 @@ include(StaticZip)
 
 add_library(ingot_base STATIC
   bytes.cpp
+  cgroup.cpp
   dtype.cpp
   expr.cpp
   expr_simplify.cpp
@@ -15,6 +16,7 @@ add_library(ingot_base STATIC
   parallel.cpp
   prefix.cpp
   process.cpp
+  shared_object.cpp
   statistics.cpp
   tensor.cpp
   version.cpp

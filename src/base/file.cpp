@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -31,6 +32,18 @@ Mappings& mappings() {
   static auto* const instance = new Mappings;
   return *instance;
 }
+
+// A forked child must not find a mutex held by a thread that it lacks, nor remove its parent's temporaries as it exits.
+[[maybe_unused]] const int kForkHandlers = pthread_atfork([] { std::lock(mappings().mutex, temporaries().mutex); },
+                                                          [] {
+                                                            mappings().mutex.unlock();
+                                                            temporaries().mutex.unlock();
+                                                          },
+                                                          [] {
+                                                            temporaries().paths.clear();
+                                                            mappings().mutex.unlock();
+                                                            temporaries().mutex.unlock();
+                                                          });
 
 // Makes a temporary file beside `path` through `create`, which gets names until it takes one or fails for good.
 template <class Create>

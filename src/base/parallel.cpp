@@ -6,10 +6,10 @@
 #include <atomic>
 #include <cstdint>
 #include <exception>
-#include <fstream>
-#include <limits>
 #include <thread>
 #include <vector>
+
+#include "base/cgroup.h"
 
 namespace ingot {
 namespace {
@@ -20,24 +20,10 @@ int affinity_count() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
-// A container may see every processor of its host, yet be given the time of only a few.
-int quota_count() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream limits("/sys/fs/cgroup/cpu.max"); limits) {
-    limits >> quota >> period;  // "max", which means no limit, leaves both at zero.
-  } else {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::numeric_limits<int>::max();
-  return static_cast<int>((quota + period - 1) / period);
-}
-
 }  // namespace
 
 int processor_count() {
-  static const int count = std::max(1, std::min(affinity_count(), quota_count()));
+  static const int count = std::max(1, static_cast<int>(std::min<int64_t>(affinity_count(), cgroup_processor_limit())));
   return count;
 }
 

@@ -10,6 +10,7 @@ nanobind_add_module(ingot_python BACKEND_MODULE nanobind_backend STABLE_ABI_VERS
   dlpack.cpp
   expr.cpp
   gpu.cpp
+  interruptible.cpp
   jit.cpp
   kernel.cpp
   memory.cpp

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "python/dlpack.h"
+#include "python/interruptible.h"
 #include "runtime/cuda/resources.h"
 
 namespace ingot::python {
@@ -119,7 +120,7 @@ void Call::await_producers(bool has_own_stream) const {
 void Call::run(bool always_wait) {
   const bool waits = !capture_ && (always_wait || !follows_stream_ || program_.must_wait);
   context_->is_unchecked = !waits && !program_.plan().faults.empty();
-  const WithoutGil unlocked;
+  Interruptible unlocked(program_.plan());
   if (!other_streams_.empty()) await_producers(/*has_own_stream=*/false);
   Executor& executor = *context_->executor;
   executor.enqueue(context_->bindings, place_.library != nullptr ? std::optional<void*>(stream_) : std::nullopt);
@@ -128,14 +129,14 @@ void Call::run(bool always_wait) {
 
 std::vector<double> Call::time(int warmup, int iterations) {
   if (capture_) fail("a run can't be timed while its stream is being captured");
-  const WithoutGil unlocked;
+  Interruptible unlocked(program_.plan());
   await_producers(/*has_own_stream=*/true);
   return context_->executor->time(context_->bindings, warmup, iterations);
 }
 
 std::vector<double> Call::profile(int iterations) {
   if (capture_) fail("a run can't be traced while its stream is being captured");
-  const WithoutGil unlocked;
+  Interruptible unlocked(program_.plan());
   await_producers(/*has_own_stream=*/true);
   return context_->executor->profile(context_->bindings, iterations);
 }

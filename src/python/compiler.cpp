@@ -16,6 +16,7 @@
 #include "driver/precision/error_meter.h"
 #include "driver/precision/limits.h"
 #include "python/dlpack.h"
+#include "python/interruptible.h"
 #include "python/note_taker.h"
 #include "runtime/cuda/device.h"
 #include "workflow/common/paths.h"
@@ -64,7 +65,7 @@ class BuiltPackage {
  public:
   BuiltPackage(const fs::path& scratch, const fs::path& model, const fs::path& sample, const std::string& arch_spec,
                EngineOptions options) {
-    const WithoutGil unlocked;
+    Interruptible unlocked;
     options.compile.target = parse_target(arch_spec);
     folder_ =
         std::make_unique<PackageFolder>(scratch, model, Sample{"the example", read_npz(sample)}, options, reporter_);

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "python/dlpack.h"
+#include "python/interruptible.h"
 #include "python/note_taker.h"
 #include "workflow/jit_model.h"
 
@@ -47,7 +48,7 @@ class SharedJitModel {
 
  private:
   NamedTensors run_in_turn(const NamedTensors& inputs, Reporter& reporter) {
-    const WithoutGil unlocked;
+    Interruptible unlocked;
     const std::scoped_lock lock(mutex_);
     return model_.run(inputs, reporter);
   }

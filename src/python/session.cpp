@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "python/gpu.h"
+#include "python/interruptible.h"
 #include "python/program.h"
 
 namespace ingot::python {
@@ -36,7 +37,7 @@ class Session {
 
   void enqueue(uintptr_t stream) {
     bindings_.check_complete();
-    const WithoutGil unlocked;
+    Interruptible unlocked(plan_);
     executor_->enqueue(bindings_, as_stream(stream));
   }
 

@@ -28,6 +28,7 @@ add_library(ingot_runtime_core STATIC
   cuda/workbench.cpp
   engine_file.cpp
   executor.cpp
+  interrupt.cpp
   load_program.cpp
   plan.cpp
   plan_decode.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/interrupt.h"
 
 namespace ingot {
 
@@ -32,10 +33,25 @@ void StepRunner::run(const step::Copy& step) {
 
 void StepRunner::run(const step::Repeat& repeat) {
   const int64_t limit = evaluate(repeat.limit, sizes_);
+  InterruptCheck* const interrupt = InterruptCheck::current();
   for (int64_t iteration = 0; iteration < limit; ++iteration) {
+    if (interrupt != nullptr) stop_if_asked(*interrupt);
     if (repeat.condition && read(*repeat.condition, 1) == 0) return;
     set(repeat.counter, iteration);
     run(repeat.body);
+  }
+}
+
+void StepRunner::stop_if_asked(InterruptCheck& interrupt) {
+  try {
+    interrupt.check();
+  } catch (...) {
+    // The caller may free its tensors now, and the next run must not report an error of this one's kernels.
+    try {
+      read(/*buffer=*/0, /*bytes=*/0);
+    } catch (const Error&) {
+    }
+    throw;
   }
 }
 

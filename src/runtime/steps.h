@@ -5,6 +5,8 @@
 
 namespace ingot {
 
+class InterruptCheck;
+
 class StepRunner {
  public:
   // The plan must outlive this.
@@ -19,7 +21,7 @@ class StepRunner {
 
   virtual void launch(const step::Segment& segment, const SymbolValues& sizes) = 0;
   virtual void copy(int from, int to, int64_t offset, int64_t bytes) = 0;
-  // Waits for all work so far, and throws if it raised a fault. Gives the buffer's first 1 or 8 bytes as a number.
+  // Waits for all work so far, and throws if it raised a fault. Gives the buffer's first 0, 1 or 8 bytes as a number.
   virtual int64_t read(int buffer, size_t bytes) = 0;
 
  private:
@@ -30,6 +32,7 @@ class StepRunner {
   void run(const step::Copy& step);
   void run(const step::Branch& branch) { run(read(branch.condition, 1) != 0 ? branch.then : branch.otherwise); }
   void run(const step::Repeat& repeat);
+  void stop_if_asked(InterruptCheck& interrupt);
   void set_together(std::span<const Assignment> assignments);
   void set(const std::string& size, int64_t value);
 

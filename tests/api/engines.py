@@ -22,6 +22,11 @@ GRAPHS = {
     "image": """g (float[1,3,6,8] image) => (float[1,3] brightest) {
         axes = Constant<value = int64[2] {2, 3}>()  brightest = ReduceMax<keepdims = 0>(image, axes) }""",
     "reshape": "g (float[6] x, int64[2] shape) => (float[?,?] y) { y = Reshape(x, shape) }",
+    "count": """g (int64 trips, float[2] x, int64[1] ids) => (float[2] y) <bool go = {1}> {
+        y = Loop(trips, go, x) <body = step (int64 i, bool on, float[2] sum) => (bool again, float[2] next) {
+            table = Constant<value = float[2] {1, 2}>()  term = Gather(table, ids)
+            next = Add(sum, term)  again = Identity(on) }> }""",
+    "wide": "g (float[256,1024] x) => (float[256,1024] y) { y = Mul(x, x) }",
     "types": """g (bfloat16[2] b, bool[2] flag, float scale) => (bfloat16[2] negated, bool[2] flipped, float16 half) {
         negated = Neg(b)  flipped = Not(flag)  half = Cast<to = 10>(scale) }""",
 }
@@ -47,6 +52,8 @@ SAMPLES = {
     "nonzero": {"x": normal(6)},
     "image": {"image": normal(1, 3, 6, 8)},
     "reshape": {"x": normal(6), "shape": np.array([2, 3])},
+    "count": {"trips": np.array(3), "x": np.zeros(2, np.float32), "ids": np.array([1])},
+    "wide": {"x": np.ones((256, 1024), np.float32)},
     "types": {"b": np.zeros(2, "V2"), "flag": np.zeros(2, bool), "scale": np.float32(1)},
 }
 

@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "support/errors.h"
 
@@ -19,6 +20,17 @@ TEST(File, AppearsOnlyWhenCommitted) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(path.parent_path()), {}), 1);
   write_file(path, "");
   EXPECT_EQ(map_file(path).size(), 0);
+}
+
+TEST(File, AForkedChildLeavesItsParentsTemporariesAlone) {
+  auto folder = std::make_unique<TemporaryFolder>();
+  const pid_t child = fork();
+  if (child == 0) {
+    folder.reset();
+    _exit(0);
+  }
+  ASSERT_EQ(waitpid(child, nullptr, 0), child);
+  EXPECT_TRUE(exists(folder->path()));
 }
 
 TEST(File, ErrorsNameThePathAndTheReason) {

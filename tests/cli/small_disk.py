@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 
-def on_small_disk(folder: Path, size: str) -> list:
+def on_small_disk(folder: Path, size: str, *mount_options: str) -> list:
     """Words that run a command with a file system of that size on the folder, which only it sees."""
     folder.mkdir(exist_ok=True)
-    words = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size={size} small "$0" && exec "$@"', folder]
+    options = ",".join([f"size={size}", *mount_options])
+    words = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o {options} small "$0" && exec "$@"', folder]
     if subprocess.run([*words, "true"], capture_output=True).returncode != 0:
         pytest.skip("this user can't mount a small file system")
     return words

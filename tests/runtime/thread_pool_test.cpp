@@ -1,6 +1,10 @@
 #include "runtime/cpu/thread_pool.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <chrono>
+#include <thread>
 
 #include "support/environment.h"
 #include "support/errors.h"
@@ -43,6 +47,23 @@ TEST(ThreadPool, WakesItsSleepers) {
     EXPECT_EQ(absent, 0);
   }
 }
+
+// ThreadSanitizer can't follow a child that starts threads after its parent had some.
+#ifndef __SANITIZE_THREAD__
+TEST(ThreadPool, AForkedChildGetsThreadsOfItsOwn) {
+  auto pool = std::make_unique<cpu::ThreadPool>(3);
+  const pid_t child = fork();
+  std::atomic<int64_t> absent = 3;
+  const auto argument = reinterpret_cast<int64_t>(&absent);
+  if (child == 0) alarm(60);
+  pool->run(meet, &argument, 3);
+  pool.reset();
+  if (child == 0) _exit(0);
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+}
+#endif
 
 TEST(ThreadPool, RefusesABadThreadCount) {
   const ScopedVariable threads("INGOT_NUM_THREADS", "many");

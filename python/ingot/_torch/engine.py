@@ -1,7 +1,6 @@
 """From a flat model to an engine that takes and gives torch's tensors."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from ingot._prepare import dynamic_dims, eager, export, files
 from ingot._prepare.errors import PrepareError, blame
 from ingot._prepare.events import Events
 from ingot._prepare.flatten import FlatModel
+from ingot._scratch import ScratchFolder
 from ingot._types import StrPath
 
 _MOST_RECENT_SHAPES = 1024
@@ -77,8 +77,8 @@ class Export:
 
     def __init__(self, model: FlatModel, dims: Sequence[str] = ()) -> None:
         """`dims` are in the form that an ONNX file stores."""
-        self._folder = tempfile.TemporaryDirectory(prefix="ingot-")
-        self.onnx, self.sample = (Path(self._folder.name, name) for name in ("model.onnx", "inputs.npz"))
+        self._folder = ScratchFolder()
+        self.onnx, self.sample = (self._folder.path / name for name in ("model.onnx", "inputs.npz"))
         self.inputs = model.inputs
         with refusals(), plain_tensors():
             files.check_storable(model.inputs)
@@ -94,7 +94,7 @@ class Export:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._folder.cleanup()
+        self._folder.remove()
 
 
 class Engine:
@@ -105,10 +105,10 @@ class Engine:
     ) -> None:
         """Raises unless the engine gives what torch does on the example."""
         self.arch_spec = _native.arch_spec_of(exported.gpu)
-        self._folder = tempfile.TemporaryDirectory(prefix="ingot-")
+        self._folder = ScratchFolder()
         with refusals():
             native = options.native(stored_dataset(dataset, exported.onnx.with_name("dataset"), files.write_npz))
-            self._package = _native.Package(self._folder.name, exported.onnx, exported.sample, self.arch_spec, native)
+            self._package = _native.Package(self._folder.path, exported.onnx, exported.sample, self.arch_spec, native)
         log_notes(self._package.notes)
         self._program = _native.Program(self._package.engine, exported.gpu or 0)
 
@@ -142,7 +142,7 @@ class Engine:
 
     def discard_package(self) -> None:
         """The engine runs on without its files, but can't be saved."""
-        self._folder.cleanup()
+        self._folder.remove()
 
     def _output_shapes(self, inputs: Mapping[str, torch.Tensor]) -> list[list[int]]:
         """Working them out costs the host more than the run does."""

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 
+#include "base/shared_object.h"
 #include "runtime/plan.h"
 
 namespace ingot::cpu {
@@ -17,7 +17,7 @@ class Module {
   Entry entry() const { return entry_; }
 
  private:
-  std::unique_ptr<void, int (*)(void*)> library_;
+  SharedObject library_;
   Entry entry_ = nullptr;
 };
 

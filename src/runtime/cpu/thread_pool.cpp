@@ -1,9 +1,13 @@
 #include "runtime/cpu/thread_pool.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <mutex>
+#include <thread>
+#include <vector>
 
 #include "base/error.h"
 #include "base/parallel.h"
@@ -15,6 +19,18 @@ namespace {
 // Longer than the gaps within a run, and short enough to leave an idle process idle.
 constexpr std::chrono::microseconds kSpinTime(1000);
 constexpr int kMaxThreads = 1024;
+constexpr size_t kCacheLine = 64;
+
+// The number of forks that led to this process. It changes only while a new child has a single thread.
+int forks = 0;
+// Held while workers are started or the shared pool is looked up, and across a fork, so that no child finds it taken.
+std::mutex starting;
+
+[[maybe_unused]] const int kForkHandlers = pthread_atfork([] { starting.lock(); }, [] { starting.unlock(); },
+                                                          [] {
+                                                            ++forks;
+                                                            starting.unlock();
+                                                          });
 
 // Spins for a few microseconds; if `ready` hasn't held by then, lets other threads run and returns false.
 template <class Ready>
@@ -44,7 +60,38 @@ int configured_threads() {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : threads_(threads) {
+// One process's threads, and the launch that they share.
+class ThreadPool::Workers {
+ public:
+  explicit Workers(int threads);
+  ~Workers() { stop(); }
+
+  bool are_inherited() const { return forks_ != forks; }
+  void run(Entry entry, const int64_t* arguments, int64_t count);
+
+ private:
+  bool run_a_share();
+  void serve();
+  void stop();
+
+  const int forks_ = forks;
+  const int threads_;
+  std::vector<std::thread> workers_;
+  std::atomic_flag taken_;
+
+  // The launch. A thread reads these only while it holds unfinished tasks, which keeps them from changing.
+  Entry entry_ = nullptr;
+  const int64_t* arguments_ = nullptr;
+  int64_t count_ = 0;
+
+  alignas(kCacheLine) std::atomic<int64_t> unclaimed_ = 0;
+  alignas(kCacheLine) std::atomic<int64_t> unfinished_ = 0;
+  alignas(kCacheLine) std::atomic<int> sleepers_ = 0;
+  std::atomic<int> alarm_ = 0;  // Changes to wake the sleepers.
+  std::atomic<bool> stopping_ = false;
+};
+
+ThreadPool::Workers::Workers(int threads) : threads_(threads) {
   try {
     for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { serve(); });
   } catch (const std::system_error& error) {
@@ -53,27 +100,16 @@ ThreadPool::ThreadPool(int threads) : threads_(threads) {
   }
 }
 
-ThreadPool::~ThreadPool() { stop(); }
-
-void ThreadPool::stop() {
+void ThreadPool::Workers::stop() {
   stopping_ = true;
   ++alarm_;
   alarm_.notify_all();
   for (std::thread& worker : workers_) worker.join();
 }
 
-std::shared_ptr<ThreadPool> ThreadPool::shared() {
-  static std::mutex mutex;
-  static std::weak_ptr<ThreadPool> current;
-  const std::lock_guard lock(mutex);
-  std::shared_ptr<ThreadPool> pool = current.lock();
-  if (!pool) current = pool = std::make_shared<ThreadPool>(configured_threads());
-  return pool;
-}
-
 // Shares shrink as the launch nears its end, so that threads finish together after few claims. A share's size depends
 // on `unclaimed_` alone, so a claim is sound even if another launch has begun since the load.
-bool ThreadPool::run_a_share() {
+bool ThreadPool::Workers::run_a_share() {
   int64_t left = unclaimed_.load(std::memory_order_relaxed);
   int64_t share = 0;
   do {
@@ -85,7 +121,7 @@ bool ThreadPool::run_a_share() {
   return true;
 }
 
-void ThreadPool::run(Entry entry, const int64_t* arguments, int64_t count) {
+void ThreadPool::Workers::run(Entry entry, const int64_t* arguments, int64_t count) {
   if (count <= 0) return;
   if (count == 1 || workers_.empty() || taken_.test_and_set(std::memory_order_acquire)) {
     entry(arguments, 0, count);
@@ -108,7 +144,7 @@ void ThreadPool::run(Entry entry, const int64_t* arguments, int64_t count) {
   taken_.clear(std::memory_order_release);
 }
 
-void ThreadPool::serve() {
+void ThreadPool::Workers::serve() {
   using Clock = std::chrono::steady_clock;
   Clock::time_point last_busy = Clock::now();
   while (!stopping_) {
@@ -124,6 +160,32 @@ void ThreadPool::serve() {
       last_busy = Clock::now();
     }
   }
+}
+
+ThreadPool::ThreadPool(int threads) : threads_(threads), workers_(start_workers()) {}
+
+ThreadPool::~ThreadPool() {
+  if (!workers_.load()->are_inherited()) delete workers_.load();
+}
+
+ThreadPool::Workers* ThreadPool::start_workers() const {
+  return new Workers(threads_ > 0 ? threads_ : configured_threads());
+}
+
+std::shared_ptr<ThreadPool> ThreadPool::shared() {
+  const std::lock_guard lock(starting);
+  static std::weak_ptr<ThreadPool> current;
+  std::shared_ptr<ThreadPool> pool = current.lock();
+  if (!pool) current = pool = std::make_shared<ThreadPool>(0);
+  return pool;
+}
+
+void ThreadPool::run(Entry entry, const int64_t* arguments, int64_t count) {
+  if (workers_.load()->are_inherited()) {
+    const std::lock_guard lock(starting);
+    if (workers_.load()->are_inherited()) workers_ = start_workers();
+  }
+  workers_.load()->run(entry, arguments, count);
 }
 
 }  // namespace ingot::cpu

@@ -8,8 +8,10 @@
 #include "base/file.h"
 #include "base/file_kind.h"
 #include "base/process.h"
+#include "base/shared_object.h"
 #include "workflow/common/shell.h"
 #include "workflow/packages/package_layout.h"
+#include "workflow/packages/sdk.h"
 
 namespace ingot {
 namespace {
@@ -41,9 +43,16 @@ std::vector<DemoRun> demo_runs(int iterations) {
   };
 }
 
+// Where the package's demo may not run, the installed one that it is a copy of runs the package's engine.
+Arguments demo_program(const fs::path& root) {
+  if (!is_on_noexec_mount(root)) return {root / layout::kDemo};
+  return {find_sdk() / layout::kDemo, "--engine", root / layout::kEngine};
+}
+
 // Returns all that the demo printed.
 std::string execute(const fs::path& root, Arguments arguments) {
-  arguments.insert(arguments.begin(), root / layout::kDemo);
+  const Arguments program = demo_program(root);
+  arguments.insert(arguments.begin(), program.begin(), program.end());
   ProcessResult result = run_process(arguments, {.merge_errors = true, .working_folder = root});
   if (!result.succeeded()) {
     result.output.erase(result.output.find_last_not_of('\n') + 1);

@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <cstring>
-#include <memory>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/file_kind.h"
+#include "base/shared_object.h"
 #include "compiler/external/contract_yaml.h"
 #include "compiler/toolchain/toolchain.h"
 #include "ingot/plugin.h"
@@ -113,7 +113,10 @@ external::Plugin load_plugin(const fs::path& path) {
   const Bytes file = map_file(path);
   try {
     check_is_plugin(file);
-    const std::unique_ptr<void, int (*)(void*)> library(dlopen(absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL), dlclose);
+    // A worker keeps a task's plugins in $TMPDIR. Only a library that is loaded by its path finds others beside it.
+    const SharedObject library = is_on_noexec_mount(path)
+                                     ? load_shared_object(file.text())
+                                     : SharedObject(dlopen(absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL), dlclose);
     void* entry = library ? dlsym(library.get(), kEntry) : nullptr;
     if (entry == nullptr) fail("{}", dlerror());
     const ingot_plugin_info* info = reinterpret_cast<decltype(&ingot_get_plugin)>(entry)();
