@@ -51,6 +51,8 @@ paths:
     parameters: [&id {$ref: "#/components/parameters/Id"}]
     delete:
       summary: Revoke a key, and all that descend from it
+      description: >
+        It cancels the waiting tasks that those keys sent, and all those of a user who is left with no key for tasks.
       security: *keys
       responses:
         "200":
@@ -60,10 +62,11 @@ paths:
 
   /v1/tasks:
     get:
-      summary: The user's tasks, the newest first
+      summary: The user's tasks, or for an admin everyone's, the newest first
       security: &tasks [{key: [tasks]}]
       parameters:
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 50}}
+        - {name: user, in: query, description: Only this user's. Another's takes `admin`., schema: {type: string}}
         - {name: before, in: query, description: The last task of the page before, schema: {type: string}}
       responses:
         "200":
@@ -88,7 +91,7 @@ paths:
                 properties: {missing: {type: array, items: {type: string}}}
         default: *error
     get:
-      summary: A task
+      summary: A task of the user's, or for an admin anyone's
       security: *tasks
       responses: &task
         "200": {description: The task, content: {application/json: {schema: {$ref: "#/components/schemas/Task"}}}}
@@ -98,7 +101,10 @@ paths:
     post: {summary: Offer the task to workers. 409 if a file is missing., security: *tasks, responses: *task}
   /v1/tasks/{id}/cancel:
     parameters: [*id]
-    post: {summary: Cancel the task. 409 if it has ended., security: *tasks, responses: *task}
+    post:
+      summary: Cancel a task of the user's, or as an admin anyone's. 409 if it has ended.
+      security: *tasks
+      responses: *task
   /v1/tasks/{id}/log:
     parameters: [*id]
     get:
@@ -149,7 +155,7 @@ paths:
 
   /v1/workers:
     get:
-      summary: The live workers
+      summary: The live workers that serve the user, or for an admin all
       security: [{key: [tasks]}, {key: [embedded-register]}]
       responses:
         "200":
@@ -162,7 +168,11 @@ paths:
                     type: array
                     items:
                       $ref: "#/components/schemas/Worker"
-                      properties: {id: {type: string}, user: {type: string}, busy: {type: boolean}}
+                      properties:
+                        id: {type: string}
+                        user: {type: string}
+                        shared: &shared {$ref: "#/components/schemas/Shared"}
+                        busy: {type: boolean}
         default: *error
   /v1/workers/{id}:
     parameters: [*id]
@@ -172,13 +182,14 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Worker"}}}}
       responses:
         "200":
-          description: The length of a lease
-          content: {application/json: {schema: {properties: {lease_ms: {type: integer}}}}}
+          description: The length of a lease, and whom the worker serves
+          content:
+            application/json: {schema: {properties: {lease_ms: {type: integer}, user: {type: string}, shared: *shared}}}
         default: *error
   /v1/workers/{id}/claim:
     parameters: [*id, &claim {$ref: "#/components/parameters/Claim"}]
     post:
-      summary: Take the oldest task that suits the worker
+      summary: Take the oldest task that suits the worker. Unless its key is shared, that is a task of the key's user.
       security: *worker
       responses:
         "200":
@@ -263,6 +274,11 @@ components:
   schemas:
     Scopes: {type: array, items: {enum: [embedded-register, tasks, plugins, keys, metrics, admin]}}
     Tags: {type: object, maxProperties: 32, additionalProperties: {type: string, maxLength: 256}}
+    Shared:
+      type: boolean
+      description: >
+        Whether a worker with the key serves every user. That takes a key that an admin made, and that has either the
+        scope `admin`, or `embedded-register` without `tasks` and `keys`.
     Time: {type: [integer, "null"]}
     File: {properties: {sha256: {type: string}, size: {type: integer}}}
     Key:
@@ -271,6 +287,7 @@ components:
         key: {type: string, description: The JWT. Only the answer that makes it has it.}
         user: {type: string}
         scopes: {$ref: "#/components/schemas/Scopes"}
+        shared: *shared
         created: {$ref: "#/components/schemas/Time"}
         expires: {$ref: "#/components/schemas/Time"}
     Worker:
@@ -303,6 +320,7 @@ components:
     Task:
       properties:
         id: {type: string}
+        user: {type: string}
         kind: {type: string}
         state: {enum: [pending, started, completed, failed, cancelled]}
         awaits_files: {type: boolean, description: "It is pending, but has not been offered to workers yet"}

@@ -27,7 +27,7 @@ workers: {}
 #  h100:
 #    replicas: 2
 #    secret: ingot-worker    # An existing Secret with the entry INGOT_API_KEY.
-#    arguments: [--memory-limit=24G]
+#    arguments: [--time-limit=2h]
 #    tags: {routing: nightly}
 #    nodeSelector: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
 #    tolerations: []

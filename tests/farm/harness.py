@@ -1,5 +1,6 @@
 """Routers and workers as users start them, and the HTTP API as another client would use it."""
 
+import base64
 import contextlib
 import hashlib
 import http.client
@@ -62,11 +63,18 @@ class Api:
         self("POST", f"/v1/tasks/{task}/start")
         return task
 
+    def make_key(self, *scopes, **fields) -> "Api":
+        return Api(self.url, self("POST", "/v1/keys", {"scopes": scopes} | fields)["key"])
+
     def task(self, task: str) -> dict:
         return self("GET", f"/v1/tasks/{task}")
 
     def wait_for(self, task: str, state: str) -> dict:
         return wait_until(lambda: (found := self.task(task))["state"] == state and found)
+
+
+def claims_of(api: Api) -> dict:
+    return json.loads(base64.urlsafe_b64decode(api.key.split(".")[1] + "=="))
 
 
 class Puppet:
@@ -128,7 +136,7 @@ class Farm:
         return router
 
     def key(self, *scopes, user="", **fields) -> Api:
-        return Api(self.admin.url, self.admin("POST", "/v1/keys", {"scopes": scopes, "user": user} | fields)["key"])
+        return self.admin.make_key(*scopes, user=user, **fields)
 
     def start_worker(self, *options, router=0, wrapper=(), key=None, **variables) -> Process:
         environment = {"INGOT_ROUTER_HOST": self.routers[router].url, "INGOT_API_KEY": key or self.key().key}

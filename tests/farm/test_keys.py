@@ -1,21 +1,16 @@
 """Who may do what."""
 
 import base64
-import json
 import re
 
 import yaml
 from openapi_spec_validator import validate
 
 from cli.harness import ROOT
-from farm.harness import Api, Puppet, identify, plugin_task
+from farm.harness import Api, Puppet, claims_of, identify, plugin_task
 from farm.servers import wait_until
 
 SCOPES = {"embedded-register", "tasks", "plugins", "keys", "metrics"}
-
-
-def claims_of(api: Api) -> dict:
-    return json.loads(base64.urlsafe_b64decode(api.key.split(".")[1] + "=="))
 
 
 def test_every_route_takes_the_scope_that_the_openapi_file_says(farm):
@@ -107,9 +102,13 @@ def test_users_see_only_their_own_tasks_and_files(farm):
     owner, other = (farm.key("tasks", "plugins", user=user) for user in ("owner", "other"))
     task = owner.submit(b"secret")
     Puppet(farm.key()).claim().complete(b"result")
+    assert other("GET", "/v1/tasks") == {"tasks": []}
+    other.refusal(403, "GET", "/v1/tasks?user=owner")
+    other.refusal(404, "GET", f"/v1/tasks?before={task}")
+    for method, tail in [("GET", ""), ("POST", "/cancel")]:
+        other.refusal(404, method, f"/v1/tasks/{task}{tail}")
     for stranger in (other, farm.admin):
-        assert stranger("GET", "/v1/tasks") == {"tasks": []}
-        for method, tail in [("GET", ""), ("GET", "/log"), ("GET", "/result"), ("POST", "/start"), ("POST", "/cancel")]:
+        for method, tail in [("GET", "/log"), ("GET", "/result"), ("POST", "/start")]:
             stranger.refusal(404, method, f"/v1/tasks/{task}{tail}")
         stranger.refusal(409, "PUT", f"/v1/tasks/{task}", plugin_task(b"secret"))
     # Knowing a hash is not having the file.

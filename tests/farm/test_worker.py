@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from cli.small_disk import on_small_disk
 from farm import models
 from farm.harness import plugin_task
 from farm.relay import Relay
@@ -139,6 +140,20 @@ def test_time_and_memory_are_limited(small_farm, tmp_path):
     assert "past the worker's limit of 1 s" in failure("time", "for (;;) pause();")
     greedy = 'fread(malloc(600 << 20), 1, 600 << 20, fopen("/dev/zero", "r")); for (;;) pause();'
     assert f"more memory than the worker's limit of {400 << 20} bytes" in failure("memory", greedy)
+
+
+@pytest.mark.parametrize("file", ["memory.max", "memory/memory.limit_in_bytes"], ids=["v2", "v1"])
+def test_the_memory_limit_follows_the_containers(small_farm, tmp_path, file):
+    limit = tmp_path / "cgroup" / file
+    limit.parent.mkdir(parents=True)
+    limit.write_text(f"{400 << 20}\n")
+    # Only the worker sees these files, which limit nothing by themselves.
+    mount = ["sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"', tmp_path / "cgroup"]
+    small_farm.start_router()
+    small_farm.start_worker(wrapper=[*on_small_disk(tmp_path / "tmp", "256m"), *mount])
+    greedy = 'fread(malloc(400 << 20), 1, 400 << 20, fopen("/dev/zero", "r")); sleep(5);'
+    error = small_farm.ingot("compile", *models.with_kernel(tmp_path, greedy), "-a", "cpu", status=1).stderr
+    assert f"more memory than the worker's limit of {300 << 20} bytes" in error
 
 
 def test_a_model_with_a_kernel_inside_is_native_code_too(small_farm, tmp_path):

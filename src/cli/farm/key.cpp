@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/farm/commands.h"
 #include "cli/table.h"
 #include "farm/digest.h"
@@ -8,14 +10,26 @@ namespace {
 
 using farm::Json;
 
+// Empty for a key that can't be a worker's.
+std::string whom_it_serves(const Json& key) {
+  if (farm::flag_field(key, "shared")) return "every user";
+  const bool is_workers = std::ranges::count(farm::texts_field(key, "scopes"), farm::scope::kWorker) > 0;
+  return is_workers ? "only " + farm::text_field(key, "user") : "";
+}
+
 Command list_keys(const std::shared_ptr<farm::RouterAddress>& router) {
   const auto run = [router](Console& console) {
     constexpr Align kLeft = Align::left;
-    Table table({{"id", kLeft}, {"user", kLeft}, {"scopes", kLeft}, {"created, UTC", kLeft}, {"expires, UTC", kLeft}});
+    Table table({{"id", kLeft},
+                 {"user", kLeft},
+                 {"scopes", kLeft},
+                 {"created, UTC", kLeft},
+                 {"expires, UTC", kLeft},
+                 {"its workers serve", kLeft}});
     const Json answer = farm::Client(*router, console).call("GET", "/v1/keys");
     for (const Json& key : answer.at("keys")) {
       table.add({key.at("id"), key.at("user"), join(farm::texts_field(key, "scopes"), " "),
-                 describe_time(key.at("created")), describe_time(key.at("expires"))});
+                 describe_time(key.at("created")), describe_time(key.at("expires")), whom_it_serves(key)});
     }
     console.print(table.render());
     return 0;
@@ -37,7 +51,7 @@ Command revoke_key(const std::shared_ptr<farm::RouterAddress>& router) {
     return 0;
   };
   return {.name = "revoke",
-          .summary = "Revoke a key, and all that were made with it",
+          .summary = "Revoke a key and all that were made with it, and cancel their waiting tasks",
           .example = "ingot key revoke 5d41402abc4b2a76",
           .arguments = concatenate({{{"ID", "", id.get(), "As the list shows it", true}}, router_arguments(*router)}),
           .run = run};
@@ -66,7 +80,14 @@ Command key_command() {
                       {"scopes", options->scopes},
                       {"user", options->user},
                       {"expires_in", std::chrono::ceil<std::chrono::seconds>(options->lifetime).count()}};
-    console.print(farm::Client(*router, console).call("POST", "/v1/keys", wanted).at("key").get<std::string>() + "\n");
+    const Json made = farm::Client(*router, console).call("POST", "/v1/keys", wanted);
+    console.print(made.at("key").get<std::string>() + "\n");
+    if (!options->user.empty() && farm::flag_field(made, "shared")) {
+      console.note(strformat(
+          "a worker with this key serves every user and sees their models. For one that serves only {}, give the "
+          "scopes {} and {}",
+          options->user, farm::scope::kWorker, farm::scope::kTasks));
+    }
     return 0;
   };
   return {.name = "key",

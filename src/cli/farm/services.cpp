@@ -62,7 +62,8 @@ Command worker_command() {
        "Offer only this; repeatable [the first GPU, and the CPU]"},
       tag_argument("--tag", options->tags, "A label. With routing=NAME it takes only tasks with --routing NAME"),
       duration_argument("--time-limit", options->limits.time, "For each task's command [1h]"),
-      size_argument("--memory-limit", options->limits.memory_bytes, "For each task [three quarters of the machine's]"),
+      size_argument("--memory-limit", options->limits.memory_bytes,
+                    "For each task [three quarters of the machine's or the container's]"),
   };
   const auto run = [options](Console&) -> int {
     if (options->tags.contains("routing") && options->tags.at("routing").empty()) {

@@ -2,6 +2,7 @@
 #include "cli/farm/commands.h"
 #include "cli/table.h"
 #include "farm/client/submit.h"
+#include "farm/http/client.h"
 #include "workflow/common/paths.h"
 
 namespace ingot::cli {
@@ -22,7 +23,7 @@ std::string describe_task(const Json& task) {
   const auto line = [&](std::string_view heading, const std::string& value) {
     if (!value.empty()) text += strformat("{:<9}{}\n", heading, printable(value));
   };
-  for (const char* name : {"id", "kind", "state", "arch", "routing"}) line(name, text_field(task, name));
+  for (const char* name : {"id", "user", "kind", "state", "arch", "routing"}) line(name, text_field(task, name));
   if (farm::flag_field(task, "awaits_files")) line("files", "still to be uploaded");
   line("tags", describe_tags(task.at("tags")));
   line("attempts", task.at("attempt").dump());
@@ -62,11 +63,13 @@ Command tasks_command() {
   struct Options {
     farm::RouterAddress router;
     int most = 50;
+    std::string user;
     bool json = false;
   };
   const auto options = std::make_shared<Options>();
   const Arguments own{
       {.names = "-n,--limit", .value_name = "N", .target = &options->most, .help = "How many to list", .minimum = 1},
+      {"--user", "NAME", &options->user, "Only this user's [yours, or with the scope admin everyone's]"},
       {"--json", "", &options->json, "Print JSON"},
   };
   const auto run = [options](Console& console) {
@@ -74,7 +77,8 @@ Command tasks_command() {
     Json tasks = Json::array();
     for (std::string before; std::ssize(tasks) < options->most; before = "&before=" + text_field(tasks.back(), "id")) {
       const int64_t wanted = std::min<int64_t>(options->most - std::ssize(tasks), 1000);
-      const Json page = client.call("GET", strformat("/v1/tasks?limit={}{}", wanted, before)).at("tasks");
+      const std::string query = strformat("limit={}&user={}{}", wanted, farm::http::escape(options->user), before);
+      const Json page = client.call("GET", "/v1/tasks?" + query).at("tasks");
       tasks.insert(tasks.end(), page.begin(), page.end());
       if (std::ssize(page) < wanted) break;
     }
@@ -85,10 +89,11 @@ Command tasks_command() {
                  {"arch", kLeft},
                  {"routing", kLeft},
                  {"created, UTC", kLeft},
-                 {"tags", kLeft}});
+                 {"tags", kLeft},
+                 {"user", kLeft}});
     for (const Json& task : tasks) {
       table.add({task.at("id"), task.at("kind"), task.at("state"), task.at("arch"), task.at("routing"),
-                 describe_time(task.at("created")), describe_tags(task.at("tags"))});
+                 describe_time(task.at("created")), describe_tags(task.at("tags")), text_field(task, "user")});
     }
     console.print(options->json ? tasks.dump(2, ' ', true) + "\n" : tasks.empty() ? "no tasks\n" : table.render());
     return 0;

@@ -18,7 +18,7 @@ Command workers_command() {
   };
   const auto run = [options](Console& console) {
     std::vector<Table::Column> columns;
-    for (const char* title : {"specs", "device", "state", "tags", "id", "user", "host", "version"}) {
+    for (const char* title : {"specs", "device", "state", "tags", "id", "user", "host", "version", "only for"}) {
       columns.push_back({title, Align::left});
     }
     Table table(columns);
@@ -31,6 +31,7 @@ Command workers_command() {
       for (const char* name : {"id", "user", "host", "version"}) {
         cells.push_back(options->detailed ? farm::text_field(worker, name) : "");
       }
+      cells.push_back(farm::flag_field(worker, "shared") ? "" : farm::text_field(worker, "user"));
       table.add(cells);
     }
     const std::string text = table.render();

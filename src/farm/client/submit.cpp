@@ -40,6 +40,8 @@ std::string why_it_waits(Client& client, const Json& task) {
   std::set<std::string> offered;
   const Json answer = client.call("GET", "/v1/workers");
   for (const Json& worker : answer.at("workers")) {
+    // An admin is also shown the workers that serve only another user.
+    if (!flag_field(worker, "shared") && text_field(worker, "user") != text_field(task, "user")) continue;
     const std::string routing = text_field(worker.at("tags"), "routing");
     for (const std::string& spec : texts_field(worker, "specs")) offered.insert(describe(spec, routing));
   }

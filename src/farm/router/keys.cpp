@@ -3,6 +3,7 @@
 #include <jwt.h>
 
 #include <array>
+#include <set>
 
 #include "farm/digest.h"
 #include "farm/refusal.h"
@@ -28,6 +29,7 @@ Json describe(const Row& key) {
   return {{"id", key.text("id")},
           {"user", key.text("owner")},
           {"scopes", words_of(key.text("scopes"))},
+          {"shared", key.number("shared") != 0},
           {"created", key.number("created")},
           {"expires", key.number("expires") == 0 ? Json() : Json(key.number("expires"))}};
 }
@@ -43,6 +45,28 @@ std::vector<std::string> grant_scopes(const Caller& caller, std::vector<std::str
     if (!caller.has(scope)) refuse(Status::forbidden, "this key can't grant the scope '{}', which it lacks", scope);
   }
   return scopes;
+}
+
+// A shared worker sees every user's models and sends them native code, so only an admin can make its key. A key that
+// also sends tasks or makes keys is for a person, who must not gain that power along with those scopes.
+bool makes_shared_key(const Caller& maker, const std::vector<std::string>& scopes) {
+  const Caller made{.scopes = scopes};
+  if (!maker.has(scope::kAdmin)) return false;
+  return made.has(scope::kAdmin) || (made.has(scope::kWorker) && !made.has(scope::kTasks) && !made.has(scope::kKeys));
+}
+
+// A task that has started may finish. It is marked, so that it is cancelled if it loses its worker.
+void cancel_revoked_tasks(Connection& sql, const std::string& user) {
+  const char* can_send = "(scopes LIKE '% tasks %' OR scopes LIKE '% admin %')";
+  const bool has_key =
+      !sql.query(strformat("SELECT 1 FROM keys WHERE owner = $1 AND {} AND {} LIMIT 1", kIsValid, can_send), {user})
+           .empty();
+  sql.query(
+      "UPDATE tasks SET revoked = 1,"
+      "  state = CASE WHEN state = 'started' THEN state ELSE 'cancelled' END,"
+      "  ended = CASE WHEN state = 'started' THEN 0 ELSE {now} END "
+      "WHERE owner = $1 AND ended = 0 AND ($2 = 0 OR (SELECT revoked FROM keys WHERE keys.id = tasks.key_id) <> 0)",
+      {user, int64_t{has_key}});
 }
 
 }  // namespace
@@ -66,7 +90,7 @@ std::string Keys::root_key(const std::string& user, std::string_view scope) {
     sql.query("{exclusive}");
     found = sql.query("SELECT * FROM keys WHERE parent = '' AND owner = $1 AND revoked = 0", {user});
     if (!found.empty()) return;
-    found = sql.query("INSERT INTO keys VALUES ($1, '', $2, $3, {now}, 0, 0) RETURNING *",
+    found = sql.query("INSERT INTO keys VALUES ($1, '', $2, $3, {now}, 0, 0, 1) RETURNING *",
                       {random_hex(kIdDigits), user, to_column({std::string(scope)})});
   });
   return sign(found.at(0));
@@ -106,10 +130,11 @@ Caller Keys::identify(const std::string& token) const {
 
 void Keys::authorize(Caller& caller) {
   const Rows found =
-      database_.query("SELECT scopes, expires, revoked, {now} AS now FROM keys WHERE id = $1", {caller.key});
+      database_.query("SELECT scopes, expires, revoked, shared, {now} AS now FROM keys WHERE id = $1", {caller.key});
   if (found.empty() || found[0].number("revoked") != 0) refuse(Status::unauthorized, "the key has been revoked");
   caller.scopes = words_of(found[0].text("scopes"));
   caller.expires = found[0].number("expires");
+  caller.shared = found[0].number("shared") != 0;
   if (caller.expires != 0 && caller.expires <= found[0].number("now")) {
     refuse(Status::unauthorized, "the key has expired");
   }
@@ -138,8 +163,9 @@ Json Keys::create(const Caller& caller, const Json& wanted) {
     if (caller.expires != 0 && expires > caller.expires) {
       refuse(Status::forbidden, "this key can't make one that outlasts it");
     }
-    made = sql.query("INSERT INTO keys VALUES ($1, $2, $3, $4, {now}, $5, 0) RETURNING *",
-                     {random_hex(kIdDigits), caller.key, user, to_column(scopes), expires});
+    made = sql.query("INSERT INTO keys VALUES ($1, $2, $3, $4, {now}, $5, 0, $6) RETURNING *",
+                     {random_hex(kIdDigits), caller.key, user, to_column(scopes), expires,
+                      int64_t{makes_shared_key(caller, scopes)}});
   });
   if (made.empty()) refuse(Status::unauthorized, "the key has expired or been revoked");
   Json json = describe(made[0]);
@@ -172,9 +198,14 @@ Json Keys::revoke(const Caller& caller, const std::string& id) {
     const Rows rows = sql.query(
         "WITH RECURSIVE family (id) AS (SELECT CAST($1 AS TEXT) UNION SELECT keys.id FROM keys, family WHERE "
         "keys.parent = family.id) "
-        "UPDATE keys SET revoked = {now} WHERE revoked = 0 AND id IN (SELECT id FROM family) RETURNING id",
+        "UPDATE keys SET revoked = {now} WHERE revoked = 0 AND id IN (SELECT id FROM family) RETURNING id, owner",
         {id});
-    for (const Row& row : rows) revoked.push_back(row.text("id"));
+    std::set<std::string> users;
+    for (const Row& row : rows) {
+      revoked.push_back(row.text("id"));
+      users.insert(row.text("owner"));
+    }
+    for (const std::string& user : users) cancel_revoked_tasks(sql, user);
   });
   return {{"revoked", revoked}};
 }

@@ -11,6 +11,7 @@ struct Caller {
   std::string user;
   std::vector<std::string> scopes;
   int64_t expires = 0;
+  bool shared = false;  // Whether a worker with this key serves every user, and not only the key's own.
 
   // `admin` has them all.
   bool has(std::string_view scope) const;
@@ -32,7 +33,8 @@ class Keys {
 
   Json create(const Caller& caller, const Json& wanted);
   Json list(const Caller& caller);
-  // With all the keys that descend from it.
+  // With all the keys that descend from it. It cancels the waiting tasks that they sent, and all those of a user who is
+  // left with no key for tasks.
   Json revoke(const Caller& caller, const std::string& id);
 
  private:

@@ -54,6 +54,13 @@ std::string query_id(const Visit& visit, const std::string& name) {
   return found->second;
 }
 
+std::string query_text(const Visit& visit, const std::string& name) {
+  const auto found = visit.request.query.find(name);
+  if (found == visit.request.query.end()) return "";
+  if (as_text(found->second) != found->second) refuse(Status::bad_request, "'{}' must be UTF-8 with no NUL", name);
+  return found->second;
+}
+
 FileId file_of(const Visit& visit) { return {visit.captures.back(), query_count(visit, "size")}; }
 
 AttemptId attempt_of(const Visit& visit) {
@@ -71,7 +78,7 @@ http::Response metrics(const Services& services) {
     text += strformat("ingot_tasks{{state=\"{}\"}} {}\n", state, count);
   }
   family("workers", "gauge", "Live workers, of all routers.");
-  text += strformat("ingot_workers {}\n", services.workers.list_live().at("workers").size());
+  text += strformat("ingot_workers {}\n", services.workers.count_live());
   family("expired_leases_total", "counter", "Attempts that this router found abandoned.");
   text += strformat("ingot_expired_leases_total {}\n", services.counters.expired_leases.load());
   family("http_responses_total", "counter", "Responses of this router.");
@@ -90,7 +97,7 @@ void add_user_routes(std::vector<Route>& routes, Services s) {
     return json([s, act](const Visit& v, const Json&) { return (s.tasks.*act)(v.caller, v.captures[0]); });
   };
   add("GET", "/v1/tasks", json([s](const Visit& v, const Json&) {
-        return s.tasks.list(v.caller, query_id(v, "before"), query_count(v, "limit", 50));
+        return s.tasks.list(v.caller, query_text(v, "user"), query_id(v, "before"), query_count(v, "limit", 50));
       }));
   add("PUT", "/v1/tasks/{id}",
       json([s](const Visit& v, const Json& body) { return s.tasks.create(v.caller, v.captures[0], body); },
@@ -154,8 +161,8 @@ std::vector<Route> make_routes(Services s) {
   std::vector<Route> routes{
       {"GET", "/healthz", {}, json(health)},
       {"GET", "/metrics", {scope::kMetrics}, respond([s](const Visit&) { return metrics(s); })},
-      {"GET", "/v1/workers", {scope::kTasks, scope::kWorker}, json([s](const Visit&, const Json&) {
-         return s.workers.list_live();
+      {"GET", "/v1/workers", {scope::kTasks, scope::kWorker}, json([s](const Visit& v, const Json&) {
+         return s.workers.list_live(v.caller);
        })},
       {"GET", "/v1/keys", {scope::kKeys}, json([s](const Visit& v, const Json&) { return s.keys.list(v.caller); })},
       {"POST", "/v1/keys", {scope::kKeys}, json([s](const Visit& v, const Json& body) {

@@ -1,6 +1,9 @@
 // S3's REST API. libcurl 7.88 signs a URL as it stands, so the parameters of a query are sorted, and each has an "=".
 #include <tinyxml2.h>
 
+#include <random>
+#include <thread>
+
 #include "base/process.h"
 #include "farm/http/client.h"
 #include "farm/refusal.h"
@@ -8,6 +11,14 @@
 
 namespace ingot::farm {
 namespace {
+
+using namespace std::chrono_literals;
+
+// S3 expects its clients to repeat a request that fails for a passing reason. A longer outage is left to the router's
+// own client, which would give up a connection that stayed silent for two minutes.
+constexpr int kMostTries = 6;
+constexpr std::chrono::milliseconds kFirstBackoff = 100ms;
+constexpr std::chrono::seconds kLatestRetry = 30s;
 
 // The text of a child of the document's root, if the root has that name. Else empty.
 std::string xml_value(const std::string& xml, const char* root, const char* child) {
@@ -41,27 +52,44 @@ std::string required_variable(const char* name) {
   return *value;
 }
 
+std::string find_region() {
+  return environment_variable("AWS_REGION").value_or(environment_variable("AWS_DEFAULT_REGION").value_or("us-east-1"));
+}
+
 // Joining parts may fail after its status of 200 has been sent.
 bool has_failed(const http::Reply& reply) {
   return !reply.succeeded() || !xml_value(reply.body, "Error", "Code").empty();
 }
 
-[[noreturn]] void refuse_for(const http::Reply& reply, std::string_view what) {
+Status status_of_failure(const http::Reply& reply) {
   const std::string code = xml_value(reply.body, "Error", "Code");
-  Status status = reply.status >= 500 || reply.status == 429 || reply.succeeded() || code == "RequestTimeout"
-                      ? Status::unavailable
-                      : Status::internal;
-  if (reply.status == 507 || code == "QuotaExceeded") status = Status::disk_full;
-  if (code == "NoSuchKey" || code == "NoSuchUpload") status = Status::gone;
-  refuse(status, "the router can't {} in S3: status {} {} {}", what, reply.status, code,
-         xml_value(reply.body, "Error", "Message"));
+  if (code == "NoSuchKey" || code == "NoSuchUpload") return Status::gone;
+  if (reply.status == 507 || code == "QuotaExceeded") return Status::disk_full;
+  const bool may_pass = reply.status >= 500 || reply.status == 429 || reply.succeeded() || code == "RequestTimeout";
+  return may_pass ? Status::unavailable : Status::internal;
+}
+
+[[noreturn]] void refuse_for(const http::Reply& reply, std::string_view what) {
+  refuse(status_of_failure(reply), "the router can't {} in S3: status {} {} {}", what, reply.status,
+         xml_value(reply.body, "Error", "Code"), xml_value(reply.body, "Error", "Message"));
+}
+
+bool is_worth_repeating(const http::Call& call, const http::Reply& reply) {
+  // The body of a GET that succeeded is a user's file, which may read like an error.
+  const bool failed = call.method == "GET" ? !reply.succeeded() : has_failed(reply);
+  return failed && status_of_failure(reply) == Status::unavailable;
+}
+
+// Exponential backoff with jitter, so that routers that failed together don't return together.
+void back_off(int tries) {
+  thread_local std::minstd_rand random(std::random_device{}());
+  std::this_thread::sleep_for(kFirstBackoff * (1 << (tries - 1)) * std::uniform_real_distribution(0.5, 1.0)(random));
 }
 
 class S3Storage final : public Storage {
  public:
   explicit S3Storage(const std::string& url)
-      : signature_{environment_variable("AWS_REGION").value_or("us-east-1"), required_variable("AWS_ACCESS_KEY_ID"),
-                   required_variable("AWS_SECRET_ACCESS_KEY")},
+      : signature_{find_region(), required_variable("AWS_ACCESS_KEY_ID"), required_variable("AWS_SECRET_ACCESS_KEY")},
         session_(environment_variable("AWS_SESSION_TOKEN")),
         certificates_(environment_variable("AWS_CA_BUNDLE").value_or("")) {
     std::string place = url.substr(url.find("//") + 2);
@@ -100,10 +128,9 @@ class S3Storage final : public Storage {
 
   void join_parts(const std::string& object, const std::string& upload,
                   const std::vector<std::string>& receipts) override {
-    const auto exists = [&] { return send({.method = "HEAD", .url = base_ + object}).succeeded(); };
-    if (exists()) return;
+    if (exists(object)) return;
     const http::Reply reply = send({.method = "POST", .url = url_of(object, upload), .body = list_of_parts(receipts)});
-    if (has_failed(reply) && !exists()) refuse_for(reply, "join the parts of a file");
+    if (has_failed(reply) && !exists(object)) refuse_for(reply, "join the parts of a file");
   }
 
   std::string read(const std::string& object, int64_t offset, int64_t size) override {
@@ -129,6 +156,14 @@ class S3Storage final : public Storage {
     return strformat("{}{}?uploadId={}", base_, object, http::escape(upload));
   }
 
+  // To take an outage for a missing object would drop an upload whose parts have been joined.
+  bool exists(const std::string& object) const {
+    const http::Call call{.method = "HEAD", .url = base_ + object};
+    const http::Reply reply = send(call);
+    if (is_worth_repeating(call, reply)) refuse_for(reply, "look for a file");
+    return reply.succeeded();
+  }
+
   http::Reply send(http::Call call) const {
     call.signature = signature_;
     call.certificates = certificates_;
@@ -136,10 +171,15 @@ class S3Storage final : public Storage {
     call.headers.emplace_back("x-amz-content-sha256: UNSIGNED-PAYLOAD");
     call.headers.emplace_back("Content-Type: application/octet-stream");
     if (session_) call.headers.push_back("x-amz-security-token: " + *session_);
-    try {
-      return http::send(call);
-    } catch (const http::Unreachable& error) {
-      refuse(Status::unavailable, "the router can't reach S3: {}", error.what());
+    const auto deadline = std::chrono::steady_clock::now() + kLatestRetry;
+    for (int tries = 1;; back_off(tries++)) {
+      const auto is_last = [&] { return tries == kMostTries || std::chrono::steady_clock::now() > deadline; };
+      try {
+        http::Reply reply = http::send(call);
+        if (!is_worth_repeating(call, reply) || is_last()) return reply;
+      } catch (const http::Unreachable& error) {
+        if (is_last()) refuse(Status::unavailable, "the router can't reach S3: {}", error.what());
+      }
     }
   }
 

@@ -7,7 +7,7 @@ namespace {
 
 // Times are milliseconds since 1970, and 0 means never. Lists have a space before and after each word.
 // The indexes that a task's life uses hold only tasks in one state, so those that have ended cost nothing.
-const std::vector<std::vector<const char*>> kVersions{{
+const std::vector<const char*> kVersion1{
     R"(CREATE TABLE keys (
          id TEXT PRIMARY KEY,
          parent TEXT NOT NULL,  -- The key that made it, or '' for the router's own.
@@ -89,7 +89,34 @@ const std::vector<std::vector<const char*>> kVersions{{
          part BIGINT NOT NULL,
          receipt TEXT NOT NULL,
          PRIMARY KEY (object, part)))",
-}};
+};
+
+const std::vector<const char*> kVersion2{
+    // Whether a worker with this key takes every user's tasks. A key whose maker is unknown doesn't.
+    "ALTER TABLE keys ADD COLUMN shared BIGINT NOT NULL DEFAULT 0",
+    R"(UPDATE keys SET shared = 1
+       WHERE (parent = '' OR parent IN (SELECT id FROM keys WHERE scopes LIKE '% admin %'))
+         AND (scopes LIKE '% admin %' OR
+              (scopes LIKE '% embedded-register %' AND scopes NOT LIKE '% tasks %' AND scopes NOT LIKE '% keys %')))",
+    "CREATE INDEX keys_by_owner ON keys (owner)",
+
+    // The key that sent the task, which version 1 didn't record.
+    "ALTER TABLE tasks ADD COLUMN key_id TEXT NOT NULL DEFAULT ''",
+    // Whether its sender was revoked before it ended. Such a task never waits for another attempt.
+    "ALTER TABLE tasks ADD COLUMN revoked BIGINT NOT NULL DEFAULT 0",
+
+    // A worker loses a task that it could not claim now.
+    R"(UPDATE tasks SET state = 'pending', holder = '' WHERE state = 'started' AND NOT EXISTS (
+         SELECT 1 FROM workers JOIN keys ON keys.id = workers.key_id
+         WHERE workers.id = tasks.worker AND (keys.shared = 1 OR keys.owner = tasks.owner)))",
+    R"(UPDATE tasks SET revoked = 1
+       WHERE ended = 0 AND owner IN (SELECT owner FROM keys WHERE revoked <> 0) AND owner NOT IN (
+         SELECT owner FROM keys WHERE revoked = 0 AND (expires = 0 OR expires > {now})
+           AND (scopes LIKE '% tasks %' OR scopes LIKE '% admin %')))",
+    "UPDATE tasks SET state = 'cancelled', ended = {now} WHERE revoked = 1 AND state <> 'started'",
+};
+
+const std::vector<std::vector<const char*>> kVersions{kVersion1, kVersion2};
 
 }  // namespace
 

@@ -8,8 +8,11 @@ namespace {
 
 // All but the request, which may be large.
 constexpr std::string_view kColumns =
-    "number, id, kind, arch, routing, tags, state, attempt, error, result_hash, result_size, created, started, ended";
+    "number, id, owner, kind, arch, routing, tags, state, attempt, error, result_hash, result_size, created, started, "
+    "ended";
 constexpr std::string_view kIsOwn = "id = $1 AND owner || '' = $2";
+// $3 says whether the caller is an admin.
+constexpr std::string_view kIsVisible = "id = $1 AND (owner || '' = $2 OR $3 = 1)";
 constexpr int64_t kMostListed = 1000;
 constexpr int64_t kMostLogPieces = 200;
 
@@ -28,6 +31,7 @@ Json describe_task(const Row& task) {
   const std::string& state = task.text("state");
   return {
       {"id", task.text("id")},
+      {"user", task.text("owner")},
       {"kind", task.text("kind")},
       {"state", state == "new" ? "pending" : state},
       {"awaits_files", state == "new"},
@@ -42,11 +46,19 @@ Json describe_task(const Row& task) {
       {"ended", time_of(task, "ended")}};
 }
 
-Row Tasks::find(const Caller& caller, const std::string& id) {
-  Rows found = database_.query(
-      strformat("SELECT {}, {} AS space FROM tasks WHERE {}", kColumns, kSpaceOfAttempt, kIsOwn), {id, caller.user});
+Row Tasks::find_visible(const Caller& caller, const std::string& id) {
+  Rows found =
+      database_.query(strformat("SELECT {}, {} AS space FROM tasks WHERE {}", kColumns, kSpaceOfAttempt, kIsVisible),
+                      {id, caller.user, int64_t{caller.has(scope::kAdmin)}});
   if (found.empty()) refuse(Status::not_found, "{} has no task {}", caller.user, id);
   return std::move(found[0]);
+}
+
+Row Tasks::find_own(const Caller& caller, const std::string& id) {
+  Row task = find_visible(caller, id);
+  if (task.text("owner") == caller.user) return task;
+  refuse(Status::not_found, "task {} belongs to {}, and an admin can only list, show and cancel another user's task",
+         id, task.text("owner"));
 }
 
 Json Tasks::missing_inputs(const std::string& id) {
@@ -72,12 +84,12 @@ Json Tasks::create(const Caller& caller, const std::string& id, const Json& requ
   Rows made;
   database_.transaction([&](Connection& sql) {
     made = sql.query(
-        strformat(
-            "INSERT INTO tasks (id, owner, kind, arch, hardware, routing, tags, request, may_run_code, state, "
-            "created) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 'new', {{now}}) ON CONFLICT DO NOTHING RETURNING {}",
-            kColumns),
+        strformat("INSERT INTO tasks (id, owner, kind, arch, hardware, routing, tags, request, may_run_code, state, "
+                  "created, key_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 'new', {{now}}, $10) "
+                  "ON CONFLICT DO NOTHING RETURNING {}",
+                  kColumns),
         {id, caller.user, task.kind, task.arch, hardware_of(task.arch), task.routing, to_text(task.tags), text,
-         int64_t{caller.has(scope::kPlugins)}});
+         int64_t{caller.has(scope::kPlugins)}, caller.key});
     if (made.empty()) return;
     // In the order of their hashes, so that two tasks with the same files can't deadlock.
     for (const auto& [hash, size] : sizes) {
@@ -106,7 +118,7 @@ Json Tasks::start(const Caller& caller, const std::string& id) {
           kIsOwn, select_missing_inputs(), kColumns),
       {id, caller.user});
   if (!changed.empty()) return describe_task(changed[0]);
-  const Row task = find(caller, id);
+  const Row task = find_own(caller, id);
   if (task.text("state") != "new") return describe_task(task);
   const Json missing = missing_inputs(id);
   if (missing.empty()) refuse(Status::unavailable, "the task's last file has only just come; start it again");
@@ -116,26 +128,33 @@ Json Tasks::start(const Caller& caller, const std::string& id) {
 
 Json Tasks::cancel(const Caller& caller, const std::string& id) {
   const Rows changed = database_.query(
-      strformat("UPDATE tasks SET state = 'cancelled', ended = {{now}} WHERE {} AND ended = 0 RETURNING {}", kIsOwn,
+      strformat("UPDATE tasks SET state = 'cancelled', ended = {{now}} WHERE {} AND ended = 0 RETURNING {}", kIsVisible,
                 kColumns),
-      {id, caller.user});
-  if (changed.empty()) refuse(Status::conflict, "task {} has ended: it is {}", id, find(caller, id).text("state"));
+      {id, caller.user, int64_t{caller.has(scope::kAdmin)}});
+  if (changed.empty())
+    refuse(Status::conflict, "task {} has ended: it is {}", id, find_visible(caller, id).text("state"));
   return describe_task(changed[0]);
 }
 
-Json Tasks::list(const Caller& caller, const std::string& before, int64_t most) {
+Json Tasks::list(const Caller& caller, const std::string& user, const std::string& before, int64_t most) {
   if (most < 1 || most > kMostListed) refuse(Status::bad_request, "'limit' must be from 1 to {}", kMostListed);
-  const int64_t end = before.empty() ? INT64_MAX : find(caller, before).number("number");
+  const bool is_admin = caller.has(scope::kAdmin);
+  if (!is_admin && !user.empty() && user != caller.user) {
+    refuse(Status::forbidden, "listing another user's tasks takes the scope '{}'", scope::kAdmin);
+  }
+  Parameters parameters{before.empty() ? INT64_MAX : find_visible(caller, before).number("number"), most};
+  const bool of_everyone = is_admin && user.empty();
+  if (!of_everyone) parameters.emplace_back(user.empty() ? caller.user : user);
+  const std::string sql = strformat("SELECT {} FROM tasks WHERE number < $1 {} ORDER BY number DESC LIMIT $2", kColumns,
+                                    of_everyone ? "" : "AND owner = $3");
   Json tasks = Json::array();
-  const std::string sql =
-      strformat("SELECT {} FROM tasks WHERE owner = $1 AND number < $2 ORDER BY number DESC LIMIT $3", kColumns);
-  for (const Row& task : database_.query(sql, {caller.user, end, most})) tasks.push_back(describe_task(task));
+  for (const Row& task : database_.query(sql, parameters)) tasks.push_back(describe_task(task));
   return {{"tasks", tasks}};
 }
 
 Json Tasks::log(const Caller& caller, const std::string& id, int64_t from) {
   // The task is read first: if it has ended, its log is complete.
-  const Row task = find(caller, id);
+  const Row task = find_own(caller, id);
   const Rows pieces =
       database_.query("SELECT place, content FROM logs WHERE task = $1 AND place >= $2 ORDER BY place LIMIT $3",
                       {id, from, kMostLogPieces});
@@ -148,7 +167,7 @@ Json Tasks::log(const Caller& caller, const std::string& id, int64_t from) {
 }
 
 http::Response Tasks::result(const Caller& caller, const std::string& id, const std::string& range) {
-  const Row task = find(caller, id);
+  const Row task = find_own(caller, id);
   if (task.text("state") != "completed") {
     refuse(Status::conflict, "task {} has no result: it is {}", id, text_field(describe_task(task), "state"));
   }

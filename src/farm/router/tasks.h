@@ -15,11 +15,13 @@ class Tasks {
   // The client chooses the id, so that it can repeat the request. Adds "missing": the hashes still to upload.
   Json create(const Caller& caller, const std::string& id, const Json& request);
   Json start(const Caller& caller, const std::string& id);
-  Json cancel(const Caller& caller, const std::string& id);
 
-  Json get(const Caller& caller, const std::string& id) { return describe_task(find(caller, id)); }
-  // The newest first, from before the task `before` if that isn't empty.
-  Json list(const Caller& caller, const std::string& before, int64_t most);
+  // An admin may do these three with any user's tasks.
+  Json cancel(const Caller& caller, const std::string& id);
+  Json get(const Caller& caller, const std::string& id) { return describe_task(find_visible(caller, id)); }
+  // The newest first, from before the task `before`, and of `user` alone. Either may be empty.
+  Json list(const Caller& caller, const std::string& user, const std::string& before, int64_t most);
+
   Json log(const Caller& caller, const std::string& id, int64_t from);
   http::Response result(const Caller& caller, const std::string& id, const std::string& range);
 
@@ -29,7 +31,9 @@ class Tasks {
   void sweep(int64_t keep_milliseconds);
 
  private:
-  Row find(const Caller& caller, const std::string& id);
+  // The caller's own task, or for an admin anyone's.
+  Row find_visible(const Caller& caller, const std::string& id);
+  Row find_own(const Caller& caller, const std::string& id);
   Json missing_inputs(const std::string& id);
 
   Database& database_;

@@ -21,8 +21,8 @@ std::string holder_of(const Caller& caller, const std::string& claim) {
 std::string put_back(std::string_view most_attempts) {
   return strformat(
       "UPDATE tasks SET holder = '', "
-      "  state = CASE WHEN attempt < {0} THEN 'pending' ELSE 'failed' END,"
-      "  ended = CASE WHEN attempt < {0} THEN 0 ELSE {{now}} END,"
+      "  state = CASE WHEN revoked <> 0 THEN 'cancelled' WHEN attempt < {0} THEN 'pending' ELSE 'failed' END,"
+      "  ended = CASE WHEN revoked = 0 AND attempt < {0} THEN 0 ELSE {{now}} END,"
       "  error = CASE WHEN attempt < {0} THEN '' ELSE 'its worker was lost in each of ' || attempt || ' attempt(s)' "
       "END",
       most_attempts);
@@ -54,24 +54,31 @@ Json Workers::announce(const Caller& caller, const std::string& id, const Json& 
       {id, caller.key, caller.user, to_column(hardware), tags.contains("routing") ? tags.at("routing") : "",
        to_text(kept), lease_});
   if (changed.empty()) refuse(Status::conflict, "a worker with another key has the id {}", id);
-  return {{"lease_ms", lease_}};
+  return {{"lease_ms", lease_}, {"user", caller.user}, {"shared", caller.shared}};
 }
 
-Json Workers::list_live() {
+Json Workers::list_live(const Caller& caller) {
   Json workers = Json::array();
   const Rows rows = database_.query(
-      "SELECT workers.*, tasks.worker AS busy FROM workers "
+      "SELECT workers.*, keys.shared, tasks.worker AS busy FROM workers JOIN keys ON keys.id = workers.key_id "
       "LEFT JOIN (SELECT DISTINCT worker FROM tasks WHERE state = 'started') AS tasks ON tasks.worker = workers.id "
-      "WHERE workers.lease > {now} ORDER BY workers.hardware, workers.id");
+      "WHERE workers.lease > {now} AND (keys.shared = 1 OR workers.owner = $1 OR $2 = 1) "
+      "ORDER BY workers.hardware, workers.id",
+      {caller.user, int64_t{caller.has(scope::kAdmin)}});
   for (const Row& row : rows) {
     Json worker = Json::parse(row.text("description"));
     worker.update({{"id", row.text("id")},
                    {"user", row.text("owner")},
+                   {"shared", row.number("shared") != 0},
                    {"specs", words_of(row.text("hardware"))},
                    {"busy", !row.text("busy").empty()}});
     workers.push_back(std::move(worker));
   }
   return {{"workers", workers}};
+}
+
+int64_t Workers::count_live() {
+  return database_.query("SELECT count(*) AS n FROM workers WHERE lease > {now}").at(0).number("n");
 }
 
 Json Workers::claim(const Caller& caller, const std::string& worker, const std::string& claim) {
@@ -80,12 +87,13 @@ Json Workers::claim(const Caller& caller, const std::string& worker, const std::
       "UPDATE tasks SET state = 'started', attempt = attempt + 1, worker = $1, holder = $3, lease = {now} + $4, "
       "started = {now} WHERE number = ("
       "  SELECT number FROM tasks WHERE state = 'pending'"
+      "    AND ($5 = 1 OR owner || '' = $6)"
       "    AND routing = (SELECT routing FROM workers WHERE id = $1 AND key_id = $2)"
       "    AND (SELECT hardware FROM workers WHERE id = $1) LIKE '% ' || hardware || ' %'"
       "    AND (SELECT 1 FROM tasks WHERE state = 'started' AND holder = $3 LIMIT 1) IS NULL"
       "  ORDER BY created, number LIMIT 1 {skip_locked}) "
       "RETURNING id, attempt, request, may_run_code",
-      {worker, caller.key, holder, lease_});
+      {worker, caller.key, holder, lease_, int64_t{caller.shared}, caller.user});
   if (taken.empty()) {
     if (database_.query("SELECT 1 FROM workers WHERE id = $1 AND key_id = $2", {worker, caller.key}).empty()) {
       refuse(Status::not_found, "worker {} has not registered with this key", worker);

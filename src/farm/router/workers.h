@@ -23,9 +23,12 @@ class Workers {
 
   // Registers a worker, or renews its lease.
   Json announce(const Caller& caller, const std::string& id, const Json& description);
-  Json list_live();
+  // Those that serve the caller's user, or for an admin all.
+  Json list_live(const Caller& caller);
+  int64_t count_live();
 
   // "task" is null if there is none. The same `claim` gets the same task again, in case the answer was lost.
+  // Only a shared key gets another user's task, and every other route of a worker needs a claim that succeeded.
   Json claim(const Caller& caller, const std::string& worker, const std::string& claim);
   // These refuse an attempt that no longer holds its task.
   std::string check_held(const AttemptId& attempt);  // Returns the space of its files.

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <thread>
 
+#include "base/cgroup.h"
 #include "base/version.h"
 #include "farm/digest.h"
 #include "farm/worker/attempt.h"
@@ -35,9 +36,11 @@ class Worker {
   }
 
   [[noreturn]] void run() {
-    announce(client_);
-    log_.note(
-        strformat("worker {} offers {} to {}", id_, join(texts_field(description_, "specs"), ", "), client_.host()));
+    const Json answer = announce(client_);
+    log_.note(strformat("worker {} offers {} to {}, for {}, with {} bytes of memory for a task", id_,
+                        join(texts_field(description_, "specs"), ", "), client_.host(),
+                        flag_field(answer, "shared") ? "every user" : "only the user " + text_field(answer, "user"),
+                        options_.limits.memory_bytes));
     const std::jthread pulse(
         [this, client = client_](const std::stop_token& stop) mutable { keep_leases(client, stop); });
     for (milliseconds pause = 0ms;; std::this_thread::sleep_for(pause)) {
@@ -53,8 +56,10 @@ class Worker {
   }
 
  private:
-  void announce(Client& client) {
-    lease_ = milliseconds(count_field(client.call("PUT", route_, description_), "lease_ms"));
+  Json announce(Client& client) {
+    Json answer = client.call("PUT", route_, description_);
+    lease_ = milliseconds(count_field(answer, "lease_ms"));
+    return answer;
   }
 
   // A connection that has gone silent is given up while there is time to renew the lease through another.
@@ -119,7 +124,8 @@ class Worker {
 
 void run_worker(WorkerOptions options, Reporter& log, const OnStop& on_stop) {
   int64_t& memory = options.limits.memory_bytes;
-  if (memory == 0) memory = sysconf(_SC_PHYS_PAGES) / 4 * 3 * sysconf(_SC_PAGESIZE);
+  if (memory == 0)
+    memory = std::min<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), cgroup_memory_limit()) / 4 * 3;
   const auto worker = std::make_shared<Worker>(options, log);
   on_stop([worker] { worker->stop(); });
   worker->run();

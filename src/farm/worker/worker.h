@@ -7,7 +7,7 @@ namespace ingot::farm {
 
 struct Limits {
   std::chrono::milliseconds time = std::chrono::hours(1);
-  int64_t memory_bytes = 0;  // 0 for three quarters of the machine's.
+  int64_t memory_bytes = 0;  // 0 for three quarters of the machine's, or of the container's if that is less.
 };
 
 struct WorkerOptions {
