@@ -61,6 +61,9 @@ class Variant:
         return "fp16" if self.quantized else self.precision
 
 
+# The limit is so loose that no layer is widened, since these time the 8-bit kernels.
+CALIBRATED = ("--calibration-cache", "ranges.cache", "--max-error=1")
+
 VARIANTS = {
     "fp16": Variant("fp16", ("compiled fp16", "eager fp16")),
     "dynamic": Variant("fp16", ("fp16",), dynamic=True),
@@ -69,8 +72,8 @@ VARIANTS = {
     "bf16": Variant("bf16", ("eager bf16",)),
     "tf32": Variant("tf32", ("eager tf32",)),
     "fp32": Variant("fp32", ("eager fp32",)),
-    "int8": Variant("int8", ("fp16",), ("--calibration-cache", "ranges.cache")),
-    "fp8": Variant("fp8", ("fp16",), ("--calibration-cache", "ranges.cache")),
+    "int8": Variant("int8", ("fp16",), CALIBRATED),
+    "fp8": Variant("fp8", ("fp16",), CALIBRATED),
 }
 
 

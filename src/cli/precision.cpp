@@ -6,6 +6,14 @@
 #include "cli/table.h"
 
 namespace ingot::cli {
+namespace {
+
+std::string describe_reason(const std::string& reason) {
+  if (reason == "max-error") return "--max-error";
+  return reason == "limits" ? "the default limits" : reason;
+}
+
+}  // namespace
 
 Argument precision_argument(std::string& precision, std::string help, bool required) {
   Argument argument{"-p,--precision", "NAME", &precision, std::move(help), required};
@@ -46,11 +54,12 @@ std::string describe_precision(const PrecisionReport& report, Precision precisio
   }
   for (const WidenedModule& module : report.widened) {
     text += headed_line("widened", strformat("{} to {}, for {}", module.name, name_of(module.precision),
-                                             module.reason == "max-error" ? "--max-error" : module.reason));
+                                             describe_reason(module.reason)));
   }
-  if (report.measured_error && report.max_error) {
-    text += headed_line(
-        "error", strformat("{:.3g} at most, within --max-error {:g}", *report.measured_error, *report.max_error));
+  if (report.measured_error) {
+    const std::string limit =
+        report.max_error ? strformat("--max-error {:g}", *report.max_error) : "the default limits";
+    text += headed_line("error", strformat("{:.3g} at most, within {}", *report.measured_error, limit));
   }
   return text;
 }

@@ -1,4 +1,6 @@
 // What `verify` and `build` print of a verdict.
+#include <set>
+
 #include "base/format.h"
 #include "cli/commands.h"
 #include "cli/table.h"
@@ -10,6 +12,23 @@ std::string limit_cell(std::optional<double> limit) { return limit ? strformat("
 
 std::string top_k_cell(const std::optional<TopK>& top_k) {
   return top_k ? strformat("{:.4g}% of {}", 100 * top_k->agreement, top_k->k) : "";
+}
+
+const char* result_cell(const OutputVerdict& output) {
+  if (!output.passed) return "FAIL";
+  return output.has_numbers ? "ok" : "empty";
+}
+
+std::string result_cell(const OutputSpread& spread) {
+  if (spread.failed > 0) return strformat("FAIL: {}", spread.failed);
+  return spread.passed ? "ok" : "FAIL";
+}
+
+std::string result_line(const PackageVerdict& package) {
+  const std::string path = printable(package.path);
+  if (package.outcome() != Outcome::consistent)
+    return strformat("{} {}\n", package.outcome() == Outcome::pass ? "PASS" : "FAIL", path);
+  return strformat("CONSISTENT {} (with Ingot itself, which is not an independent check)\n", path);
 }
 
 std::string accuracy_table(const Verdict& verdict, bool verbose) {
@@ -39,7 +58,7 @@ std::string accuracy_table(const Verdict& verdict, bool verbose) {
       table.add({package.path, name, to_string(output.dims), strformat("{:.3g}", scores.mape_percent),
                  strformat("{:.2e}", scores.mse), strformat("{:.2e}", scores.max_difference),
                  strformat("{:.6f}", scores.cosine), strformat("{:.2e}", scores.relative_error),
-                 limit_cell(output.error_limit), top_k_cell(scores.top_k), output.passed ? "ok" : "FAIL"});
+                 limit_cell(output.error_limit), top_k_cell(scores.top_k), result_cell(output)});
     }
     if (!verbose) continue;
     for (const std::string& name : package.missing_outputs) add_unscored(name, "FAIL: missing from the package");
@@ -92,20 +111,21 @@ std::string dataset_table(const Verdict& verdict) {
                {"result", Align::left},
                {"worst sample", Align::left}});
   std::string extremes;
+  std::set<std::string> sources;
   for (const PackageVerdict& package : verdict.packages) {
+    if (!package.dataset_source.empty()) sources.insert(" in " + package.dataset_source);
     for (const OutputSpread& spread : package.spreads) {
       const Statistics& error = spread.relative_error;
       table.add({package.path, spread.name, std::to_string(package.samples), strformat("{:.2e}", error.min),
                  strformat("{:.2e}", error.p50), strformat("{:.2e}", error.p95), strformat("{:.2e}", error.max),
-                 limit_cell(spread.error_limit), top_k_cell(spread.top_k),
-                 spread.failed == 0 ? "ok" : strformat("FAIL: {}", spread.failed), spread.worst_sample});
+                 limit_cell(spread.error_limit), top_k_cell(spread.top_k), result_cell(spread), spread.worst_sample});
     }
     for (const std::string& name : package.extreme_samples)
       extremes += printable(package.path + " also ran " + name) + "\n";
   }
   const auto& [path, hash, model] = *verdict.dataset;
-  return strformat("dataset: {} ({})\nagainst: {} in Ingot's own fp32 on the CPU\n\n{}{}", printable(path), hash,
-                   printable(model), table.render(), extremes);
+  return strformat("dataset: {} ({})\nagainst: {}{}\n\n{}{}", printable(path), hash, printable(model),
+                   printable(join(sources, ", and")), table.render(), extremes);
 }
 
 std::string tables(const Verdict& verdict, bool verbose) {
@@ -119,9 +139,7 @@ std::string tables(const Verdict& verdict, bool verbose) {
   for (const PackageVerdict& package : verdict.packages) {
     if (verbose) parts.push_back(layer_table(package));
   }
-  parts.push_back(join(verdict.packages, "", [](const PackageVerdict& package) {
-    return strformat("{} {}\n", package.passed() ? "PASS" : "FAIL", printable(package.path));
-  }));
+  parts.push_back(join(verdict.packages, "", result_line));
   std::erase(parts, "");
   return join(parts, "\n");
 }
@@ -133,7 +151,7 @@ int print_verdict(const Verdict& verdict, const VerdictStyle& style, Console& co
   for (const PackageVerdict& package : verdict.packages) {
     for (const std::string& failure : package.failures) console.error(printable(package.path + ": " + failure));
   }
-  return verdict.passed() ? 0 : 1;
+  return verdict.outcome() == Outcome::fail ? 1 : 0;
 }
 
 }  // namespace ingot::cli

@@ -48,7 +48,7 @@ Arguments verify_arguments(VerifyOptions& options, VerdictStyle& style) {
       {"--max-mape", "PERCENT", &options.max_mape_percent, "Fail past this mean absolute percentage error"},
       {"--max-error", "X", &options.max_error,
        "Fail past this relative L2 error [the package's own, else fp32 1e-4, tf32 5e-3, fp16 1e-2, bf16 5e-2, 8 bits "
-       "0.3]"},
+       "0.1]"},
       {"--remove-outliers", "", &options.scoring.remove_outliers, "Drop MAPE terms beyond 1.5 x IQR"},
       {.names = "--topk",
        .value_name = "K",
@@ -67,7 +67,7 @@ Command verify_command() {
        "What prepare wrote, or any NPZ of expected outputs; optional with --dataset"},
       {"PACKAGE", "", &options->packages, "Packages, each a .tgz or an unpacked folder"},
       {"--dataset", "NAME|PATH", &options->dataset, "Run the packages over these samples, on this machine"},
-      {"--onnx", "FILE", &options->onnx, "The model that --dataset compares them with, in fp32"},
+      {"--onnx", "FILE", &options->onnx, "The model that --dataset compares them with"},
       refresh_manifest_argument(options->refresh_manifest),
   };
   const auto run = [options](Console& console) {

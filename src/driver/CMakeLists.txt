@@ -13,6 +13,7 @@ add_library(ingot_driver STATIC
   inputs/io_formats.cpp
   inputs/samples.cpp
   inputs/seeded_inputs.cpp
+  precision/cached_ranges.cpp
   precision/calibration_cache.cpp
   precision/draft.cpp
   precision/error_budget.cpp
@@ -23,12 +24,12 @@ add_library(ingot_driver STATIC
   precision/limits.cpp
   precision/measure_ranges.cpp
   precision/meet_budget.cpp
+  precision/model_identity.cpp
   precision/overflow.cpp
   precision/peak.cpp
   precision/precision_options.cpp
   precision/precision_pins.cpp
   precision/range_methods.cpp
-  precision/renumbered_names.cpp
   precision/scores.cpp
   precision/stand_in.cpp
 )

@@ -32,7 +32,7 @@ BuiltEngine build_engine(const std::filesystem::path& onnx, const Sample& sample
   const std::future<void> opening = runs_on_gpu ? open_gpu_ahead() : std::future<void>();
 
   Draft draft(std::move(model), options.io_formats, sample, std::move(dataset), options.compile, reporter);
-  draft.options.choices = choices_for(draft.model, draft.options, options.precision, draft.dataset, reporter);
+  draft.options.choices = choices_for(draft.model, draft.options, options.precision, sample, draft.dataset, reporter);
   draft.users_pins = draft.options.choices.pinned;
   draft.report.max_error = options.max_error;
   draft.compile();

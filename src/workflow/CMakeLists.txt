@@ -57,6 +57,7 @@ add_library(ingot_workflow STATIC
   packages/layer_profile.cpp
   packages/package_folder.cpp
   packages/package_record.cpp
+  packages/peer_outputs.cpp
   packages/reference.cpp
   packages/sdk.cpp
   packages/sdk_fit.cpp

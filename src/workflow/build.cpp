@@ -12,14 +12,13 @@
 #include "driver/precision/reference_plan.h"
 #include "runtime/run_plan.h"
 #include "workflow/common/paths.h"
+#include "workflow/packages/peer_outputs.h"
 #include "workflow/packages/reference.h"
 
 namespace ingot {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kOwnSource = "'s own fp32 on the CPU";
 
 bool is_python(const fs::path& model) { return extension_of(model) == ".py"; }
 
@@ -61,22 +60,31 @@ void check_reference(const BuildOptions& options, const NamedTensors& inputs) {
 }
 
 // `prepare` gives torch's reference for model.onnx the name that the one for model.tgz has by default.
-void protect_independent_reference(const fs::path& path) {
-  if (!exists(path) || read_reference(path).source.ends_with(kOwnSource)) return;
+void protect_other_reference(const fs::path& path) {
+  if (!exists(path)) return;
+  if (const std::string source = read_reference(path).source;
+      source.ends_with(kOwnSource) || source.starts_with(kPeerSource))
+    return;
   fail(
-      "Ingot's own reference would replace {0}; to verify against that file pass --reference {0} with its --npz, or "
+      "a new reference would replace {0}; to verify against that file pass --reference {0} with its --npz, or "
       "choose another name with --reference-out",
       path.string());
 }
 
-Reference own_reference(const PreparedFiles& files, const NamedTensors& inputs, const DynamicDims& dims,
-                        Reporter& reporter) {
-  reporter.note("with no --reference, the reference is Ingot's own fp32 on the CPU, which is not an independent check");
+Reference make_reference(const PreparedFiles& files, const NamedTensors& inputs, const DynamicDims& dims,
+                         Reporter& reporter) {
+  const PeerOutputs peer(
+      files.onnx, [&](const SampleVisitor& visit) { visit({.inputs = inputs}); }, reporter);
+  if (std::optional<NamedTensors> outputs = peer.of(0)) {
+    return {.results = {.outputs = std::move(*outputs)}, .inputs = fingerprint(inputs), .source = peer.source()};
+  }
   const Plan plan = compile_reference(files.onnx, inputs, files.inputs.string(), dims, reporter);
   reporter.progress("computing the reference", 0, 0);
-  return {.results = {.outputs = run_plan(plan, inputs)},
-          .inputs = fingerprint(inputs),
-          .source = strformat("Ingot {}{}", version_string(), kOwnSource)};
+  Reference reference{.results = {.outputs = run_plan(plan, inputs)},
+                      .inputs = fingerprint(inputs),
+                      .source = strformat("Ingot {}{}", version_string(), kOwnSource)};
+  reporter.note(own_reference_note(peer.problem()));
+  return reference;
 }
 
 // Noise would lie outside the ranges that the dataset gives.
@@ -102,13 +110,13 @@ PackageOptions options_for_compiling(const BuildOptions& options) {
 
 // Makes whichever of the inputs and the reference the user didn't give.
 void prepare_onnx(const BuildOptions& options, const PreparedFiles& files, Reporter& reporter) {
-  if (options.reference.empty() && options.reference_out.empty()) protect_independent_reference(files.reference);
+  if (options.reference.empty() && options.reference_out.empty()) protect_other_reference(files.reference);
   const DynamicDims dims = name_inputs(options.package.dynamic_dims, files.onnx);
   if (options.inputs.empty()) write_npz(files.inputs, default_inputs(options, dims, reporter));
   Reporter silent;  // Compiling reads them again, and gives the notes.
   const NamedTensors inputs = read_inputs(files.onnx, files.inputs, silent);
   if (options.reference.empty()) {
-    write_reference(files.reference, own_reference(files, inputs, dims, reporter));
+    write_reference(files.reference, make_reference(files, inputs, dims, reporter));
   } else {
     check_reference(options, inputs);
   }

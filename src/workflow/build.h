@@ -14,7 +14,7 @@ struct BuildOptions {
   std::filesystem::path model;  // A .py file as `prepare` takes it, or an ONNX file.
 
   // Only for an ONNX file. Without them, the inputs are the dataset's first or else seeded, and the reference is
-  // Ingot's own fp32 on the CPU.
+  // onnxruntime's, or else Ingot's own fp32 on the CPU.
   std::filesystem::path inputs;
   std::filesystem::path reference;
 

@@ -8,6 +8,7 @@
 #include "driver/inputs/input_arrays.h"
 #include "driver/precision/graph_queries.h"
 #include "driver/precision/measure_ranges.h"
+#include "driver/precision/model_identity.h"
 #include "workflow/common/paths.h"
 #include "workflow/plugins/plugin_library.h"
 
@@ -50,9 +51,10 @@ Calibrated calibrate(const CalibrateOptions& options, Reporter& reporter) {
   const Precision precision = parse_precision(options.precision);
   const RangeMethod method =
       options.method.empty() ? default_range_method(precision) : parse_range_method(options.method);
-  const CompileOptions engine{.target = parse_target(options.arch_spec),
-                              .precision = is_quantized(precision) ? Precision::fp32 : precision,
-                              .tune = false};
+  CompileOptions engine{.target = parse_target(options.arch_spec),
+                        .precision = is_quantized(precision) ? Precision::fp32 : precision,
+                        .tune = false};
+  engine.check_ranges = false;  // measure_ranges names an overflow itself, in the terms of this command.
   if (!engine.target.present) {
     fail("calibrating runs the model, but this machine can't run {}; a cache suits any target, so use -a native",
          engine.target.name);
@@ -88,7 +90,8 @@ Calibrated calibrate(const CalibrateOptions& options, Reporter& reporter) {
   };
   // TensorRT takes only a cache with its calibrator's name, and has none of the other two kinds.
   const CalibrationCache cache{method == RangeMethod::minmax ? "MinMaxCalibration" : "EntropyCalibration2",
-                               measure_ranges(graph, activations, samples, method, engine, reporter)};
+                               measure_ranges(graph, activations, samples, method, engine, reporter),
+                               identity_of(graph)};
   std::vector<std::string> zeros;
   for (const ir::Output& tensor : activations) {
     if (!cache.ranges.contains(tensor.name)) zeros.push_back(tensor.name);

@@ -165,11 +165,12 @@ Diagnosis diagnose(const DiagnoseOptions& options, Reporter& reporter) {
     reporter.note("with no --dataset or --calibration-cache, the ranges are the sample's own, which flatters them");
     calibration = [&](const SampleVisitor& visit) { visit(sample); };
   }
-  engine.choices = choices_for(graph, engine, given, calibration, reporter);
+  engine.choices = choices_for(graph, engine, given, sample, calibration, reporter);
   if (!engine.target.present) {
     reporter.note(strformat("this machine can't run {}, so its CPU stands in", engine.target.name));
   }
   engine = trial_engine(graph, engine);
+  engine.check_ranges = false;  // An overflow is to be shown, and must not end the run.
 
   const Compilation plain = compile_in_full(graph, engine, reporter);
   const Observations observed = choose_tensors(graph, plain.tensors);

@@ -33,12 +33,19 @@ const NamedTensor* find_partner(const std::string& name, const NamedTensors& exp
   return partners.size() == 1 && candidates(expected, got).size() == 1 ? partners.front() : nullptr;
 }
 
+// A model that rounds its own tensors to 8 bits gives another runtime other roundings, whatever the package's
+// precision.
+Precision precision_against(std::string_view source, const BuildInfo& info) {
+  const bool rounds_apart = info.report.model_rounds && source.starts_with(kPeerSource);
+  return rounds_apart && !is_quantized(info.precision) ? Precision::int8 : info.precision;
+}
+
 // An output that --io-format narrows can be no closer than that rounding. Integers count as 16 bits.
-double default_limit(const BuildInfo& info, const Tensor& expected, const NamedTensor& got) {
-  const double limit = default_error_limit(info.precision, expected.dtype());
+double default_limit(const BuildInfo& info, Precision precision, const Tensor& expected, const NamedTensor& got) {
+  const double limit = default_error_limit(precision, expected.dtype());
   const IoFormat* format = find_format(info.io_formats, got.name);
   if (format == nullptr || !is_float(expected.dtype())) return limit;
-  return std::max(limit, default_error_limit(info.precision, is_float(format->dtype) ? format->dtype : DType::f16));
+  return std::max(limit, default_error_limit(precision, is_float(format->dtype) ? format->dtype : DType::f16));
 }
 
 // A sample that --io-format converted stands for the model's own, so long as nobody has changed it.
@@ -48,10 +55,14 @@ Fingerprints model_inputs(const PackageRecord& record) {
                                                                                       : record.inputs;
 }
 
-void judge_output(const NamedTensor& expected, const NamedTensor& got, const VerifyOptions& options,
-                  PackageVerdict& package) {
+void judge_output(const NamedTensor& expected, std::string_view source, const NamedTensor& got,
+                  const VerifyOptions& options, PackageVerdict& package) {
   OutputVerdict& output = package.outputs.emplace_back(
-      OutputVerdict{.name = expected.name, .package_output = got.name, .dims = expected.tensor.dims(), .passed = true});
+      OutputVerdict{.name = expected.name,
+                    .package_output = got.name,
+                    .dims = expected.tensor.dims(),
+                    .has_numbers = expected.tensor.count() > 0 && !is_all_nan(expected.tensor),
+                    .passed = true});
   const auto reject = [&](const std::string& reason) {
     output.passed = false;
     package.failures.push_back(strformat("'{}' {}", expected.name, reason));
@@ -65,8 +76,11 @@ void judge_output(const NamedTensor& expected, const NamedTensor& got, const Ver
   const Scores& scores = output.scores.emplace(score(expected.tensor, got.tensor, options.scoring));
   const bool by_default = !options.max_error && !options.max_mape_percent;
   const std::optional<double>& budget = package.info.report.max_error;
-  output.error_limit =
-      by_default ? budget.value_or(default_limit(package.info, expected.tensor, got)) : options.max_error;
+  const double usual = default_limit(package.info, precision_against(source, package.info), expected.tensor, got);
+  output.error_limit = by_default ? budget.value_or(usual) : options.max_error;
+  if (output.error_limit && limits_ranking(package.info.precision, *output.error_limit)) {
+    output.ranking = compare_ranking(expected.tensor, got.tensor);
+  }
   if (scores.non_finite > 0) {
     reject(strformat("has {} value(s) where only one of it and the reference is NaN or infinite", scores.non_finite));
   }
@@ -98,11 +112,19 @@ void note_untuned_sizes(const PackageVerdict& package, Reporter& reporter) {
   }
 }
 
-void note_outputs_of_nan(const NamedTensors& outputs, Reporter& reporter) {
-  for (const auto& [name, tensor] : outputs) {
-    if (is_all_nan(tensor)) {
-      reporter.note(strformat("the reference's '{}' is all NaN, so it checks no number; try other inputs", name));
-    }
+// What is judged over a whole dataset, for the one run of a package's sample.
+void judge_whole(PackageVerdict& package) {
+  for (OutputVerdict& output : package.outputs) {
+    output.passed = judge_ranking(output.name, output.ranking, package) && output.passed;
+    if (output.has_numbers || element_count(output.dims) == 0) continue;
+    output.passed = false;
+    package.failures.push_back(
+        strformat("the reference's '{}' is all NaN, which proves nothing; try other inputs", output.name));
+  }
+  const auto is_empty = [](const OutputVerdict& output) { return element_count(output.dims) == 0; };
+  if (!package.outputs.empty() && std::ranges::all_of(package.outputs, is_empty)) {
+    for (OutputVerdict& output : package.outputs) output.passed = false;
+    package.failures.emplace_back("the reference's outputs are all empty, which proves nothing; try other inputs");
   }
 }
 
@@ -114,12 +136,12 @@ bool is_all_nan(const Tensor& output) {
   return position > 0 && position == output.count();
 }
 
-void judge_outputs(const NamedTensors& expected, const NamedTensors& got, const VerifyOptions& options,
-                   PackageVerdict& package) {
+void judge_outputs(const NamedTensors& expected, std::string_view source, const NamedTensors& got,
+                   const VerifyOptions& options, PackageVerdict& package) {
   for (const NamedTensor& output : got) package.extra_outputs.push_back(output.name);
   for (const NamedTensor& output : expected) {
     if (const NamedTensor* partner = find_partner(output.name, expected, got)) {
-      judge_output(output, *partner, options, package);
+      judge_output(output, source, *partner, options, package);
       std::erase(package.extra_outputs, partner->name);
     } else {
       package.missing_outputs.push_back(output.name);
@@ -131,7 +153,24 @@ void judge_outputs(const NamedTensors& expected, const NamedTensors& got, const 
   }
 }
 
-bool Verdict::passed() const { return std::ranges::all_of(packages, &PackageVerdict::passed); }
+bool judge_ranking(const std::string& output, const Ranking& ranking, PackageVerdict& package) {
+  if (ranking.rows == 0 || ranking.agreement() >= least_agreement(ranking.rows)) return true;
+  package.failures.push_back(
+      strformat("'{}' has a top-{} agreement of {:.3g}%, near ties included, below the limit of {:.3g}% for {} row(s)",
+                output, ranking.k, 100 * ranking.agreement(), 100 * least_agreement(ranking.rows), ranking.rows));
+  return false;
+}
+
+Outcome PackageVerdict::outcome() const {
+  if (!failures.empty()) return Outcome::fail;
+  return independent ? Outcome::pass : Outcome::consistent;
+}
+
+Outcome Verdict::outcome() const {
+  Outcome worst = Outcome::pass;
+  for (const PackageVerdict& package : packages) worst = std::min(worst, package.outcome());
+  return worst;
+}
 
 Verdict verify_packages(const std::filesystem::path& reference_path, const std::vector<std::filesystem::path>& packages,
                         const VerifyOptions& options, Reporter& reporter) {
@@ -146,8 +185,6 @@ Verdict verify_packages(const std::filesystem::path& reference_path, const std::
         strformat("{} has no hash of its inputs, so there is no telling whether the packages saw the same ones",
                   reference_path.string()));
   }
-
-  note_outputs_of_nan(reference.results.outputs, reporter);
 
   std::optional<Fingerprints> inputs = reference.inputs;
   for (const std::filesystem::path& path : packages) {
@@ -176,8 +213,10 @@ Verdict verify_packages(const std::filesystem::path& reference_path, const std::
     }
     note_untuned_sizes(package, reporter);
     if (!difference) {
-      judge_outputs(reference.results.outputs, in_model_layout(record.results->outputs, record.info.io_formats),
-                    options, package);
+      package.independent = !reference.source.ends_with(kOwnSource);
+      judge_outputs(reference.results.outputs, reference.source,
+                    in_model_layout(record.results->outputs, record.info.io_formats), options, package);
+      judge_whole(package);
     }
     package.latency_ms = latency_of(*record.results);
     if (verdict.reference_latency_ms && package.latency_ms && package.latency_ms->p50 > 0) {

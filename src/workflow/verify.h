@@ -28,7 +28,9 @@ struct OutputVerdict {
   Dims dims;
   std::optional<Scores> scores;       // Nothing if the shapes differ.
   std::optional<double> error_limit;  // Nothing if only MAPE is limited.
-  bool passed = false;
+  Ranking ranking;                    // It has rows only if top-K agreement is limited.
+  bool has_numbers = false;           // The reference is neither empty nor all NaN.
+  bool passed = false;                // No limit was broken.
 };
 
 // One output over the samples of a dataset.
@@ -38,8 +40,13 @@ struct OutputSpread {
   std::string worst_sample;
   std::optional<double> error_limit;
   std::optional<TopK> top_k;  // The mean.
+  Ranking ranking;            // Of all the samples together.
   int64_t failed = 0;
+  bool passed = false;
 };
+
+// From the worst to the best. A package is consistent if it meets its limits, but only against Ingot's own fp32.
+enum class Outcome : uint8_t { fail, consistent, pass };
 
 struct PackageVerdict {
   std::string path;
@@ -53,9 +60,11 @@ struct PackageVerdict {
   int64_t samples = 0;                       // Run from a dataset, with the next.
   std::vector<std::string> extreme_samples;  // Made up, at the ends of the ranges.
   std::vector<OutputSpread> spreads;
+  std::string dataset_source;  // What computed the dataset's reference.
+  bool independent = false;    // Some reference was not Ingot's own.
   std::vector<std::string> failures;
 
-  bool passed() const { return failures.empty(); }
+  Outcome outcome() const;
 };
 
 struct DatasetUsed {
@@ -73,15 +82,20 @@ struct Verdict {
   std::optional<DatasetUsed> dataset;
   std::vector<PackageVerdict> packages;
 
-  bool passed() const;
+  // The worst of the packages'.
+  Outcome outcome() const;
 };
 
-// A NaN that both sides have is left out of the scores, so an output of nothing else would pass with perfect ones.
+// A NaN that both sides have is left out of the scores, so an output of nothing else would have perfect ones.
 bool is_all_nan(const Tensor& output);
 
 // Pairs and scores the outputs of one run, and adds them and their failures to `package`, which has its `info`.
-void judge_outputs(const NamedTensors& expected, const NamedTensors& got, const VerifyOptions& options,
-                   PackageVerdict& package);
+// `source` is what computed `expected`.
+void judge_outputs(const NamedTensors& expected, std::string_view source, const NamedTensors& got,
+                   const VerifyOptions& options, PackageVerdict& package);
+
+// Adds a failure to `package` and returns false if the agreement is below its limit.
+bool judge_ranking(const std::string& output, const Ranking& ranking, PackageVerdict& package);
 
 // Wrong results are failures in the verdict. A file that can't be read is an error.
 Verdict verify_packages(const std::filesystem::path& reference, const std::vector<std::filesystem::path>& packages,

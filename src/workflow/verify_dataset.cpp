@@ -2,14 +2,16 @@
 
 #include <algorithm>
 #include <limits>
-#include <map>
 
 #include "base/error.h"
+#include "base/version.h"
 #include "driver/inputs/engine_ranges.h"
 #include "driver/inputs/extreme_sizes.h"
 #include "driver/precision/reference_plan.h"
 #include "runtime/run_plan.h"
 #include "workflow/packages/package_record.h"
+#include "workflow/packages/peer_outputs.h"
+#include "workflow/packages/reference.h"
 
 namespace ingot {
 namespace {
@@ -52,6 +54,14 @@ std::vector<SampleInput> inputs_of(const fs::path& onnx, const Plan& plan, const
   return inputs;
 }
 
+// Throws if the sizes lie outside the engine's ranges.
+void check_fits(const Plan& plan, const NamedTensors& inputs) {
+  Bindings bindings(plan);
+  for (const auto& [name, tensor] : inputs) {
+    bindings.bind_input(name, tensor.bytes().data(), tensor.dtype(), tensor.dims(), /*on_device=*/false);
+  }
+}
+
 // Gathers the scores of many samples.
 class Tally {
  public:
@@ -64,16 +74,32 @@ class Tally {
       if (known == outputs_.end()) known = outputs_.insert(known, {.spread = {.name = output.name}});
       known->add(sample, output);
     }
-    if (judged.passed() || ++failed_ > kMostNamed) return;
+    if (judged.failures.empty() || ++failed_ > kMostNamed) return;
     for (const std::string& failure : judged.failures)
       package_.failures.push_back(strformat("on {}, {}", sample, failure));
   }
 
-  void finish() {
+  void finish(Reporter& reporter) {
     if (failed_ > kMostNamed)
       package_.failures.push_back(strformat("in all, {} of {} samples fail", failed_, samples_));
     package_.samples = samples_;
+    const bool all_empty = !outputs_.empty() && std::ranges::none_of(outputs_, [](const Output& one) {
+      return one.has_numbers || one.all_nan > 0;
+    });
+    if (all_empty)
+      package_.failures.emplace_back("the reference's outputs are all empty on every sample, which proves nothing");
     for (Output& output : outputs_) {
+      OutputSpread& spread = output.spread;
+      spread.passed = judge_ranking(spread.name, spread.ranking, package_) && spread.failed == 0 && !all_empty;
+      if (output.all_nan > 0 && !output.has_numbers) {
+        spread.passed = false;
+        package_.failures.push_back(
+            strformat("the reference's '{}' is all NaN on every sample, which proves nothing", spread.name));
+      } else if (output.all_nan > 0) {
+        reporter.note(
+            strformat("the reference's '{}' is all NaN on {} sample(s), first on {}, so they check no number of it",
+                      spread.name, output.all_nan, output.first_nan));
+      }
       output.spread.relative_error = summarize(output.errors);
       if (output.ranked > 0) output.spread.top_k = {output.k, output.agreement / static_cast<double>(output.ranked)};
       package_.spreads.push_back(output.spread);
@@ -88,6 +114,9 @@ class Tally {
     int k = 0;
     int64_t ranked = 0;
     double agreement = 0;  // Summed over those.
+    bool has_numbers = false;
+    int64_t all_nan = 0;
+    std::string first_nan;
 
     void add(const std::string& sample, const OutputVerdict& output) {
       const std::optional<Scores>& scores = output.scores;
@@ -98,6 +127,9 @@ class Tally {
       worst = std::max(worst, error);
       spread.failed += output.passed ? 0 : 1;
       if (output.error_limit) spread.error_limit = output.error_limit;
+      spread.ranking.include(output.ranking);
+      has_numbers |= output.has_numbers;
+      if (!output.has_numbers && element_count(output.dims) > 0 && all_nan++ == 0) first_nan = sample;
       if (!scores || !scores->top_k) return;
       k = std::max(k, scores->top_k->k);
       agreement += scores->top_k->agreement;
@@ -118,74 +150,88 @@ class Trial {
       : package_(package), engine_(engine), onnx_(onnx), options_(options), reporter_(reporter), tally_(package) {}
 
   void run(const Dataset& dataset) {
-    for_each_sample(dataset, inputs_of(onnx_, engine_.plan(), package_), reporter_, [&](const Sample& sample) {
-      NamedTensors got;
+    const SampleSource samples = stream_of(dataset, inputs_of(onnx_, engine_.plan(), package_), reporter_);
+    const PeerOutputs peer(onnx_, samples, reporter_);
+    const bool independent = peer.problem().empty();
+    if (!independent) reporter_.note(own_reference_note(peer.problem()));
+    package_.independent |= independent;
+    package_.dataset_source = independent ? peer.source() : own_source();
+    size_t number = 0;
+    samples([&](const Sample& sample) {
       try {
-        got = run_engine(sample);
+        check_fits(engine_.plan(), with_io_formats(sample.inputs, package_.info.io_formats));
       } catch (const Error& error) {
         fail("{} can't run it: {}", package_.path, error.what());
       }
-      if (!reference_) begin_with(sample);
-      judge(sample, reference_->run(sample.inputs), got);
+      if (number == 0) first_ = sample;
+      const std::optional<NamedTensors> expected = independent ? peer.of(number) : std::nullopt;
+      judge(sample, expected ? *expected : own_fp32().run(sample.inputs), package_.dataset_source);
+      ++number;
     });
-    const std::vector<Sample> extremes = at_extreme_sizes(reference_->plan(), first_);
-    const auto varies = [](const Dimension& size) { return !size.is_computed() && size.min < size.max; };
-    if (extremes.empty() && std::ranges::any_of(engine_.plan().dimensions, varies)) {
-      reporter_.note(
-          strformat("{} is not tried at the ends of its ranges, since no sizes near them were found that it takes",
-                    package_.path));
-    }
-    for (const Sample& sample : extremes) try_made_up(sample);
-    tally_.finish();
-    for (const auto& [output, unchecked] : all_nan_) {
-      reporter_.note(
-          strformat("the reference's '{}' is all NaN on {} sample(s), first on {}, so they check no number of it",
-                    output, unchecked.count, unchecked.first));
-    }
+    try_extremes(independent);
+    tally_.finish(reporter_);
   }
 
  private:
-  struct Unchecked {
-    std::string first;
-    int64_t count = 0;
-  };
+  static std::string own_source() { return strformat("Ingot {}{}", version_string(), kOwnSource); }
 
-  void begin_with(const Sample& sample) {
-    const std::vector<onnx::DynamicAxis> ranges = ranges_of(engine_.plan(), package_.info.io_formats);
-    reference_ = std::make_unique<LoadedPlan>(compile_reference(onnx_, sample.inputs, sample.name, ranges, reporter_));
-    first_ = sample;
+  LoadedPlan& own_fp32() {
+    if (!own_fp32_) {
+      const std::vector<onnx::DynamicAxis> ranges = ranges_of(engine_.plan(), package_.info.io_formats);
+      own_fp32_ = std::make_unique<LoadedPlan>(compile_reference(onnx_, first_.inputs, first_.name, ranges, reporter_));
+    }
+    return *own_fp32_;
   }
 
-  NamedTensors run_engine(const Sample& sample) {
+  // A run that fails, as one that overflows does, is that sample's failure. The others still count.
+  void judge(const Sample& sample, const NamedTensors& expected, std::string_view source) {
     const IoFormats& formats = package_.info.io_formats;
-    return in_model_layout(engine_.run(with_io_formats(sample.inputs, formats)), formats);
+    PackageVerdict judged{.info = package_.info};
+    try {
+      const NamedTensors got = in_model_layout(engine_.run(with_io_formats(sample.inputs, formats)), formats);
+      judge_outputs(expected, source, got, options_, judged);
+    } catch (const Error& error) {
+      judged.failures = {strformat("the run fails: {}", error.what())};
+      for (const NamedTensor& output : expected) judged.outputs.push_back({.name = output.name, .has_numbers = true});
+    }
+    tally_.add(sample.name, judged);
   }
 
-  void judge(const Sample& sample, const NamedTensors& expected, const NamedTensors& got) {
-    PackageVerdict judged{.info = package_.info};
-    judge_outputs(expected, got, options_, judged);
-    tally_.add(sample.name, judged);
-    for (const auto& [name, tensor] : expected) {
-      if (is_all_nan(tensor)) ++all_nan_.try_emplace(name, Unchecked{sample.name}).first->second.count;
+  void try_extremes(bool with_peer) {
+    const auto varies = [](const Dimension& size) { return !size.is_computed() && size.min < size.max; };
+    if (std::ranges::none_of(engine_.plan().dimensions, varies)) return;
+    const std::vector<Sample> extremes = at_extreme_sizes(own_fp32().plan(), first_);
+    if (extremes.empty()) {
+      reporter_.note(
+          strformat("{} is not tried at the ends of its ranges, since no sizes near them were found that it takes",
+                    package_.path));
+      return;
+    }
+    std::optional<PeerOutputs> peer;
+    if (with_peer)
+      peer.emplace(
+          onnx_, [&](const SampleVisitor& visit) { std::ranges::for_each(extremes, visit); }, reporter_);
+    for (size_t number = 0; number < extremes.size(); ++number) {
+      try_made_up(extremes[number], peer ? peer->of(number) : std::nullopt);
     }
   }
 
-  // The model itself may refuse such a sample, as when an index points past a cropped axis.
-  void try_made_up(const Sample& sample) {
+  // The model itself may refuse such a sample, as when an index points past a cropped axis. onnxruntime also refuses a
+  // size that the file fixes and a range has opened.
+  void try_made_up(const Sample& sample, std::optional<NamedTensors> expected) {
     reporter_.progress("running the ends of the ranges", 0, 0);
-    NamedTensors expected;
+    const std::string source = expected ? package_.dataset_source : own_source();
     try {
-      expected = reference_->run(sample.inputs);
+      if (!expected) expected = own_fp32().run(sample.inputs);
     } catch (const Error& error) {
       reporter_.note(strformat("{} is left out, since the model in fp32 can't run it: {}", sample.name, error.what()));
       return;
     }
-    try {
-      judge(sample, expected, run_engine(sample));
-      package_.extreme_samples.push_back(sample.name);
-    } catch (const Error& error) {
-      package_.failures.push_back(strformat("it can't run {}: {}", sample.name, error.what()));
+    if (source != package_.dataset_source) {
+      reporter_.note(strformat("{} is compared with {}, since onnxruntime can't run it", sample.name, source));
     }
+    judge(sample, *expected, source);
+    package_.extreme_samples.push_back(sample.name);
   }
 
   PackageVerdict& package_;
@@ -194,9 +240,8 @@ class Trial {
   const VerifyOptions& options_;
   Reporter& reporter_;
   Tally tally_;
-  std::unique_ptr<LoadedPlan> reference_;  // Compiled for the first sample.
   Sample first_;
-  std::map<std::string, Unchecked> all_nan_;  // By output.
+  std::unique_ptr<LoadedPlan> own_fp32_;  // Compiled for the first sample, if it is needed.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// `ingot verify --dataset`: runs packages over many samples, against the model in fp32.
+// `ingot verify --dataset`: runs packages over many samples, against onnxruntime or else Ingot's own fp32.
 #pragma once
 
 #include "driver/inputs/dataset.h"

@@ -1,6 +1,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "driver/precision/limits.h"
+#include "workflow/packages/reference.h"
 #include "workflow/verify.h"
 
 namespace ingot {
@@ -18,6 +20,22 @@ Json describe(const Statistics& times) {
 }
 
 Json describe(const TopK& top_k) { return {{"k", top_k.k}, {"agreement", top_k.agreement}}; }
+
+Json describe(const Ranking& ranking) {
+  if (ranking.rows == 0) return {};
+  return {{"k", ranking.k},
+          {"rows", ranking.rows},
+          {"agreement", ranking.agreement()},
+          {"limit", least_agreement(ranking.rows)}};
+}
+
+// Agreeing with Ingot itself is neither a pass nor a failure.
+Json passed(Outcome outcome) { return outcome == Outcome::consistent ? Json() : Json(outcome == Outcome::pass); }
+
+const char* name_of(Outcome outcome) {
+  if (outcome == Outcome::consistent) return "consistent";
+  return outcome == Outcome::pass ? "pass" : "fail";
+}
 
 Json describe(const DatasetUsed& dataset) {
   return {{"path", dataset.path}, {"hash", dataset.hash}, {"model", dataset.model}};
@@ -46,10 +64,15 @@ Json describe(const std::optional<T>& value) {
   return value ? describe(*value) : Json();
 }
 
-Json describe(const OutputVerdict& output) {
-  return {
-      {"name", output.name},     {"package_output", output.package_output},     {"shape", output.dims},
-      {"passed", output.passed}, {"error_limit", describe(output.error_limit)}, {"scores", describe(output.scores)}};
+Json describe(const OutputVerdict& output, bool independent) {
+  const Outcome at_best = independent && output.has_numbers ? Outcome::pass : Outcome::consistent;
+  return {{"name", output.name},
+          {"package_output", output.package_output},
+          {"shape", output.dims},
+          {"passed", passed(output.passed ? at_best : Outcome::fail)},
+          {"error_limit", describe(output.error_limit)},
+          {"scores", describe(output.scores)},
+          {"ranking", describe(output.ranking)}};
 }
 
 Json describe(const OutputSpread& spread) {
@@ -58,25 +81,30 @@ Json describe(const OutputSpread& spread) {
           {"error_limit", describe(spread.error_limit)},
           {"relative_error", describe(spread.relative_error)},
           {"worst_sample", spread.worst_sample},
-          {"top_k", describe(spread.top_k)}};
+          {"top_k", describe(spread.top_k)},
+          {"ranking", describe(spread.ranking)}};
 }
 
 Json describe_samples(const PackageVerdict& package) {
   if (package.samples == 0) return {};
   Json outputs = Json::array();
   for (const OutputSpread& spread : package.spreads) outputs.push_back(describe(spread));
-  return {{"samples", package.samples}, {"extreme_samples", package.extreme_samples}, {"outputs", outputs}};
+  return {{"source", package.dataset_source},
+          {"samples", package.samples},
+          {"extreme_samples", package.extreme_samples},
+          {"outputs", outputs}};
 }
 
-Json describe(const PackageVerdict& package) {
+Json describe(const PackageVerdict& package, bool independent_reference) {
   Json outputs = Json::array();
-  for (const OutputVerdict& output : package.outputs) outputs.push_back(describe(output));
+  for (const OutputVerdict& output : package.outputs) outputs.push_back(describe(output, independent_reference));
   Json layers = Json::array();
   for (const LayerTime& layer : package.layers) layers.push_back(describe(layer));
   return {{"path", package.path},
           {"arch", package.info.arch},
-          {"precision", name_of(package.info.precision)},
-          {"passed", package.passed()},
+          {"precision", ingot::name_of(package.info.precision)},
+          {"result", name_of(package.outcome())},
+          {"passed", passed(package.outcome())},
           {"failures", package.failures},
           {"outputs", outputs},
           {"missing_outputs", package.missing_outputs},
@@ -91,15 +119,19 @@ Json describe(const PackageVerdict& package) {
 
 std::string to_json(const Verdict& verdict) {
   Json packages = Json::array();
-  for (const PackageVerdict& package : verdict.packages) packages.push_back(describe(package));
+  for (const PackageVerdict& package : verdict.packages)
+    packages.push_back(describe(package, !verdict.reference_source.ends_with(kOwnSource)));
   const Json reference{{"path", verdict.reference_path},
                        {"source", verdict.reference_source},
                        {"device", verdict.reference_device},
                        {"latency_ms", describe(verdict.reference_latency_ms)}};
-  const Json json{
-      {"format_version", kFormatVersion},         {"passed", verdict.passed()},
-      {"inputs_checked", verdict.inputs_checked}, {"reference", verdict.reference_path.empty() ? Json() : reference},
-      {"dataset", describe(verdict.dataset)},     {"packages", packages}};
+  const Json json{{"format_version", kFormatVersion},
+                  {"result", name_of(verdict.outcome())},
+                  {"passed", passed(verdict.outcome())},
+                  {"inputs_checked", verdict.inputs_checked},
+                  {"reference", verdict.reference_path.empty() ? Json() : reference},
+                  {"dataset", describe(verdict.dataset)},
+                  {"packages", packages}};
   return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 

@@ -109,7 +109,8 @@ def relative_error(got: Array, expected: Array) -> float:
 
 
 def read_ranges(cache: Path) -> dict[str, float]:
-    entries = (line.rsplit(": ", 1) for line in cache.read_text().splitlines()[1:])
+    """Without the lines that identify the model."""
+    entries = (line.rsplit(": ", 1) for line in cache.read_text().splitlines()[1:] if not line.startswith("ingot."))
     return {name: 127 * struct.unpack(">f", bytes.fromhex(digits))[0] for name, digits in entries}
 
 

@@ -20,13 +20,29 @@ def test_a_torch_model_leaves_a_package_and_its_reference(prepared, tmp_path):
 def test_an_onnx_file_alone_gets_seeded_inputs_and_a_labelled_reference(model, tmp_path):
     result = ingot("build", model, "-o", "a.tgz", "--npz-out", "seeded.npz", cwd=tmp_path)
     assert "using [1,4]" in result.stderr
-    assert "own fp32 on the CPU" in result.stdout
+    assert "(onnxruntime " in result.stdout and result.stdout.endswith("PASS a.tgz\n")
     seeded = load(tmp_path / "seeded.npz")["x"]
     assert len(np.unique(seeded)) == 4
     np.testing.assert_array_equal(load(tmp_path / "a.reference.npz")["y"], np.maximum(seeded, 0))
 
     ingot("build", model, "-o", "b.tgz", "--reference", "a.reference.npz", cwd=tmp_path)
     np.testing.assert_array_equal(load(unpack(tmp_path / "b.tgz", tmp_path / "b") / SAMPLE_INPUTS)["x"], seeded)
+
+
+@pytest.mark.parametrize("reason", ["has no onnxruntime", "onnxruntime can't load the model"])
+def test_a_comparison_with_ingot_itself_is_not_called_a_pass(model, tmp_path, monkeypatch, reason):
+    if "has no" in reason:
+        (tmp_path / "onnxruntime.py").write_text("raise ImportError")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    else:
+        save_onnx(model, "g (double[4] x) => (double[4] y) { y = Asinh(x) }")
+    result = ingot("build", model, "-a", "cpu", "-o", "a.tgz", cwd=tmp_path)
+    assert reason in result.stderr
+    assert "PASS" not in result.stdout and "CONSISTENT a.tgz" in result.stdout
+    report = verdict("verify", "a.reference.npz", "a.tgz", cwd=tmp_path)
+    (package,) = report["packages"]
+    assert (report["result"], package["result"]) == ("consistent", "consistent")
+    assert report["passed"] is package["passed"] is package["outputs"][0]["passed"] is None
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
@@ -80,7 +96,7 @@ def test_options_for_the_other_kind_of_model_are_refused(prepared, model, tmp_pa
     assert "is for a .py file" in refusal("build", model, "--onnx-out", "again.onnx", cwd=tmp_path)
 
 
-def test_ingots_own_reference_replaces_only_its_like(prepared, tmp_path):
+def test_a_reference_that_build_makes_replaces_only_its_like(prepared, tmp_path):
     for _ in range(2):
         ingot("build", prepared.onnx, "-a", "cpu", "-o", "net.tgz", cwd=tmp_path)
     torchs = prepared.reference.read_bytes()

@@ -21,7 +21,7 @@ def test_its_figures_are_those_of_the_package(tmp_path):
     chain = Chain(tmp_path, with_outlier(plain_weights(4), 1))
     options = ["-p", "int8", "--calibration-cache", chain.calibrate(), "--keep-precision=blocks.2=fp16"]
     found = verdict(*chain.words("diagnose", "-a", "cpu", *options))
-    chain.compile(*options)
+    chain.compile(*options, "--max-error=1")
     assert found["outputs"] == [{"name": "fc3", "error": pytest.approx(chain.error(), rel=1e-3)}]
     rows = {row["tensor"]: row for row in found["tensors"]}
     assert {name: row["precision"] for name, row in rows.items()} == {

@@ -19,7 +19,7 @@ def with_cancellation(weights: list[np.ndarray], layer: int) -> list[np.ndarray]
 
 def test_the_budget_widens_the_bad_layers_and_no_others(tmp_path, arch):
     chain = Chain(tmp_path, with_outlier(with_outlier(plain_weights(5), 1), 4))
-    chain.compile("-p", "int8", "--dataset", chain.dataset, "--no-tune", arch=arch)
+    chain.compile("-p", "int8", "--dataset", chain.dataset, "--no-tune", "--max-error=9", arch=arch)
     assert chain.error() > 0.08
 
     result = chain.compile("-p", "int8", "--dataset", chain.dataset, "--max-error=0.04", arch=arch)

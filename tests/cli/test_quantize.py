@@ -1,9 +1,6 @@
 """int8 and fp8 packages: where their ranges come from, pins, and what they report."""
 
-from pathlib import Path
-
 import numpy as np
-import onnx
 import pytest
 
 from cli.chains import ROWS, WIDTH, Chain, make_node, plain_weights, read_ranges, save_model, with_outlier, write_ranges
@@ -15,15 +12,6 @@ LAYER_FLOPS = 2 * ROWS * WIDTH * WIDTH
 @pytest.fixture
 def chain(tmp_path) -> Chain:
     return Chain(tmp_path, plain_weights(4))
-
-
-def rename(path: Path, names: dict[str, str]) -> None:
-    model = onnx.load(path)
-    for node in model.graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]
-    model.graph.output[0].name = model.graph.node[-1].output[0]
-    onnx.save(model, path)
 
 
 @pytest.mark.parametrize(("precision", "least", "most"), [("int8", 5e-3, 0.04), ("fp8", 0.02, 0.1)])
@@ -51,9 +39,11 @@ def test_build_takes_its_sample_from_the_dataset_and_passes_the_default_limit(ch
 def test_ranges_that_are_far_too_short_fail_verify(chain):
     cache = chain.calibrate()
     write_ranges(cache, {name: value / 20 for name, value in read_ranges(cache).items()})
-    chain.compile("-p", "int8", "--calibration-cache", cache)
-    result = ingot("verify", chain.package, "--dataset", chain.dataset, "--onnx", chain.onnx, status=1)
-    assert "past the default limit" in result.stderr
+    chain.compile("-p", "int8", "--calibration-cache", cache, "--max-error=9")
+    result = ingot(
+        "verify", chain.package, "--dataset", chain.dataset, "--onnx", chain.onnx, "--max-error=0.1", status=1
+    )
+    assert "past --max-error 0.1" in result.stderr
 
 
 def test_a_layer_without_a_range_stays_in_fp16_with_a_note(chain):
@@ -77,27 +67,6 @@ def test_a_cache_of_another_model_is_refused(chain, names, reason):
     cache = write_ranges(chain.folder / "other.cache", dict.fromkeys(names, 1.0))
     assert reason in refusal(*chain.words("compile", "-a", "cpu", "-p", "int8", "--calibration-cache", cache))
     assert not chain.package.exists()
-
-
-@pytest.mark.parametrize("layers", [3, 6])
-def test_a_cache_of_a_model_of_another_depth_is_refused(chain, layers):
-    names = ["x", *(f"fc{i}" for i in range(layers - 1)), *(f"relu{i}" for i in range(layers - 1)), "y"]
-    rename(chain.onnx, {"fc3": "y"})
-    cache = write_ranges(chain.folder / "other.cache", dict.fromkeys(names, 1.0))
-    error = refusal(*chain.words("compile", "-a", "cpu", "-p", "int8", "--calibration-cache", cache))
-    assert "another export of this one: it numbers its tensors differently, so its 'relu0' may not be" in error
-
-
-def test_a_cache_of_another_export_serves_only_if_the_layers_data_has_kept_its_names(chain):
-    words = ["-p", "int8", "--calibration-cache", chain.calibrate()]
-    rename(chain.onnx, {"fc0": "fc1", "fc1": "fc2", "fc2": "fc7"})
-    result = chain.compile(*words)
-    assert "covers 4 of the model's 8 tensors" in result.stderr
-    assert "100.0% in int8" in result.stdout
-    assert chain.error() < 0.04
-
-    rename(chain.onnx, {"relu0": "relu1", "relu1": "relu2", "relu2": "relu3"})
-    assert "its 'relu1' may not be the data of blocks.1.fc" in refusal(*chain.words("compile", "-a", "cpu", *words))
 
 
 def test_a_cache_may_leave_out_a_layer_of_its_own_model(chain):
@@ -185,7 +154,7 @@ def test_a_large_channel_leaves_the_others_their_steps(tmp_path, arch):
     assert chain.error() == pytest.approx(error, rel=0.02)
 
     write_ranges(cache, {name: value for name, value in ranges.items() if "channel" not in name})
-    chain.compile(*words, arch=arch)
+    chain.compile(*words, "--max-error=1", arch=arch)
     assert chain.error() > 0.08
 
 

@@ -78,10 +78,17 @@ def test_scores_and_latency_agree_with_numpy(prepared, editable):
     assert (report["format_version"], report["inputs_checked"]) == (1, True)
 
 
-@pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-4), ("tf32", 5e-3), ("fp16", 1e-2), ("bf16", 5e-2)])
+def relabel(package, precision):
+    info = json.loads((package / BUILD_INFO).read_text())
+    (package / BUILD_INFO).write_text(json.dumps({**info, "precision": precision}))
+
+
+@pytest.mark.parametrize(
+    ("precision", "limit"),
+    [("fp32", 1e-4), ("tf32", 5e-3), ("fp16", 1e-2), ("bf16", 5e-2), ("int8", 0.1), ("fp8", 0.1)],
+)
 def test_each_precision_has_a_default_limit(compare, editable, precision, limit):
-    info = json.loads((editable / BUILD_INFO).read_text())
-    (editable / BUILD_INFO).write_text(json.dumps({**info, "precision": precision}))
+    relabel(editable, precision)
     ones = np.ones(4, np.float32)
     assert compare({"y": ones}, {"y": ones * (1 + 0.9 * limit)})["outputs"][0]["error_limit"] == limit
     assert "default limit" in compare({"y": ones}, {"y": ones * (1 + 1.1 * limit)}, status=1)["failures"][0]
@@ -229,8 +236,33 @@ def test_a_time_that_is_none_is_named(prepared, editable, time):
     assert f"'benchmark_timings_ms' of {SAMPLE_OUTPUTS}" in refusal("verify", prepared.reference, editable)
 
 
-@pytest.mark.parametrize(("values", "noted"), [([np.nan, np.nan], True), ([np.nan, 1], False), ([], False)])
-def test_a_reference_of_nothing_but_nan_is_noted(editable, tmp_path, values, noted):
-    for path in (tmp_path / "expected.npz", editable / SAMPLE_OUTPUTS):
-        np.savez(path, y=np.array(values))
-    assert ("'y' is all NaN" in ingot("verify", tmp_path / "expected.npz", editable).stderr) == noted
+@pytest.mark.parametrize(
+    ("outputs", "reason"),
+    [
+        ({"y": [np.nan, np.nan]}, "'y' is all NaN"),
+        ({"y": [np.nan], "z": [1.0]}, "'y' is all NaN"),
+        ({"y": [], "z": [[], []]}, "outputs are all empty"),
+    ],
+)
+def test_outputs_without_a_number_prove_nothing(compare, outputs, reason):
+    package = compare(outputs, outputs, "--max-error=1", status=1)
+    assert reason in package["failures"][0]
+    assert package["outputs"][0]["passed"] is False
+
+
+def test_an_empty_output_beside_numbers_is_no_failure(compare):
+    outputs = {"y": [], "z": [1.0]}
+    package = compare(outputs, outputs)
+    assert (package["passed"], [output["passed"] for output in package["outputs"]]) == (True, [None, True])
+
+
+@pytest.mark.parametrize(("rows", "lost", "status"), [(1, 3, 0), (1, 4, 1), (64, 1, 0), (64, 2, 1)])
+def test_the_limit_on_top_k_is_lower_for_few_rows(compare, editable, rows, lost, status):
+    relabel(editable, "int8")
+    expected = np.full((rows, 200), 100.0)
+    expected[:, :5] = 101
+    got = expected.copy()
+    got[:, -lost:] = 102
+    assert compare({"y": expected}, {"y": got}, status=status)["outputs"][0]["ranking"]["agreement"] == pytest.approx(
+        1 - lost / 5
+    )

@@ -243,6 +243,24 @@ def test_a_reference_of_only_nan_gets_a_note(tmp_path):
     assert "'y' is all NaN on 2 sample(s), first on s.npy[1]" in ingot("verify", "--dataset=s.npy", *arguments).stderr
 
 
+def test_a_dataset_that_gives_no_number_proves_nothing(tmp_path):
+    arguments = package_of(tmp_path, "m (float[1,4] x) => (float[1,4] y) { y = Log(x) }", x=ones(1, 4))
+    np.save("s.npy", -ones(3, 4))
+    assert "'y' is all NaN on every sample" in ingot("verify", "--dataset=s.npy", *arguments, status=1).stderr
+    arguments = package_of(tmp_path, "m (float[1,4] x) => (int64[2,n] y) { y = NonZero(x) }", x=ones(1, 4))
+    np.save("s.npy", 0 * ones(3, 4))
+    assert "all empty on every sample" in ingot("verify", "--dataset=s.npy", *arguments, status=1).stderr
+
+
+def test_only_onnxruntime_makes_it_a_pass(single, monkeypatch):
+    np.save("s.npy", ones(2, 4))
+    assert measured("s.npy", single)["source"].startswith("onnxruntime ")
+    monkeypatch.setenv("INGOT_PYTHON", "no-such-python")
+    result = ingot("verify", "--dataset=s.npy", *single)
+    assert "not an independent check, since INGOT_PYTHON" in result.stderr
+    assert "PASS" not in result.stdout and "CONSISTENT" in result.stdout
+
+
 def test_a_package_that_cannot_run_here_fails_alone(tmp_path, monkeypatch):
     arguments = package_of(tmp_path, PLAIN.format("1,4"), x=ones(1, 4))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -40,6 +40,17 @@ TEST(CalibrationCache, WritesWhatItReads) {
   EXPECT_EQ(parse_calibration_cache(to_string(cache), "").ranges, ranges);
 }
 
+TEST(CalibrationCache, KeepsItsModelsIdentityApartFromTheRanges) {
+  const CalibrationCache written{
+      "MinMaxCalibration", {{"a: b", 127}}, ModelIdentity{"12ab", {{0, "a: b"}, {10, "x y"}}}};
+  const CalibrationCache cache = parse_calibration_cache(to_string(written), "");
+  EXPECT_EQ(cache.ranges, written.ranges);
+  ASSERT_TRUE(cache.model);
+  EXPECT_EQ(cache.model->weights, "12ab");
+  EXPECT_EQ(cache.model->layers, written.model->layers);
+  EXPECT_THAT(refusal("TRT-1-A\ningot.model 2 12ab: 0\ningot.end: 0"), HasSubstr("version 2"));
+}
+
 TEST(CalibrationCache, NamesTheLineThatIsWrong) {
   const std::string start = "TRT-8600-EntropyCalibration2\n\nx: 3f800000\n";
   for (const char* line : {"y", "y:", ": 3f800000", "y: 3f80", "y: 3f8000000", "y: 0.5", "y: -3f80000"}) {

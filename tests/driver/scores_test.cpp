@@ -22,6 +22,32 @@ Tensor ramp(const Dims& dims) {
   return Tensor::from_doubles(DType::f32, dims, values);
 }
 
+TEST(Ranking, OutputsThatAreFlatOrSmoothAgreeThoughTheirLargestElementsDiffer) {
+  std::vector<double> wave(4000);
+  std::vector<double> noisy(wave.size());
+  for (size_t i = 0; i < wave.size(); ++i) {
+    wave[i] = std::sin(0.05 * static_cast<double>(i));
+    noisy[i] = wave[i] + 0.09 * std::sin(1.7 * static_cast<double>(i));
+  }
+  EXPECT_LT(score(row(wave), row(noisy), {.top_k = 5}).top_k->agreement, 0.5);
+  EXPECT_EQ(compare_ranking(row(wave), row(noisy)).agreement(), 1);
+  EXPECT_EQ(compare_ranking(row(std::vector(wave.size(), 3.0)), row(noisy)).agreement(), 1);
+  for (double& value : noisy) value = -value;
+  EXPECT_EQ(compare_ranking(row(wave), row(noisy)).agreement(), 0);
+}
+
+TEST(Ranking, IsOnlyOfTensorsThatAreShapedAsScoresAre) {
+  const auto shape = [](const Dims& dims) {
+    const Ranking ranking = compare_ranking(ramp(dims), ramp(dims));
+    return std::pair<int, int>(ranking.rows, ranking.k);
+  };
+  EXPECT_EQ(shape({3, 10}), std::pair(3, 1));
+  EXPECT_EQ(shape({3, 101, 1, 1}), std::pair(3, 5));
+  EXPECT_EQ(shape({2, 3, 101}), std::pair(6, 5));
+  for (const Dims& dims : std::vector<Dims>{{}, {3, 9}, {2, 3, 100}, {1, 3, 8, 200}, {0, 200}})
+    EXPECT_EQ(shape(dims).first, 0);
+}
+
 TEST(Scores, MatchValuesWorkedOutOnPaper) {
   const Scores scores = score(row({3, -4}), row({4, -3}), {});
   EXPECT_DOUBLE_EQ(scores.mape_percent, (100.0 / 3 + 25) / 2);

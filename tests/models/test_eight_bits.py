@@ -18,6 +18,7 @@ from models.measure import Package
 
 METHODS = ("entropy", "minmax", "percentile", "mse")
 LEAST_NARROW = 0.9
+UNWIDENED = "--max-error=1"
 
 
 @dataclasses.dataclass
@@ -69,14 +70,14 @@ def test_the_default_method_is_close_to_the_best(subject, report):
     errors = {}
     for method in METHODS:
         subject.ingot("calibrate", "--dataset=calibration.npz", f"--method={method}")
-        subject.compile("int8", "--calibration-cache=calibration.cache")
+        subject.compile("int8", "--calibration-cache=calibration.cache", UNWIDENED)
         errors[method] = subject.judge(f"int8 by {method}", subject.run_package(), report)
     default = subject.ingot("calibrate", "--dataset=calibration.npz").split(" by ")[1].split()[0]
     assert errors[default] <= 1.1 * min(errors.values())
 
 
 def test_int8_is_no_worse_than_the_best_of_onnxruntime(subject, report):
-    share = subject.compile("int8", "--dataset=calibration.npz")
+    share = subject.compile("int8", "--dataset=calibration.npz", UNWIDENED)
     ours = subject.judge(f"int8, {share:.1%} of FLOPs", subject.run_package(), report)
     peers = onnxruntime_int8(subject.folder / "model.onnx", subject.calibration, subject.inputs)
     best = min(subject.judge(f"onnxruntime, {label}", outputs, report) for label, outputs in peers)
@@ -85,7 +86,7 @@ def test_int8_is_no_worse_than_the_best_of_onnxruntime(subject, report):
 
 
 def test_fp8_is_close_to_its_simulation_in_torch(subject, report):
-    share = subject.compile("fp8", "--dataset=calibration.npz")
+    share = subject.compile("fp8", "--dataset=calibration.npz", UNWIDENED)
     ours = subject.judge(f"fp8, {share:.1%} of FLOPs", subject.run_package(), report)
     tensors = verdict("diagnose", "--onnx=model.onnx", "--npz=sample.npz", "-p", "fp8", cwd=subject.folder)["tensors"]
     narrow = {module for tensor in tensors if tensor["precision"] == "fp8" for module in tensor["modules"]}
@@ -100,3 +101,10 @@ def test_a_budget_holds_on_the_calibration_data(subject, precision, report):
     share = subject.compile(precision, "--dataset=calibration.npz", "--max-error=0.05")
     subject.judge(f"{precision} with --max-error 0.05, {share:.1%} of FLOPs", subject.run_package(), report)
     assert "PASS" in subject.ingot("verify", "package.tgz", "--dataset=calibration.npz", "--max-error=0.05")
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_the_default_limits_hold_on_the_calibration_data(subject, precision, report):
+    share = subject.compile(precision, "--dataset=calibration.npz")
+    subject.judge(f"{precision} with the default limits, {share:.1%} of FLOPs", subject.run_package(), report)
+    assert "PASS" in subject.ingot("verify", "package.tgz", "--dataset=calibration.npz")

@@ -20,6 +20,13 @@ constexpr std::string_view kBlanks = " \t\r";
 constexpr size_t kDigits = 8;
 constexpr size_t kLongestQuote = 80;
 
+// TensorRT reads every line after the header as a tensor's name and a scale, and looks up only the names that it needs.
+// So Ingot's own lines are entries too, which say everything in their names. Their scale is 1, and means nothing.
+constexpr std::string_view kModel = "ingot.model ";  // Then the version of these lines, and the weights' hash.
+constexpr std::string_view kLayer = "ingot.layer ";  // Then the layer's number, and the name of its data.
+constexpr std::string_view kEnd = "ingot.end";
+constexpr int kVersion = 1;
+
 // In ASCII, since the file may not be text.
 std::string quoted(std::string_view line) {
   const auto readable = [](unsigned char c) {
@@ -62,6 +69,38 @@ void add_entry(std::string_view line, Ranges& ranges) {
   if (ranges.emplace(name, range).first->second != range) fail("{} has another scale on an earlier line", quoted(name));
 }
 
+// Splits "<prefix><number> <rest>".
+std::optional<std::pair<int, std::string>> numbered(std::string_view name, std::string_view prefix) {
+  if (!name.starts_with(prefix)) return std::nullopt;
+  int number = 0;
+  const auto [end, error] = std::from_chars(name.begin() + prefix.size(), name.end(), number);
+  if (error != std::errc() || end == name.end() || *end != ' ') return std::nullopt;
+  return std::pair(number, std::string(end + 1, name.end()));
+}
+
+// Moves Ingot's own lines from the ranges to the identity.
+void take_identity(CalibrationCache& cache, std::string_view label) {
+  ModelIdentity identity;
+  std::erase_if(cache.ranges, [&](const auto& entry) {
+    if (const auto layer = numbered(entry.first, kLayer)) {
+      identity.layers.insert(*layer);
+      return true;
+    }
+    const auto model = numbered(entry.first, kModel);
+    if (!model) return false;
+    if (model->first != kVersion) {
+      fail("{} is in version {} of Ingot's format, but this Ingot reads version {}", label, model->first, kVersion);
+    }
+    if (!identity.weights.empty()) fail("{} names two models; calibrate again", label);
+    identity.weights = model->second;
+    return true;
+  });
+  const bool ends = cache.ranges.erase(std::string(kEnd)) > 0;
+  if (identity.weights.empty()) return;
+  if (!ends) fail("{} is cut short: it lacks its last line, '{}'; copy it again, or calibrate again", label, kEnd);
+  cache.model = std::move(identity);
+}
+
 }  // namespace
 
 CalibrationCache parse_calibration_cache(std::string_view bytes, std::string_view label) {
@@ -88,15 +127,22 @@ CalibrationCache parse_calibration_cache(std::string_view bytes, std::string_vie
     }
   }
   if (cache.calibrator.empty()) fail("{} is not a calibration cache: it is empty", label);
+  take_identity(cache, label);
   return cache;
 }
 
 std::string to_string(const CalibrationCache& cache) {
   std::string text = strformat("{}8600-{}\n", kMagic, cache.calibrator);
-  for (const auto& [name, range] : cache.ranges) {
-    if (name.find('\n') != std::string::npos) continue;
+  const auto add = [&](std::string_view name, float range = kSteps) {
+    if (name.find('\n') != std::string::npos) return;
     text += strformat("{}: {:08x}\n", name, std::bit_cast<uint32_t>(range / kSteps));
+  };
+  if (cache.model) {
+    add(strformat("{}{} {}", kModel, kVersion, cache.model->weights));
+    for (const auto& [number, name] : cache.model->layers) add(strformat("{}{} {}", kLayer, number, name));
   }
+  for (const auto& [name, range] : cache.ranges) add(name, range);
+  if (cache.model) add(kEnd);
   return text;
 }
 

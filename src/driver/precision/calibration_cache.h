@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,12 +11,18 @@ namespace ingot {
 // The largest magnitude to represent, by the tensor's ONNX name. It is 127 times the scale.
 using Ranges = std::map<std::string, float>;
 
-struct CalibrationCache {
-  std::string calibrator;  // The header's last part: "EntropyCalibration2".
-  Ranges ranges;           // One that is zero or infinite is of no use, but TensorRT writes such.
+struct ModelIdentity {
+  std::string weights;                // A hash.
+  std::map<int, std::string> layers;  // The name of each one's data, by the layer's place among those with weights.
 };
 
-// `label` names the bytes in errors.
+struct CalibrationCache {
+  std::string calibrator;              // The header's last part: "EntropyCalibration2".
+  Ranges ranges;                       // One that is zero or infinite is of no use, but TensorRT writes such.
+  std::optional<ModelIdentity> model;  // Only a cache that Ingot wrote has it.
+};
+
+// `label` names the bytes in errors. Throws if the cache names its model but lacks the line that ends it.
 CalibrationCache parse_calibration_cache(std::string_view bytes, std::string_view label);
 
 // A name that would not read back, for a line break in it, is left out.

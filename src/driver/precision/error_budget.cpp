@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/error.h"
 #include "driver/precision/graph_queries.h"
 #include "driver/precision/stand_in.h"
 
@@ -61,9 +60,9 @@ std::vector<Precision> ladder_of(const CompileOptions& options) {
 
 class Search {
  public:
-  Search(double budget, const ir::Graph& graph, const CompileOptions& options, const Pins& fixed,
-         const ErrorMeter& meter, Reporter& reporter)
-      : budget_(budget),
+  Search(double aim, const ir::Graph& graph, const CompileOptions& options, const Pins& fixed, const ErrorMeter& meter,
+         Reporter& reporter)
+      : aim_(aim),
         graph_(graph),
         options_(options),
         fixed_(fixed),
@@ -75,10 +74,7 @@ class Search {
   Widening run() {
     size_t top = 0;
     while (!passes(State(units_.size(), top))) {
-      if (++top < ladder_.size()) continue;
-      fail("--max-error can't be met: with every layer in fp32{}, the error is still {:.3g}",
-           fixed_.empty() ? "" : " but those that --keep-precision names",
-           std::ranges::max(errors(State(units_.size(), top - 1))));
+      if (++top == ladder_.size()) return {.unmet = measured(State(units_.size(), top - 1))};
     }
     State state(units_.size(), top);
     for (size_t rung = top; rung > 0; --rung) state = step_down(state, rung);
@@ -116,16 +112,16 @@ class Search {
     return compile(graph_, trial_engine(graph_, options), silent);
   }
 
-  const std::vector<double>& errors(const State& state) {
-    std::vector<double>& known = errors_[pins_of(state)];
-    if (known.empty()) {
+  const Measurement& measured(const State& state) {
+    Measurement& known = measurements_[pins_of(state)];
+    if (known.shares.empty()) {
       reporter_.progress("trying precisions", 0, 0);
-      known = meter_.errors(engine(state));
+      known = meter_.measure(engine(state));
     }
     return known;
   }
 
-  bool passes(const State& state) { return std::ranges::max(errors(state)) <= budget_; }
+  bool passes(const State& state) { return measured(state).share() <= aim_; }
 
   static std::vector<size_t> largest_first(const std::vector<double>& values) {
     std::vector<size_t> order(values.size());
@@ -166,12 +162,12 @@ class Search {
 
   std::vector<size_t> by_harm(const State& state, const std::vector<size_t>& units) {
     if (units.size() == 1) return units;
-    std::vector<size_t> worst = largest_first(errors(lowered(state, units)));
+    std::vector<size_t> worst = largest_first(measured(lowered(state, units)).shares);
     worst.resize(std::min(worst.size(), kRankingSamples));
     std::vector<double> harms;
     for (const size_t& unit : units) {
       reporter_.progress("ranking the layers", std::ssize(harms), std::ssize(units));
-      const std::vector<double> own = meter_.errors(engine(lowered(state, {&unit, 1})), worst);
+      const std::vector<double> own = meter_.measure(engine(lowered(state, {&unit, 1})), worst).shares;
       harms.push_back(std::inner_product(own.begin(), own.end(), own.begin(), 0.0));
     }
     std::vector<size_t> ranked;
@@ -179,7 +175,7 @@ class Search {
     return ranked;
   }
 
-  double budget_;
+  double aim_;
   const ir::Graph& graph_;
   const CompileOptions& options_;
   const Pins& fixed_;
@@ -187,14 +183,14 @@ class Search {
   Reporter& reporter_;
   std::vector<Unit> units_;
   std::vector<Precision> ladder_;
-  std::map<Pins, std::vector<double>> errors_;
+  std::map<Pins, Measurement> measurements_;
 };
 
 }  // namespace
 
-Widening widen_to_meet(double budget, const ir::Graph& graph, const CompileOptions& options, const Pins& fixed,
+Widening widen_to_meet(double aim, const ir::Graph& graph, const CompileOptions& options, const Pins& fixed,
                        const ErrorMeter& meter, Reporter& reporter) {
-  return Search(budget, graph, options, fixed, meter, reporter).run();
+  return Search(aim, graph, options, fixed, meter, reporter).run();
 }
 
 }  // namespace ingot

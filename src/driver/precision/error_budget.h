@@ -1,4 +1,4 @@
-// The --max-error option of `compile`: widens as few layers as will meet it.
+// Widens as few layers as will meet an error budget.
 #pragma once
 
 #include "compiler/compile.h"
@@ -15,10 +15,12 @@ struct WidenedLayer {
 struct Widening {
   Pins pins;  // Those of the options too.
   std::vector<WidenedLayer> layers;
+  std::optional<Measurement>
+      unmet;  // With every layer in fp32, if even that breaks the budget. The rest is then empty.
 };
 
-// `fixed` are the user's pins, which stay as they are. Throws if no choice meets the budget.
-Widening widen_to_meet(double budget, const ir::Graph& graph, const CompileOptions& options, const Pins& fixed,
+// `aim` is the share of the meter's budget to stay within. `fixed` are the user's pins, which stay as they are.
+Widening widen_to_meet(double aim, const ir::Graph& graph, const CompileOptions& options, const Pins& fixed,
                        const ErrorMeter& meter, Reporter& reporter);
 
 }  // namespace ingot

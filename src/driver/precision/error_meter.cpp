@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 
 #include "base/error.h"
 #include "base/npz.h"
 #include "driver/common/held_notes.h"
+#include "driver/precision/limits.h"
 #include "driver/precision/scores.h"
 #include "driver/precision/stand_in.h"
 #include "runtime/run_plan.h"
@@ -15,12 +17,10 @@ namespace {
 
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
 
-double largest_error(const NamedTensors& expected, const NamedTensors& got) {
-  double largest = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    largest = std::max(largest, error_between(expected[i].tensor, got[i].tensor));
-  }
-  return largest;
+// A limit of 0 still gives finite shares, by which layers can be ranked.
+double share_of(double error, double limit) {
+  if (limit > 0) return error / limit;
+  return error == 0 ? 0 : 2 + error;
 }
 
 }  // namespace
@@ -31,9 +31,11 @@ double error_between(const Tensor& exact, const Tensor& got) {
   return scores.non_finite > 0 ? kInfinite : scores.relative_error;
 }
 
-ErrorMeter::ErrorMeter(const ir::Graph& graph, IoFormats formats, SampleSource samples, const Target& target,
-                       Reporter& reporter)
-    : formats_(std::move(formats)), samples_(std::move(samples)) {
+double Measurement::share() const { return std::max(std::ranges::max(shares), ranking_share); }
+
+ErrorMeter::ErrorMeter(const ir::Graph& graph, IoFormats formats, SampleSource samples, Budget budget,
+                       const Target& target, Reporter& reporter)
+    : formats_(std::move(formats)), samples_(std::move(samples)), budget_(budget) {
   HeldNotes unheard(reporter);
   LoadedPlan exact(compile(graph, exact_engine(target), unheard));
   size_t number = 0;
@@ -45,25 +47,42 @@ ErrorMeter::ErrorMeter(const ir::Graph& graph, IoFormats formats, SampleSource s
   });
 }
 
-std::vector<double> ErrorMeter::errors(Plan plan, const std::vector<size_t>& only) const {
+Measurement ErrorMeter::measure(Plan plan, const std::vector<size_t>& only) const {
   LoadedPlan engine(std::move(plan));
-  std::vector<double> errors;
+  Measurement result;
+  // By output, and apart for the first sample, since `verify` judges a package's own sample alone.
+  std::map<std::pair<size_t, bool>, Ranking> rankings;
   size_t next = 0;
   samples_([&](const Sample& sample) {
     const size_t number = next++;
     if (!only.empty() && std::ranges::count(only, number) == 0) return;
     const NamedTensors inputs = with_io_formats(sample.inputs, formats_);
+    double& share = result.shares.emplace_back();
     NamedTensors got;
     try {
-      got = engine.run(inputs);
+      got = in_model_layout(engine.run(inputs), formats_);
     } catch (const Error&) {
-      // fp32 ran it, so rounding has led to a bad index or size.
-      errors.push_back(kInfinite);
+      // fp32 ran it, so rounding has led to an overflow, or to a bad index or size.
+      share = result.largest_error = kInfinite;
       return;
     }
-    errors.push_back(largest_error(read_npz(file_of(number)), in_model_layout(std::move(got), formats_)));
+    const NamedTensors expected = read_npz(file_of(number));
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const Tensor& exact = expected[i].tensor;
+      const double error = error_between(exact, got[i].tensor);
+      const double limit = budget_.max_error.value_or(default_error_limit(budget_.precision, exact.dtype()));
+      result.largest_error = std::max(result.largest_error, error);
+      share = std::max(share, share_of(error, limit));
+      if (limits_ranking(budget_.precision, limit))
+        rankings[{i, number == 0}].include(compare_ranking(exact, got[i].tensor));
+    }
   });
-  return errors;
+  for (const auto& [key, ranking] : rankings) {
+    if (ranking.rows == 0) continue;
+    result.ranking_share =
+        std::max(result.ranking_share, (1 - ranking.agreement()) / (1 - least_agreement(ranking.rows)));
+  }
+  return result;
 }
 
 std::filesystem::path ErrorMeter::file_of(size_t sample) const {

@@ -43,6 +43,18 @@ ir::Values find_weighted_products(const ir::Graph& graph) {
   return products;
 }
 
+bool rounds_activations(const ir::Graph& graph) {
+  const auto rounds = [&](int origin) {
+    const std::string& type = graph.origins[origin].op_type;
+    return type == "QuantizeLinear" || type == "DynamicQuantizeLinear" || type.starts_with("QLinear");
+  };
+  passes::Constants constants;
+  for (ir::Value value = 0; value < graph.size(); ++value) {
+    if (std::ranges::any_of(graph[value].origins, rounds) && !constants.contains(graph, value)) return true;
+  }
+  return false;
+}
+
 std::string find_gpu_kernel(const ir::Graph& graph) {
   const auto needs_gpu = [](const ir::ExternalLaunch& launch) {
     using Language = ir::ExternalCode::Language;

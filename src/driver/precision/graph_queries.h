@@ -17,6 +17,9 @@ std::vector<ir::Output> find_activations(const ir::Graph& graph);
 // The MatMuls and Convs of data with constant weights.
 ir::Values find_weighted_products(const ir::Graph& graph);
 
+// Whether the model has operators that round an activation to 8 bits.
+bool rounds_activations(const ir::Graph& graph);
+
 // The name of a plugin or a custom kernel in it that only a GPU can run. Empty if there is none.
 std::string find_gpu_kernel(const ir::Graph& graph);
 

@@ -5,9 +5,14 @@
 
 namespace ingot {
 
-// Says how much of the model the file covers, and refuses one that was made for another.
-Ranges ranges_from_cache(const std::filesystem::path& path, const ir::Graph& graph, const CompileOptions& options,
-                         Reporter& reporter);
+// The layers that would run in 8 bits if their data had a range.
+std::vector<Layer> layers_in_need(const ir::Graph& graph, const CompileOptions& options);
+
+// The origins of those that these ranges don't serve.
+std::vector<int> without_range(const std::vector<Layer>& layers, const Ranges& ranges);
+
+void note_without_range(const ir::Graph& graph, const std::vector<int>& origins, std::string_view reason,
+                        Reporter& reporter);
 
 // Calibrates only what the layers need, by the default method.
 Ranges ranges_from_samples(const SampleSource& samples, const ir::Graph& graph, const CompileOptions& options,

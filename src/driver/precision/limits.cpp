@@ -1,6 +1,7 @@
 #include "driver/precision/limits.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace ingot {
 namespace {
@@ -12,7 +13,7 @@ double limit_of(Precision precision) {
     case Precision::fp16: return 1e-2;
     case Precision::bf16: return 5e-2;
     case Precision::int8:
-    case Precision::fp8: return 0.3;
+    case Precision::fp8: return 0.1;
   }
   return 0;
 }
@@ -26,5 +27,13 @@ double default_error_limit(Precision precision, DType dtype) {
   if (dtype == DType::bf16) return std::max(limit_of(precision), limit_of(Precision::bf16));
   return limit_of(precision);
 }
+
+bool limits_ranking(Precision precision, double error_limit) {
+  return is_quantized(precision) && error_limit <= limit_of(precision);
+}
+
+// docs/quantization.md has the pretrained classifiers' figures that these come from. The mean of few rows scatters, by
+// the square root of their number, so a single row need only keep two of its five.
+double least_agreement(int64_t rows) { return (7 - 3 / std::sqrt(static_cast<double>(rows))) / 10; }
 
 }  // namespace ingot

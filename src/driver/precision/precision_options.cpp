@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "driver/precision/cached_ranges.h"
 #include "driver/precision/layer_ranges.h"
 
 namespace ingot {
@@ -36,10 +37,10 @@ SampleSource open_dataset(const PrecisionOptions& options, const std::filesystem
 }
 
 PrecisionChoices choices_for(const ir::Graph& graph, CompileOptions engine, const PrecisionOptions& options,
-                             const SampleSource& samples, Reporter& reporter) {
+                             const Sample& sample, const SampleSource& samples, Reporter& reporter) {
   engine.choices.pinned = find_pins(graph, options.kept, engine.precision);
   if (!options.calibration_cache.empty()) {
-    engine.choices.ranges = ranges_from_cache(options.calibration_cache, graph, engine, reporter);
+    engine.choices.ranges = ranges_from_cache(options.calibration_cache, graph, sample, engine, reporter);
   } else if (is_quantized(engine.precision) && samples) {
     engine.choices.ranges = ranges_from_samples(samples, graph, engine, reporter);
   }

@@ -28,8 +28,9 @@ SampleSource open_dataset(const PrecisionOptions& options, const std::filesystem
                           const NamedTensors& example, const std::vector<onnx::DynamicAxis>& ranges,
                           Reporter& reporter);
 
-// The pins, and for int8 and fp8 the ranges: from the cache, else from `samples`, which may be empty.
+// The pins, and for int8 and fp8 the ranges: from the cache, which must suit `sample`, else from `samples`, which
+// may be empty.
 PrecisionChoices choices_for(const ir::Graph& graph, CompileOptions engine, const PrecisionOptions& options,
-                             const SampleSource& samples, Reporter& reporter);
+                             const Sample& sample, const SampleSource& samples, Reporter& reporter);
 
 }  // namespace ingot

@@ -13,7 +13,7 @@ namespace ingot {
 struct WidenedModule {
   std::string name;  // A torch module, else an ONNX node.
   Precision precision = Precision::fp32;
-  std::string reason;  // "overflow" or "max-error".
+  std::string reason;  // "overflow", "max-error", or "limits" for the default ones.
 };
 
 struct PrecisionReport {
@@ -21,6 +21,7 @@ struct PrecisionReport {
   std::vector<WidenedModule> widened;
   std::optional<double> max_error;
   std::optional<double> measured_error;  // The largest, with a budget to meet.
+  bool model_rounds = false;             // The model itself rounds some of its activations to 8 bits.
 };
 
 }  // namespace ingot

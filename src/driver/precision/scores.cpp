@@ -18,6 +18,8 @@ static_assert(std::numeric_limits<Wide>::digits >= 64);
 
 constexpr int kDefaultTopK = 5;
 constexpr int64_t kWidestWithoutTopK = 100;
+constexpr int64_t kFewestClasses = 10;  // With fewer, chance agrees too often for the score to say much.
+constexpr double kTie = 0.25;           // In standard deviations within the rows.
 
 Wide element(const Tensor& tensor, int64_t position) {
   if (is_float(tensor.dtype())) return tensor.double_at(position);
@@ -35,8 +37,7 @@ double mean_without_outliers(std::vector<double> terms) {
 }
 
 // The columns of a row's k largest elements, ascending. Ties go to the lower column, and NaN ranks last.
-std::vector<int64_t> top_columns(const Tensor& tensor, int64_t row, int k) {
-  const int64_t width = tensor.dims().back();
+std::vector<int64_t> top_columns(const Tensor& tensor, int64_t row, int64_t width, int k) {
   std::vector<std::pair<Wide, int64_t>> ranked(width);
   for (int64_t column = 0; column < width; ++column) {
     const Wide value = element(tensor, row * width + column);
@@ -59,12 +60,62 @@ std::optional<TopK> top_k_agreement(const Tensor& reference, const Tensor& got, 
   const int64_t rows = reference.count() / dims.back();
   std::vector<int64_t> shared;
   for (int64_t row = 0; row < rows; ++row) {
-    std::ranges::set_intersection(top_columns(reference, row, k), top_columns(got, row, k), std::back_inserter(shared));
+    std::ranges::set_intersection(top_columns(reference, row, dims.back(), k), top_columns(got, row, dims.back(), k),
+                                  std::back_inserter(shared));
   }
   return TopK{k, static_cast<double>(shared.size()) / static_cast<double>(rows * k)};
 }
 
+// Of the finite elements, each about the mean of its own row.
+double deviation_within_rows(const Tensor& tensor, int64_t width) {
+  Wide squares = 0;
+  int64_t count = 0;
+  std::vector<Wide> row;
+  for (int64_t start = 0; start < tensor.count(); start += width) {
+    row.clear();
+    for (int64_t i = start; i < start + width; ++i) {
+      if (const Wide value = element(tensor, i); std::isfinite(value)) row.push_back(value);
+    }
+    const Wide sum = std::accumulate(row.begin(), row.end(), Wide{0});
+    for (const Wide value : row) squares += (value - sum / row.size()) * (value - sum / row.size());
+    count += std::ssize(row);
+  }
+  return count == 0 ? 0 : static_cast<double>(std::sqrt(squares / count));
+}
+
+// Values that are closer than this share of their size can't be told apart in an output of this type.
+double resolution_of(DType dtype) { return dtype == DType::bf16 ? 0x1p-7 : (dtype == DType::f16 ? 0x1p-10 : 1e-5); }
+
 }  // namespace
+
+void Ranking::include(const Ranking& other) {
+  k = std::max(k, other.k);
+  rows += other.rows;
+  agreeing += other.agreeing;
+}
+
+Ranking compare_ranking(const Tensor& reference, const Tensor& got) {
+  Dims dims = reference.dims();
+  if (dims != got.dims() || !is_float(reference.dtype()) || !is_float(got.dtype()) || reference.count() == 0) return {};
+  while (!dims.empty() && dims.back() == 1) dims.pop_back();
+  // A third axis is a language model's positions. With more, the last is an image's width.
+  if (dims.empty() || dims.size() > 3 || dims.back() < (dims.size() == 3 ? kWidestWithoutTopK + 1 : kFewestClasses)) {
+    return {};
+  }
+  const int64_t width = dims.back();
+  Ranking ranking{.k = width > kWidestWithoutTopK ? kDefaultTopK : 1, .rows = reference.count() / width};
+  const double tie = kTie * deviation_within_rows(reference, width);
+  for (int64_t row = 0; row < ranking.rows; ++row) {
+    const auto value = [&](int64_t column) { return reference.double_at(row * width + column); };
+    double least = std::numeric_limits<double>::infinity();
+    for (const int64_t column : top_columns(reference, row, width, ranking.k)) least = std::min(least, value(column));
+    if (std::isfinite(least)) least -= std::max(tie, resolution_of(got.dtype()) * std::abs(least));
+    const auto is_near_top = [&](int64_t column) { return !(value(column) < least); };
+    const auto near = std::ranges::count_if(top_columns(got, row, width, ranking.k), is_near_top);
+    ranking.agreeing += static_cast<double>(near) / ranking.k;
+  }
+  return ranking;
+}
 
 Scores score(const Tensor& reference, const Tensor& got, const ScoreOptions& options) {
   INGOT_CHECK(reference.dims() == got.dims());

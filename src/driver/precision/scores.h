@@ -18,6 +18,17 @@ struct TopK {
   double agreement = 0;  // The share of the reference's k largest, along the last axis, that are also the other's.
 };
 
+// Top-K agreement as it is judged. Unlike `TopK`, it means something for outputs that are no class scores.
+struct Ranking {
+  int k = 0;
+  int64_t rows = 0;
+  double agreeing =
+      0;  // The sum, over the rows, of the share of the other's k largest that the reference has near its top.
+
+  double agreement() const { return rows == 0 ? 1 : agreeing / static_cast<double>(rows); }
+  void include(const Ranking& other);
+};
+
 // None of these is ever NaN. Positions where either side isn't finite count only towards `non_finite`.
 struct Scores {
   double mape_percent = 0;  // Where the reference is 0, a term is 0 if the other is too, else 100.
@@ -31,5 +42,9 @@ struct Scores {
 
 // The tensors have the same dims, and any dtypes. Integers are subtracted exactly.
 Scores score(const Tensor& reference, const Tensor& got, const ScoreOptions& options);
+
+// It has no rows unless the tensors are floats of the same dims, shaped as scores are. An element that all but ties
+// with the reference's k-th largest counts as one of them, so flat and saturated outputs agree.
+Ranking compare_ranking(const Tensor& reference, const Tensor& got);
 
 }  // namespace ingot

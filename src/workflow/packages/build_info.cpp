@@ -42,6 +42,7 @@ void write_report(const PrecisionReport& report, nlohmann::ordered_json& json) {
   }
   if (report.max_error) json["max_error"] = *report.max_error;
   if (report.measured_error) json["measured_error"] = *report.measured_error;
+  if (report.model_rounds) json["model_rounds"] = true;
 }
 
 PrecisionReport read_report(const nlohmann::ordered_json& json) {
@@ -55,6 +56,7 @@ PrecisionReport read_report(const nlohmann::ordered_json& json) {
   }
   if (json.contains("max_error")) report.max_error = json.at("max_error").get<double>();
   if (json.contains("measured_error")) report.measured_error = json.at("measured_error").get<double>();
+  report.model_rounds = json.value("model_rounds", false);
   return report;
 }
 

@@ -20,6 +20,10 @@ struct Results {
 // Tells the array `benchmark_timings_ms` from the outputs.
 Results split_results(const NamedTensors& arrays, std::string_view label);
 
+// How `Reference::source` begins if onnxruntime computed the outputs, and how it ends if Ingot did.
+constexpr std::string_view kPeerSource = "onnxruntime ";
+constexpr std::string_view kOwnSource = "'s own fp32 on the CPU";
+
 struct Reference {
   Results results;
   std::optional<Fingerprints> inputs;  // Nothing for a plain NPZ of outputs, which doesn't say what it was fed.

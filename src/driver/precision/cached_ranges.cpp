@@ -1,0 +1,185 @@
+#include "driver/precision/cached_ranges.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "compiler/channel_ranges.h"
+#include "driver/common/first_few.h"
+#include "driver/common/held_notes.h"
+#include "driver/precision/graph_queries.h"
+#include "driver/precision/layer_ranges.h"
+#include "driver/precision/model_identity.h"
+#include "driver/precision/stand_in.h"
+
+namespace ingot {
+namespace {
+
+// How far a tensor's peak on one sample may lie above and below its range. Calibration clips the tails, and noise in
+// place of a real input leaves deep layers quiet.
+constexpr float kMostAbove = 8;
+constexpr float kMostBelow = 24;
+
+// TensorRT also lists the tensors that its parser adds, and the weights.
+bool is_named_by_tensorrt(std::string_view name) {
+  return name.find("(Unnamed ") != std::string_view::npos || name.find("ONNXTRT_") != std::string_view::npos ||
+         name.ends_with("_output");
+}
+
+// An exporter names tensors by counting, as in relu_3, so in another export a name may mean another tensor.
+Ranges under_own_names(const Ranges& listed, const ModelIdentity& theirs, const ModelIdentity& own) {
+  if (theirs.layers == own.layers) return listed;
+  std::multimap<std::string_view, std::string> new_names;
+  for (const auto& [number, name] : theirs.layers) {
+    if (own.layers.contains(number)) new_names.emplace(name, own.layers.at(number));
+  }
+  Ranges renamed;
+  for (const auto& [entry, range] : listed) {
+    const std::string_view tensor = new_names.contains(entry) ? std::string_view(entry) : tensor_in(entry);
+    const auto [first, end] = new_names.equal_range(tensor);
+    for (auto name = first; name != end; ++name) renamed[name->second + entry.substr(tensor.size())] = range;
+  }
+  return renamed;
+}
+
+// A cache's entries, by what they are about.
+struct Entries {
+  Ranges tensors;
+  Ranges channels;
+  std::vector<std::string> foreign;
+};
+
+Entries sort_out(const Ranges& listed, const ir::Graph& graph) {
+  std::set<std::string_view> names;
+  for (const ir::Output& tensor : graph.tensors) names.insert(tensor.name);
+  Entries entries;
+  for (const auto& [name, range] : listed) {
+    if (names.contains(name)) {
+      entries.tensors.emplace(name, range);
+    } else if (tensor_in(name) != name) {
+      entries.channels.emplace(name, range);
+    } else if (!is_named_by_tensorrt(name)) {
+      entries.foreign.push_back(name);
+    }
+  }
+  return entries;
+}
+
+void check_names(const std::string& label, const Entries& entries, size_t listed, const ir::Graph& graph,
+                 const std::vector<Layer>& layers) {
+  const auto& [known, channels, foreign] = entries;
+  if (known.empty() || foreign.size() > known.size()) {
+    fail("{} was made for another model: this one has only {} of its {} tensors{}", label, known.size(),
+         listed - channels.size(), foreign.empty() ? "" : ", and not " + first_few(foreign));
+  }
+  // An exporter numbers its tensors, so all the names of a small model may be in a large one too.
+  if (const std::vector<int> lacking = without_range(layers, known); 2 * lacking.size() > layers.size()) {
+    fail("{} was made for another model: it has ranges for only {} of this one's {} layers, and none for {}", label,
+         layers.size() - lacking.size(), layers.size(), first_few(short_names(graph, lacking)));
+  }
+}
+
+// The inputs, and the data of the layers that come before any other. They show how the sample differs from the data
+// that was calibrated on, whatever the layers' weights are.
+std::set<ir::Value> find_entrances(const ir::Graph& graph) {
+  std::vector<bool> follows_layer(graph.size());
+  const ir::Values products = find_weighted_products(graph);
+  for (const ir::Value product : products) follows_layer[product] = true;
+  for (ir::Value value = 0; value < graph.size(); ++value) {
+    if (std::ranges::any_of(graph[value].operands, [&](ir::Value x) -> bool { return follows_layer[x]; })) {
+      follows_layer[value] = true;
+    }
+  }
+  std::set<ir::Value> entrances(graph.inputs.begin(), graph.inputs.end());
+  for (const ir::Value product : products) {
+    const ir::Value data = graph[product].operands[0];
+    if (!follows_layer[data]) entrances.insert(unshuffled(graph, data));
+  }
+  return entrances;
+}
+
+// A sample that is louder or quieter than the calibration data may make any tensor so, by up to the same factor.
+void check_against_sample(const std::string& label, const Ranges& ranges, const ir::Graph& graph,
+                          const std::vector<Layer>& layers, const Sample& sample, const Target& target,
+                          Reporter& reporter) {
+  std::vector<std::pair<std::string, int>> used;  // Each with the origin of its layer.
+  for (const Layer& layer : layers) {
+    const auto name = std::ranges::find_if(layer.tensors, [&](const std::string& x) { return ranges.contains(x); });
+    if (name != layer.tensors.end()) used.emplace_back(*name, layer.origin);
+  }
+  if (used.empty()) return;
+  const std::set<ir::Value> entrances = find_entrances(graph);
+  const auto is_entrance = [&](const ir::Output& x) { return entrances.contains(unshuffled(graph, x.value)); };
+  std::vector<ir::Output> tensors = find_activations(graph);
+  std::erase_if(tensors, [&](const ir::Output& x) {
+    const bool is_used = std::ranges::any_of(used, [&](const auto& one) { return one.first == x.name; });
+    return !ranges.contains(x.name) || !(is_used || is_entrance(x));
+  });
+
+  Ranges peaks;
+  try {
+    HeldNotes unheard(reporter);
+    const SampleSource once = [&](const SampleVisitor& visit) { visit(sample); };
+    peaks = measure_ranges(graph, tensors, once, RangeMethod::minmax, exact_engine(target), unheard);
+  } catch (const Error& error) {
+    // Compiling for another machine needs no C++ compiler on this one, nor a sample that runs.
+    if (target.present) fail("{}: {}", sample.name, error.what());
+    reporter.note(strformat("{} is not checked against the sample, since this machine's CPU can't run the model: {}",
+                            label, error.what()));
+    return;
+  }
+
+  float loudest = 1;
+  float quietest = 1;
+  for (const ir::Output& tensor : tensors) {
+    if (!is_entrance(tensor)) continue;
+    loudest = std::max(loudest, peaks[tensor.name] / ranges.at(tensor.name));
+    quietest = std::min(quietest, peaks[tensor.name] / ranges.at(tensor.name));
+  }
+  for (const auto& [name, origin] : used) {
+    const float ratio = peaks[name] / ranges.at(name);
+    // A tensor that the sample leaves at zero says nothing about its range.
+    if (ratio == 0 || (ratio <= kMostAbove * loudest && ratio >= quietest / kMostBelow)) continue;
+    fail(
+        "{} was made for other weights or another export: it gives '{}', the data of {}, a range of {:.3g}, but on the "
+        "sample that tensor reaches {:.3g}; calibrate this ONNX file, or if the cache is its own, pass a real input as "
+        "the sample",
+        label, name, short_name(graph.origins[origin]), ranges.at(name), peaks[name]);
+  }
+}
+
+}  // namespace
+
+Ranges ranges_from_cache(const std::filesystem::path& path, const ir::Graph& graph, const Sample& sample,
+                         const CompileOptions& options, Reporter& reporter) {
+  const std::string label = path.string();
+  CalibrationCache cache = parse_calibration_cache(map_file(path).text(), label);
+  if (cache.ranges.empty()) fail("{} has a header, but no tensors", label);
+  if (cache.model) {
+    const ModelIdentity own = identity_of(graph);
+    if (own.weights != cache.model->weights) {
+      fail("{} was made for another model, or for other weights of this one; calibrate this ONNX file", label);
+    }
+    cache.ranges = under_own_names(cache.ranges, *cache.model, own);
+  }
+
+  Entries entries = sort_out(cache.ranges, graph);
+  Ranges& known = entries.tensors;
+  const std::vector<Layer> layers = layers_in_need(graph, options);
+  if (!cache.model) check_names(label, entries, cache.ranges.size(), graph, layers);
+  std::erase_if(known, [](const auto& entry) { return !std::isnormal(entry.second); });
+  if (!cache.model) check_against_sample(label, known, graph, layers, sample, options.target, reporter);
+
+  const std::vector<ir::Output> activations = find_activations(graph);
+  const auto covered = std::ranges::count_if(activations, [&](const auto& one) { return known.contains(one.name); });
+  const std::string others = ", and has others that the model lacks: " + first_few(entries.foreign);
+  reporter.note(strformat("{} covers {} of the model's {} tensors{}", label, covered, activations.size(),
+                          entries.foreign.empty() ? "" : others));
+  note_without_range(graph, without_range(layers, known), "it has no usable range for their data", reporter);
+  known.merge(entries.channels);
+  return known;
+}
+
+}  // namespace ingot

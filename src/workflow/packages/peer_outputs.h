@@ -1,0 +1,37 @@
+// What onnxruntime makes of an ONNX file: a reference that owes nothing to Ingot.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "driver/inputs/samples.h"
+
+namespace ingot {
+
+// It runs in the Python that `prepare` uses. The outputs wait on disk.
+class PeerOutputs {
+ public:
+  // Throws only what `samples` does. If onnxruntime is absent or fails, `problem` says so.
+  PeerOutputs(const std::filesystem::path& onnx, const SampleSource& samples, Reporter& reporter);
+
+  // Empty if it ran every sample.
+  const std::string& problem() const { return problem_; }
+  // "onnxruntime 1.22.0"
+  const std::string& source() const { return source_; }
+  // Nothing if it didn't run that sample.
+  std::optional<NamedTensors> of(size_t sample) const;
+
+ private:
+  TemporaryFolder folder_;
+  std::vector<std::string> names_;
+  std::string source_;
+  std::string problem_;
+};
+
+// What to say when Ingot stands in for it.
+std::string own_reference_note(const std::string& problem);
+
+}  // namespace ingot
