@@ -116,12 +116,10 @@ Term Emitter::compute(const Node& node, const Access& access, const Guard& guard
   if (node.is<ir::Concat>()) return concat(node, access.at, guard);
   if (node.is<ir::Gather>()) return gather(access, guard);
   if (node.is<ir::Find>()) return find(access);
-  if (node.is<ir::Check>()) return check(access, guard);
   if (const auto* index = node.as<ir::Index>()) {
     const Expr value = ir::at_coordinates(index->value, access.at);
     return define(DType::i64, varies({&value, 1}), source_.index(value));
   }
-  INGOT_CHECK(node.is<ir::Map>());
   std::vector<Term> operands;
   for (const Value operand : node.operands) operands.push_back(evaluate({operand, access.at}, guard));
   return apply(access.value, operands, guard);
@@ -143,7 +141,9 @@ std::vector<Expr> Emitter::in_variables(std::vector<Expr> at) {
 
 Term Emitter::apply(Value value, const std::vector<Term>& operands, const Guard& guard) {
   const Node& node = job_.graph[value];
+  if (node.is<ir::Check>()) return check(value, operands, guard);
   INGOT_CHECK(node.is<ir::Map>());
+  if (makes_infinities(job_.graph, node)) can_track_peak_ = false;
   ir::MapOp op = node.as<ir::Map>()->op;
   if (op == ir::MapOp::copy) return operands[0];
   std::vector<std::string> texts;
@@ -182,6 +182,7 @@ Term Emitter::view(const Node& node, const std::vector<Expr>& at, const Guard& g
     require(inside, job_.graph[source.value].shape[axis] - 1 - source.at[axis]);
   }
   const Term fill{literal(node.dtype, *view.fill)};
+  if (makes_infinities(job_.graph, node)) can_track_peak_ = false;
   if (never_holds(inside)) return fill;
   const Term value = evaluate(source, joined(guard, inside));
   // A guarded load gives zeros by itself, also through a transposition such as follows a plugin.
@@ -248,15 +249,26 @@ Term Emitter::find(const Access& access) {
                 strformat("find_key({}, {}, {}, {})", table, slots, keys, wanted.in_lane()));
 }
 
-Term Emitter::check(const Access& access, const Guard& guard) {
-  const Node& node = job_.graph[access.value];
-  const Term value = evaluate({node.operands[0], access.at}, guard);
-  const Term holds = evaluate({node.operands[1], access.at}, guard);
-  const Term number = node.operands.size() == 3 ? evaluate({node.operands[2], access.at}, guard) : Term{};
-  std::string fault = source_.pointer({access.value, Operand::Role::fault});
-  if (!number.text.empty()) fault += ", " + number.in_lane();
-  return define(node.dtype, value.varying || holds.varying || number.varying || varies(guard),
-                strformat("checked({}, {} || !({}), {})", value.in_lane(), holds.in_lane(), condition(guard), fault));
+Term Emitter::check(Value value, const std::vector<Term>& operands, const Guard& guard) {
+  std::string fault = source_.pointer({value, Operand::Role::fault});
+  if (operands.size() == 3) fault += ", " + operands[2].in_lane();
+  return define(
+      job_.graph[value].dtype, std::ranges::any_of(operands, &Term::varying) || varies(guard),
+      strformat("checked({}, {} || !({}), {})", operands[0].in_lane(), operands[1].in_lane(), condition(guard), fault));
+}
+
+void Emitter::check_overflow(Value value, const Term& term) {
+  const Node& node = job_.graph[value];
+  const std::string_view type = stored_type_name(node);
+  const std::string fault = source_.pointer({value, Operand::Role::overflow});
+  const auto has_own_type = [&](const auto& load) { return load.second == stored_dtype(node); };
+  if (!can_track_peak_ || !term.varying || !std::ranges::all_of(narrow_loads_, has_own_type)) {
+    return body.line("check_for_overflow<{}>({}, {});", type, term.text, fault);
+  }
+  body.line("track_peak<{}>(peak, {}{});", type, term.text,
+            join(narrow_loads_, "", [](const auto& load) { return ", " + load.first; }));
+  peak_check.line("check_peak<{}>(peak, sum, {});", type, fault);
+  can_track_peak_ = false;
 }
 
 Term Emitter::load(const Access& access, const Guard& guard) {
@@ -288,6 +300,10 @@ Term Emitter::load(const Access& access, const Guard& guard) {
   } else {
     code.line("{} = {};", raw.text, text);
   }
+  if (is_float(node.dtype) && size_of(dtype) > 1 && !job_.fusion.weight[access.value]) {
+    can_track_peak_ &= size_of(dtype) == 2 && varying;
+    narrow_loads_.emplace_back(raw.text, dtype);
+  }
   if (!is_stored_narrow(node)) return raw;
   const Term wide{new_name(), varying};
   body.line("const {} = widen({});", declaration("f32", varying, wide.text), raw.text);
@@ -312,10 +328,7 @@ void Emitter::store(const Member& member, const Term& value) {
   } else {
     body.line("INGOT_LANES({}) {}[{}] = {};", lanes_, pointer, source_.index(offset), narrowed(term.in_lane()));
   }
-  if (job_.check_ranges && may_overflow(job_.graph, job_.fusion, member.value)) {
-    body.line("check_for_overflow<{}>({}, {});", stored_type_name(node), term.text,
-              source_.pointer({member.value, Operand::Role::overflow}));
-  }
+  if (job_.check_ranges && may_overflow(job_.graph, job_.fusion, member.value)) check_overflow(member.value, term);
 }
 
 Term Emitter::define(DType dtype, bool varying, const std::string& expression) {

@@ -39,6 +39,11 @@ class Emitter {
   // The bytes that a thread has fetched, at addresses that do or don't depend on this variable.
   int fetched_bytes(const Expr& variable, bool dependent) const;
 
+  // Lets one store have the cheaper check for overflow: the body updates a variable `peak`, and `peak_check` tests
+  // that, given the anchor's value `sum`.
+  void track_peak() { can_track_peak_ = lanes_ > 1; }
+  Code peak_check;
+
   // The coordinates in the group's domain at which members are computed.
   void move_to(std::vector<Expr> point) { point_ = std::move(point); }
   const std::vector<Expr>& point() const { return point_; }
@@ -85,7 +90,8 @@ class Emitter {
   Term concat(const ir::Node& node, const std::vector<Expr>& at, const Guard& guard);
   Term gather(const passes::Access& access, const Guard& guard);
   Term find(const passes::Access& access);
-  Term check(const passes::Access& access, const Guard& guard);
+  Term check(ir::Value value, const std::vector<Term>& operands, const Guard& guard);
+  void check_overflow(ir::Value value, const Term& term);
   Term load(const passes::Access& access, const Guard& guard);
   Term choose(DType dtype, const Guard& condition, const Term& then, const Term& otherwise);
 
@@ -105,6 +111,9 @@ class Emitter {
   Expr lane_;
   bool fast_ = false;
   bool hoisting_ = false;
+  // It ends once the code may give an infinity that stems neither from the anchor nor from `narrow_loads_`.
+  bool can_track_peak_ = false;
+  std::vector<std::pair<std::string, DType>> narrow_loads_;  // Vectors of 16-bit activations, as they were loaded.
   int names_ = 0;
   std::vector<Expr> point_;
   std::map<ir::Value, const Member*> members_;

@@ -34,6 +34,9 @@ FetchCost write_epilogue(const Job& job, Source& source, const Matrices& result,
 
   Emitter emitter(job, source, lanes);
   if (job.on_gpu()) emitter.hoist_loads();
+  // Constant weights are finite, so only an infinity in its row of the data can make an accumulator infinite.
+  const ir::Node& anchor = job.anchor();
+  if (job.target().sm >= 80 && anchor.is<ir::Gemm>() && job.fusion.weight[anchor.operands[1]]) emitter.track_peak();
   std::vector<Expr> point = result.row_coordinates();
   point.push_back(variable("chunk", floordiv(result.columns, lanes)) * lanes + emitter.lane());
   emitter.move_to(point);
@@ -53,8 +56,11 @@ FetchCost write_epilogue(const Job& job, Source& source, const Matrices& result,
   config.line("}");
   config.line(
       "INGOT_INLINE static void finish(const Args& args, const Fetched& fetched, Index group, Index row, Index chunk,");
-  config.line("                                const Vec<f32, kLanes>& sums) {");
+  config.line("                                const Vec<f32, kLanes>& sums, u32& peak) {");
   config.append(emitter.body);
+  config.line("}");
+  config.line("INGOT_INLINE static void check_row(const Args& args, u32 peak, f32 sum) {");
+  config.append(emitter.peak_check);
   config.line("}");
 
   const Expr row = variable("row", result.rows);

@@ -184,7 +184,9 @@ class Fuser {
     INGOT_CHECK(source != nullptr);
 
     const std::vector<Expr> whole = ir::coordinates(group.domain);
-    if (node.is<ir::Map>()) return Member{value, source->at, source->per_row};
+    // Any other check must see only the elements that are used. A deferred one guards a whole output.
+    const auto* check = node.as<ir::Check>();
+    if (node.is<ir::Map>() || (check != nullptr && check->deferred)) return Member{value, source->at, source->per_row};
     if (const auto* view = node.as<ir::View>()) {
       if (passes::is_too_complex(source->at)) return std::nullopt;
       if (auto at = invert(graph_, node, source->at)) return Member{value, std::move(*at), source->per_row};

@@ -25,6 +25,12 @@ struct Fit {
 
 constexpr Fit kFits{true, true};
 
+std::optional<double> uniform_number(const ir::Graph& graph, Value value) {
+  const std::optional<ir::Scalar> scalar = passes::uniform_value(graph, value);
+  const double* number = scalar ? std::get_if<double>(&*scalar) : nullptr;
+  return number != nullptr ? std::optional(*number) : std::nullopt;
+}
+
 Fit fit_of_number(const ir::Scalar& scalar) {
   const auto* number = std::get_if<double>(&scalar);
   if (number == nullptr) return {};
@@ -79,9 +85,8 @@ struct Bounds {
   Fit of_clamp(const ir::Node& node, int depth) const {
     Fit fit = of_operand(node.operands[0], depth) & of_operand(node.operands[1], depth);
     const bool bounded = std::ranges::any_of(node.operands, [&](Value x) {
-      const std::optional<ir::Scalar> number = passes::uniform_value(graph, x);
-      const double* real = number ? std::get_if<double>(&*number) : nullptr;
-      return real != nullptr && std::abs(*real) <= kLargestFp16;
+      const std::optional<double> number = uniform_number(graph, x);
+      return number && std::abs(*number) <= kLargestFp16;
     });
     (passes::is_map(node, MapOp::max) ? fit.below : fit.above) |= bounded;
     return fit;
@@ -95,6 +100,40 @@ bool may_overflow(const ir::Graph& graph, const Fusion& fusion, Value value) {
   if (graph[value].dtype != DType::f32 || !storage || size_of(storage->dtype) != 2) return false;
   const Fit fit = Bounds{graph, fusion, storage->dtype}.of(value, 0);
   return !fit.below || !fit.above;
+}
+
+bool makes_infinities(const ir::Graph& graph, const ir::Node& node) {
+  if (!is_float(node.dtype)) return false;
+  if (const auto* view = node.as<ir::View>()) return view->fill && std::isinf(std::get<double>(*view->fill));
+  if (std::ranges::any_of(node.operands, [&](Value x) { return std::isinf(uniform_number(graph, x).value_or(0)); })) {
+    return true;
+  }
+  switch (node.as<ir::Map>()->op) {
+    case MapOp::div: return uniform_number(graph, node.operands[1]).value_or(0) == 0;
+    case MapOp::cast: return size_of(node.dtype) < 4 || graph[node.operands[0]].dtype == DType::f64;
+    case MapOp::copy:
+    case MapOp::neg:
+    case MapOp::abs:
+    case MapOp::floor:
+    case MapOp::ceil:
+    case MapOp::round:
+    case MapOp::to_int8:
+    case MapOp::to_uint8:
+    case MapOp::to_e4m3:
+    case MapOp::sqrt:
+    case MapOp::sin:
+    case MapOp::cos:
+    case MapOp::tanh:
+    case MapOp::erf:
+    case MapOp::sigmoid:
+    case MapOp::add:
+    case MapOp::sub:
+    case MapOp::mul:
+    case MapOp::min:
+    case MapOp::max:
+    case MapOp::select: return false;
+    default: return true;
+  }
 }
 
 bool may_lose_nan(const ir::Graph& graph, Value value) {

@@ -15,8 +15,7 @@ using ir::Value;
 // BERT's -10,000 is the mildest mask in use. It fits in fp16, but leaves no bits there for the score that it hides.
 constexpr double kLeastMask = 1e4;
 
-// An infinity is stored exactly in any float.
-bool is_huge(double number) { return std::isfinite(number) && std::abs(number) >= kLeastMask; }
+bool is_huge(double number) { return std::abs(number) >= kLeastMask; }
 
 bool has_huge_element(const Tensor& tensor) {
   for (int64_t i = 0; i < tensor.count(); ++i) {
@@ -91,7 +90,9 @@ class MaskFinder {
       return mixed_in_[value] && !constant->opaque && has_huge_element(constant->value);
     }
     if (const auto* view = node.as<ir::View>(); view != nullptr && view->fill) {
-      if (const auto* fill = std::get_if<double>(&*view->fill); fill != nullptr && is_huge(*fill)) return true;
+      // Max pooling pads with minus infinity, which never wins.
+      const auto* fill = std::get_if<double>(&*view->fill);
+      if (fill != nullptr && is_huge(*fill) && std::isfinite(*fill)) return true;
     }
     const bool takes_callers_mask = scores_[value] && is_any(node, MapOp::add, MapOp::sub, MapOp::select);
     return std::ranges::any_of(passed_on(node), [&](Value x) {

@@ -84,6 +84,51 @@ TEST_P(Narrow, OnlyAFiniteValueThatRoundsToInfinityIsAnOverflow) {
   }
 }
 
+// A GEMM's epilogue has a check of its own. An infinity may come from the data, the residual or the epilogue itself.
+TEST_P(Narrow, AnInfinityOfTheModelsOwnNeitherIsAnOverflowNorHidesOne) {
+  for (const int64_t rows : {40, 700}) {
+    for (const bool divides : {false, true}) {
+      Model m;
+      const Value x = m.input({2, rows, 64});
+      // Each half of the input goes through a product, so that it is stored narrow.
+      const Value data = m.b.slice(x, 0, 0, 1);
+      const Value other = m.b.add(m.linear(m.b.map(MapOp::tanh, {data}), 64), m.b.slice(x, 0, 1, 1));
+      const Value scale = m.b.scalar_like(x, 1e3);
+      const Value product = m.b.mul(m.linear(m.b.add(data, m.b.map(MapOp::tanh, {other})), 64), scale);
+      m.output(m.linear(divides ? m.b.div(product, m.b.map(MapOp::sigmoid, {other})) : m.b.add(product, other), 32));
+      LoadedPlan engine(build(m));
+      NamedTensors inputs = m.sample();
+      for (float& value : inputs[0].tensor.mutable_values<float>()) value /= 8;
+      for (const int64_t position : {int64_t{5}, rows * 64 + 5}) {
+        const NamedTensors infinite = with_element(inputs, position, -kInfinity);
+        EXPECT_NO_THROW(engine.run(infinite)) << rows << " " << position;
+        // The same thread has the rows 0 and 8.
+        if (is_fp16()) {
+          EXPECT_ERROR(engine.run(with_element(infinite, 8 * 64, 3e4)), "overflowed");
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Narrow, AGemmReportsAnOverflowOfOneElement) {
+  for (const int64_t position : {0, 333 * 200 + 77, -1}) {
+    Model m;
+    // Integers are finite, so the epilogue keeps its cheaper check.
+    const Value factors = m.b.cast(m.input({700, 200}, DType::i32, 2), DType::f32);
+    const Value product =
+        m.b.add(m.b.map(MapOp::tanh, {m.linear(m.input({700, 64}), 200)}), m.b.scalar_like(factors, 2));
+    m.output(m.linear(m.b.mul(product, factors), 32));
+    NamedTensors inputs = m.sample();
+    LoadedPlan engine(build(m));
+    EXPECT_NO_THROW(engine.run(inputs));
+    inputs[0].tensor.mutable_values<int32_t>()[(position + 700 * 200) % (700 * 200)] = 70000;
+    if (is_fp16()) {
+      EXPECT_ERROR(engine.run(inputs), "overflowed fp16");
+    }
+  }
+}
+
 TEST_P(Narrow, WhatIsKnownToFitIsNotChecked) {
   Model m;
   const Value x = m.b.map(MapOp::tanh, {m.input({32, 64})});

@@ -1,36 +1,11 @@
 // Raises a fault word when a value doesn't survive the narrow type that it is given.
+//
+// An infinity or a NaN of the model's own is stored as what it is, so only a finite value can overflow.
 #pragma once
 
 #include "common/ops.h"
 
 namespace ingot {
-
-// The bits of the least float32 that rounds to infinity in T.
-template <class T>
-constexpr u32 kOverflowBits = kSame<T, f16> ? 0x477ff000 : 0x7f7f8000;
-
-// An infinity or a NaN is stored as what it is, so only a finite value can overflow.
-template <class T, int kCount>
-INGOT_INLINE void check_for_overflow(const Vec<f32, kCount>& values, u32* fault) {
-#ifdef __CUDACC__
-  f32 peak = 0;
-  // Adding x * 0 makes an infinity a NaN, which the maximum ignores. That takes two instructions for each value.
-  INGOT_LANES(kCount) peak = ::fmaxf(peak, ::fabsf(::fmaf(values[lane], 0, values[lane])));
-  if (peak >= bit_cast<f32>(kOverflowBits<T>)) *fault = 1;
-#else
-  constexpr u32 kInfinityBits = 0x7f800000;
-  u32 found = 0;
-  INGOT_LANES(kCount) {
-    found |= (bit_cast<u32>(values[lane]) & 0x7fffffff) - kOverflowBits<T> < kInfinityBits - kOverflowBits<T>;
-  }
-  checked(0, found == 0, fault);
-#endif
-}
-
-template <class T>
-INGOT_INLINE void check_for_overflow(f32 value, u32* fault) {
-  check_for_overflow<T>(splat<1>(value), fault);
-}
 
 template <int kCount>
 INGOT_INLINE void check_for_nan(const Vec<f32, kCount>& values, u32* fault) {
@@ -39,6 +14,104 @@ INGOT_INLINE void check_for_nan(const Vec<f32, kCount>& values, u32* fault) {
   checked(0, found == 0, fault);
 }
 
-INGOT_INLINE void check_for_nan(f32 value, u32* fault) { checked(0, value == value, fault); }
+INGOT_INLINE void check_for_nan(f32 value, u32* fault) { check_for_nan(splat<1>(value), fault); }
+
+template <class T>
+INGOT_INLINE bool overflows(f32 value) {
+  constexpr u32 kLeastBits = kSame<T, f16> ? 0x477ff000 : 0x7f7f8000;  // Of a float32 that rounds to infinity in T.
+  constexpr u32 kInfinityBits = 0x7f800000;
+  return (bit_cast<u32>(value) & 0x7fffffff) - kLeastBits < kInfinityBits - kLeastBits;
+}
+
+#if __CUDA_ARCH__ >= 800
+// Arithmetic on two 16-bit floats in a word. It halves the instructions of a check, and ptxas shares the conversions
+// with the store.
+template <class T>
+struct Pairs {
+#define INGOT_PAIR_ASM(before, after, ...)     \
+  if constexpr (kSame<T, f16>) {               \
+    asm(before ".f16x2" after : __VA_ARGS__);  \
+  } else {                                     \
+    asm(before ".bf16x2" after : __VA_ARGS__); \
+  }
+
+  INGOT_INLINE static u32 nearest(f32 low, f32 high) {
+    u32 pair;
+    INGOT_PAIR_ASM("cvt.rn", ".f32 %0, %2, %1;", "=r"(pair) : "f"(low), "f"(high))
+    return pair;
+  }
+  // A finite value stays finite.
+  INGOT_INLINE static u32 truncated(f32 low, f32 high) {
+    u32 pair;
+    INGOT_PAIR_ASM("cvt.rz", ".f32 %0, %2, %1;", "=r"(pair) : "f"(low), "f"(high))
+    return pair;
+  }
+  // `pair` where `witness` is finite, and NaN elsewhere.
+  INGOT_INLINE static u32 where_finite(u32 witness, u32 pair) {
+    INGOT_PAIR_ASM("fma.rn", " %0, %1, %2, %0;", "+r"(pair) : "r"(witness), "r"(0))
+    return pair;
+  }
+  // It ignores a NaN.
+  INGOT_INLINE static u32 larger_magnitude(u32 peak, u32 pair) {
+    INGOT_PAIR_ASM("abs", " %0, %0;", "+r"(pair))
+    INGOT_PAIR_ASM("max", " %0, %0, %1;", "+r"(peak) : "r"(pair))
+    return peak;
+  }
+  // Not 0 if a magnitude is infinite: only an exponent of all ones carries into the sign.
+  INGOT_INLINE static u32 infinities(u32 peak) {
+    return (peak + (kSame<T, f16> ? 0x04000400 : 0x00800080)) & 0x80008000;
+  }
+#undef INGOT_PAIR_ASM
+};
+
+// The two halves of a cheaper check, for a GEMM's epilogue that makes no infinity out of finite values. It takes two
+// instructions for eight values, and tests once for all that a thread has of a row.
+//
+// An infinity of the model's own then comes from a tensor that the epilogue reads, such as a residual, or from the
+// GEMM's data. One in the data makes every accumulator of its row infinite or NaN, so any of them is a witness.
+template <class T, int kCount, class... Read>
+INGOT_INLINE void track_peak(u32& peak, const Vec<f32, kCount>& values, const Read&... read) {
+  INGOT_LANES(kCount / 2) {
+    u32 pair = Pairs<T>::nearest(values[2 * lane], values[2 * lane + 1]);
+    ((pair = Pairs<T>::where_finite(bit_cast<Vec<u32, kCount / 2>>(read)[lane], pair)), ...);
+    peak = Pairs<T>::larger_magnitude(peak, pair);
+  }
+}
+
+template <class T>
+INGOT_INLINE void check_peak(u32 peak, f32 accumulator, u32* fault) {
+  const u32 found = Pairs<T>::infinities(peak);
+  if (found != 0 && op::abs(accumulator) < bit_cast<f32>(0x7f800000U)) *fault = found;
+}
+#endif
+
+template <class T, int kCount>
+INGOT_INLINE void check_for_overflow(const Vec<f32, kCount>& values, u32* fault) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kCount > 1) {
+    // Nearly always all that is stored is finite, which is quicker to see.
+    u32 zeros = 0;
+    INGOT_LANES(kCount / 2)
+    zeros = Pairs<T>::where_finite(Pairs<T>::nearest(values[2 * lane], values[2 * lane + 1]), zeros);
+    if (__builtin_expect(zeros == 0, 1)) return;
+    u32 peak = 0;
+    INGOT_LANES(kCount / 2) {
+      const u32 stored = Pairs<T>::nearest(values[2 * lane], values[2 * lane + 1]);
+      const u32 witness = Pairs<T>::truncated(values[2 * lane], values[2 * lane + 1]);
+      peak = Pairs<T>::larger_magnitude(peak, Pairs<T>::where_finite(witness, stored));
+    }
+    if (const u32 found = Pairs<T>::infinities(peak); found != 0) *fault = found;
+    return;
+  }
+#endif
+  u32 found = 0;
+  INGOT_LANES(kCount) found |= overflows<T>(values[lane]);
+  checked(0, found == 0, fault);
+}
+
+template <class T>
+INGOT_INLINE void check_for_overflow(f32 value, u32* fault) {
+  check_for_overflow<T>(splat<1>(value), fault);
+}
 
 }  // namespace ingot

@@ -38,15 +38,18 @@ class Drain {
 
   template <class Sum>
   INGOT_INLINE void finish(const Args& args, const Sum (&sums)[kBlocks][kColumns / 2]) {
+    u32 peaks[2 * kBlocks] = {};
     INGOT_UNROLL
     for (int slab = 0; slab < kSlabs; ++slab) {
       if constexpr (kAhead == 0) fetch(args, slab);
       INGOT_UNROLL
       for (int i = 0; i < 2 * kBlocks; ++i) {
-        strips_[slab % kHeld][i].finish(args, group_, row(i), column_ + 32 * slab, strip_of(sums[i / 2], slab, i % 2));
+        strips_[slab % kHeld][i].finish(args, group_, row(i), column_ + 32 * slab, strip_of(sums[i / 2], slab, i % 2),
+                                        peaks[i]);
       }
       if (kAhead > 0 && slab + kAhead < kSlabs) fetch(args, slab + kAhead);
     }
+    INGOT_LANES(2 * kBlocks) Config::check_row(args, peaks[lane], sums[lane / 2][2 * (lane % 2)]);
   }
 
  private:
