@@ -89,12 +89,14 @@ class Case:
     name: str
     batch: int
     folder: Path
+    program: Path | None = None  # In place of the ingot that is installed beside this Python.
 
     def __str__(self) -> str:
         return f"{self.name}:{self.batch}"
 
     def ingot(self, *arguments: str | Path) -> None:
-        done = subprocess.run([find_ingot(), *arguments], cwd=self.folder, capture_output=True, text=True, check=False)
+        command = [self.program or find_ingot(), *arguments]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise RuntimeError(f"ingot {arguments[0]} failed for {self}:\n{done.stderr}")
 

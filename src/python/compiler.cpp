@@ -20,7 +20,7 @@
 #include "python/note_taker.h"
 #include "runtime/cuda/device.h"
 #include "workflow/common/paths.h"
-#include "workflow/packages/package_folder.h"
+#include "workflow/package_folder.h"
 
 namespace ingot::python {
 namespace {

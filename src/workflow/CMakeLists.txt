@@ -38,6 +38,7 @@ add_library(ingot_workflow STATIC
   inspect.cpp
   jit_model.cpp
   kernelgen.cpp
+  package_folder.cpp
   plugin_steps.cpp
   prepare.cpp
   prepare_script.cpp
@@ -55,7 +56,6 @@ add_library(ingot_workflow STATIC
   packages/build_info.cpp
   packages/demo_runs.cpp
   packages/layer_profile.cpp
-  packages/package_folder.cpp
   packages/package_record.cpp
   packages/peer_outputs.cpp
   packages/reference.cpp

@@ -6,8 +6,8 @@
 #include "base/format.h"
 #include "driver/inputs/input_arrays.h"
 #include "workflow/common/paths.h"
+#include "workflow/package_folder.h"
 #include "workflow/packages/demo_runs.h"
-#include "workflow/packages/package_folder.h"
 #include "workflow/packages/sdk_fit.h"
 #include "workflow/plugins/plugin_library.h"
 

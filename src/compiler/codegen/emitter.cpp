@@ -257,18 +257,16 @@ Term Emitter::check(Value value, const std::vector<Term>& operands, const Guard&
       strformat("checked({}, {} || !({}), {})", operands[0].in_lane(), operands[1].in_lane(), condition(guard), fault));
 }
 
-void Emitter::check_overflow(Value value, const Term& term) {
+bool Emitter::try_tracking_peak(Value value, const Term& stored) {
   const Node& node = job_.graph[value];
-  const std::string_view type = stored_type_name(node);
-  const std::string fault = source_.pointer({value, Operand::Role::overflow});
   const auto has_own_type = [&](const auto& load) { return load.second == stored_dtype(node); };
-  if (!can_track_peak_ || !term.varying || !std::ranges::all_of(narrow_loads_, has_own_type)) {
-    return body.line("check_for_overflow<{}>({}, {});", type, term.text, fault);
-  }
-  body.line("track_peak<{}>(peak, {}{});", type, term.text,
+  if (!can_track_peak_ || !stored.varying || !std::ranges::all_of(narrow_loads_, has_own_type)) return false;
+  body.line("track_peak(peak, {}{});", stored.text,
             join(narrow_loads_, "", [](const auto& load) { return ", " + load.first; }));
-  peak_check.line("check_peak<{}>(peak, sum, {});", type, fault);
+  peak_check.line("check_peak<{}>(peak, sum, {});", stored_type_name(node),
+                  source_.pointer({value, Operand::Role::overflow}));
   can_track_peak_ = false;
+  return true;
 }
 
 Term Emitter::load(const Access& access, const Guard& guard) {
@@ -317,18 +315,26 @@ void Emitter::store(const Member& member, const Term& value) {
   const Term term{rounds ? value.unrounded : value.text, value.varying};
   const Expr offset = passes::storage_offset(job_.graph, {member.value, at_coordinates(member.at, point_)});
   const std::string pointer = source_.pointer({member.value, Operand::Role::written});
-  const auto narrowed = [&](const std::string& text) {
-    return is_stored_narrow(node) ? strformat("narrow<{}>({})", stored_type_name(node), text) : text;
-  };
-  if (!varies({&offset, 1})) {
-    body.line("{}[{}] = {};", pointer, source_.index(offset), narrowed(term.text));
-  } else if (const std::optional<Expr> start = vector_offset(offset, dtype)) {
-    const std::string vector = term.varying ? term.text : strformat("splat<{}>({})", lanes_, term.text);
-    body.line("store({} + ({}), {});", pointer, source_.index(*start), narrowed(vector));
-  } else {
-    body.line("INGOT_LANES({}) {}[{}] = {};", lanes_, pointer, source_.index(offset), narrowed(term.in_lane()));
+  Term stored = term;
+  if (is_stored_narrow(node)) {
+    stored = {new_name(), term.varying};
+    body.line("const auto {} = narrow<{}>({});", stored.text, stored_type_name(node), term.text);
   }
-  if (job_.check_ranges && may_overflow(job_.graph, job_.fusion, member.value)) check_overflow(member.value, term);
+  // After the store, tracking would cost ptxas a move for each word. The exact check branches, and would delay it.
+  const bool checks = job_.check_ranges && may_overflow(job_.graph, job_.fusion, member.value);
+  const bool tracked = checks && try_tracking_peak(member.value, stored);
+  if (!varies({&offset, 1})) {
+    body.line("{}[{}] = {};", pointer, source_.index(offset), stored.text);
+  } else if (const std::optional<Expr> start = vector_offset(offset, dtype)) {
+    const std::string vector = stored.varying ? stored.text : strformat("splat<{}>({})", lanes_, stored.text);
+    body.line("store({} + ({}), {});", pointer, source_.index(*start), vector);
+  } else {
+    body.line("INGOT_LANES({}) {}[{}] = {};", lanes_, pointer, source_.index(offset), stored.in_lane());
+  }
+  if (checks && !tracked) {
+    body.line("check_for_overflow({}, {}, {});", term.text, stored.text,
+              source_.pointer({member.value, Operand::Role::overflow}));
+  }
 }
 
 Term Emitter::define(DType dtype, bool varying, const std::string& expression) {

@@ -91,7 +91,7 @@ class Emitter {
   Term gather(const passes::Access& access, const Guard& guard);
   Term find(const passes::Access& access);
   Term check(ir::Value value, const std::vector<Term>& operands, const Guard& guard);
-  void check_overflow(ir::Value value, const Term& term);
+  bool try_tracking_peak(ir::Value value, const Term& stored);
   Term load(const passes::Access& access, const Guard& guard);
   Term choose(DType dtype, const Guard& condition, const Term& then, const Term& otherwise);
 

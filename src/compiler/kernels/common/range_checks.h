@@ -24,8 +24,7 @@ INGOT_INLINE bool overflows(f32 value) {
 }
 
 #if __CUDA_ARCH__ >= 800
-// Arithmetic on two 16-bit floats in a word. It halves the instructions of a check, and ptxas shares the conversions
-// with the store.
+// Arithmetic on two 16-bit floats in a word, which halves the instructions of a check.
 template <class T>
 struct Pairs {
 #define INGOT_PAIR_ASM(before, after, ...)     \
@@ -35,10 +34,9 @@ struct Pairs {
     asm(before ".bf16x2" after : __VA_ARGS__); \
   }
 
-  INGOT_INLINE static u32 nearest(f32 low, f32 high) {
-    u32 pair;
-    INGOT_PAIR_ASM("cvt.rn", ".f32 %0, %2, %1;", "=r"(pair) : "f"(low), "f"(high))
-    return pair;
+  template <int kCount>
+  INGOT_INLINE static u32 at(const Vec<T, kCount>& values, int position) {
+    return bit_cast<Vec<u32, kCount / 2>>(values)[position];
   }
   // A finite value stays finite.
   INGOT_INLINE static u32 truncated(f32 low, f32 high) {
@@ -64,16 +62,16 @@ struct Pairs {
 #undef INGOT_PAIR_ASM
 };
 
-// The two halves of a cheaper check, for a GEMM's epilogue that makes no infinity out of finite values. It takes two
-// instructions for eight values, and tests once for all that a thread has of a row.
+// The two halves of a cheaper check, for a GEMM's epilogue that makes no infinity out of finite values. On Hopper it
+// takes two instructions for eight values, and tests once for all that a thread has of a row.
 //
 // An infinity of the model's own then comes from a tensor that the epilogue reads, such as a residual, or from the
 // GEMM's data. One in the data makes every accumulator of its row infinite or NaN, so any of them is a witness.
 template <class T, int kCount, class... Read>
-INGOT_INLINE void track_peak(u32& peak, const Vec<f32, kCount>& values, const Read&... read) {
+INGOT_INLINE void track_peak(u32& peak, const Vec<T, kCount>& stored, const Read&... read) {
   INGOT_LANES(kCount / 2) {
-    u32 pair = Pairs<T>::nearest(values[2 * lane], values[2 * lane + 1]);
-    ((pair = Pairs<T>::where_finite(bit_cast<Vec<u32, kCount / 2>>(read)[lane], pair)), ...);
+    u32 pair = Pairs<T>::at(stored, lane);
+    ((pair = Pairs<T>::where_finite(Pairs<T>::at(read, lane), pair)), ...);
     peak = Pairs<T>::larger_magnitude(peak, pair);
   }
 }
@@ -86,32 +84,28 @@ INGOT_INLINE void check_peak(u32 peak, f32 accumulator, u32* fault) {
 #endif
 
 template <class T, int kCount>
-INGOT_INLINE void check_for_overflow(const Vec<f32, kCount>& values, u32* fault) {
+INGOT_INLINE void check_for_overflow(const Vec<f32, kCount>& values, const Vec<T, kCount>& stored, u32* fault) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (kCount > 1) {
-    // Nearly always all that is stored is finite, which is quicker to see.
-    u32 zeros = 0;
-    INGOT_LANES(kCount / 2)
-    zeros = Pairs<T>::where_finite(Pairs<T>::nearest(values[2 * lane], values[2 * lane + 1]), zeros);
-    if (__builtin_expect(zeros == 0, 1)) return;
-    u32 peak = 0;
-    INGOT_LANES(kCount / 2) {
-      const u32 stored = Pairs<T>::nearest(values[2 * lane], values[2 * lane + 1]);
-      const u32 witness = Pairs<T>::truncated(values[2 * lane], values[2 * lane + 1]);
-      peak = Pairs<T>::larger_magnitude(peak, Pairs<T>::where_finite(witness, stored));
-    }
-    if (const u32 found = Pairs<T>::infinities(peak); found != 0) *fault = found;
-    return;
+  // Nearly always all that is stored is finite, which is quicker to see.
+  u32 zeros = 0;
+  INGOT_LANES(kCount / 2) zeros = Pairs<T>::where_finite(Pairs<T>::at(stored, lane), zeros);
+  if (__builtin_expect(zeros == 0, 1)) return;
+  u32 peak = 0;
+  INGOT_LANES(kCount / 2) {
+    const u32 witness = Pairs<T>::truncated(values[2 * lane], values[2 * lane + 1]);
+    peak = Pairs<T>::larger_magnitude(peak, Pairs<T>::where_finite(witness, Pairs<T>::at(stored, lane)));
   }
-#endif
+  if (const u32 found = Pairs<T>::infinities(peak); found != 0) *fault = found;
+#else
   u32 found = 0;
   INGOT_LANES(kCount) found |= overflows<T>(values[lane]);
   checked(0, found == 0, fault);
+#endif
 }
 
 template <class T>
-INGOT_INLINE void check_for_overflow(f32 value, u32* fault) {
-  check_for_overflow<T>(splat<1>(value), fault);
+INGOT_INLINE void check_for_overflow(f32 value, T /*stored*/, u32* fault) {
+  checked(0, !overflows<T>(value), fault);
 }
 
 }  // namespace ingot

@@ -1,4 +1,4 @@
-#include "workflow/packages/package_folder.h"
+#include "workflow/package_folder.h"
 
 #include <algorithm>
 
