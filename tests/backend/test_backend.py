@@ -80,7 +80,7 @@ def test_a_path_brings_its_external_data_and_a_precision_applies():
 def test_8_bits_are_refused_for_a_model_without_scales():
     model = parse("g (float[64,128] x) => (float[64,128] y) { y = MatMul(x, w) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(128, dtype=np.float32), "w"))
-    with pytest.raises(backend.Error, match="int8 needs the ranges .* with dataset"):
+    with pytest.raises(backend.Error, match=r"int8 needs the ranges .* with dataset"):
         backend.run_model(model, np.ones((64, 128), np.float32), precision="int8")
 
 
