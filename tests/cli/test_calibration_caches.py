@@ -98,6 +98,19 @@ def test_a_cache_serves_another_export_at_another_batch_size(own, tmp_path):
     assert chain.error() < 0.05
 
 
+def test_a_dynamic_batch_changes_neither_the_identity_nor_the_ranges(tmp_path):
+    """A product of rank 3 broadcasts its weights over the batch."""
+    save_model(
+        tmp_path / "m.onnx", [make_node("MatMul", ["x", "w"], "y")], {"x": ["B", 64, WIDTH]}, {"w": plain_weights(1)[0]}
+    )
+    np.savez(tmp_path / "set.npz", x=noise(2, 64, WIDTH) * np.float32([60] + [1] * (WIDTH - 1)))
+    words = ["calibrate", "--onnx=m.onnx", "--dataset=set.npz", "-a", "cpu", "--method=minmax"]
+    ingot(*words, "-o", "static.cache", cwd=tmp_path)
+    ingot(*words, "-o", "dynamic.cache", "--dynamic-dim=x:0=1..4", cwd=tmp_path)
+    assert "x (channel 0)" in read_ranges(tmp_path / "dynamic.cache")
+    assert (tmp_path / "dynamic.cache").read_text() == (tmp_path / "static.cache").read_text()
+
+
 @pytest.mark.parametrize("factor", [30, 1 / 100])
 def test_without_an_identity_other_weights_show_on_the_sample(anonymous, tmp_path, factor):
     others = weights()

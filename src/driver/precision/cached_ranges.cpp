@@ -168,7 +168,11 @@ Ranges ranges_from_cache(const std::filesystem::path& path, const ir::Graph& gra
   Entries entries = sort_out(cache.ranges, graph);
   Ranges& known = entries.tensors;
   const std::vector<Layer> layers = layers_in_need(graph, options);
-  if (!cache.model) check_names(label, entries, cache.ranges.size(), graph, layers);
+  if (cache.model) {
+    entries.foreign.clear();  // They are only another export's names.
+  } else {
+    check_names(label, entries, cache.ranges.size(), graph, layers);
+  }
   std::erase_if(known, [](const auto& entry) { return !std::isnormal(entry.second); });
   if (!cache.model) check_against_sample(label, known, graph, layers, sample, options.target, reporter);
 

@@ -33,12 +33,15 @@ std::vector<ir::Output> find_activations(const ir::Graph& graph) {
 }
 
 ir::Values find_weighted_products(const ir::Graph& graph) {
-  passes::Constants constants;
+  // Weights that are broadcast over a dynamic batch are no constant, but they still owe nothing to the inputs' values.
+  std::vector<bool> from_inputs(graph.size());
   ir::Values products;
   for (ir::Value value = 0; value < graph.size(); ++value) {
     const ir::Node& node = graph[value];
+    from_inputs[value] = node.is<ir::Input>() || node.is<ir::External>() ||
+                         std::ranges::any_of(node.operands, [&](ir::Value x) -> bool { return from_inputs[x]; });
     if (!node.is<ir::MatMul>() && !node.is<ir::Conv>()) continue;
-    if (constants.contains(graph, node.operands[1]) && !constants.contains(graph, value)) products.push_back(value);
+    if (from_inputs[value] && !from_inputs[node.operands[1]]) products.push_back(value);
   }
   return products;
 }
