@@ -47,12 +47,20 @@ def test_axes_that_the_model_needs_equal_get_one_symbol(tmp_path):
         (lambda x: x * 2 if x.shape[0] > 300 else x + 1, "when 'x_0' axis 0 is 301, the model takes another path"),
         (lambda x: x * 2 if x.shape[0] % 7 == 0 else x + 1, "axis 0 is 7, the model takes another path"),
         (lambda x: x * 2 if x.shape[0] == 1 else x + 1, "axis 0 is 1, the model takes another path"),
+        (lambda x: x[-301:].sum() if x.shape[0] > 300 else x.sum(), "axis 0 is 302, the model takes another path"),
+        (lambda x: x * (1 + x.shape[0] // 900) if x.shape[0] > 300 else x * 1, "axis 0 is 1000, the model takes"),
     ],
 )
 def test_a_trace_that_does_not_hold_over_the_range_is_refused(function, reason, tmp_path):
     with pytest.raises(PrepareError, match=reason):
         export_module(Function(function), (torch.randn(4),), tmp_path, dims=["0=1..1000:0"])
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_example_of_zeros_does_not_hide_another_path(tmp_path):
+    model = Function(lambda x: x * 2 if x.shape[0] > 8 else x * 3)
+    with pytest.raises(PrepareError, match="axis 0 is 9, the model takes another path"):
+        export_module(model, (torch.zeros(4),), tmp_path, dims=["0=1..16:0"])
 
 
 def test_a_branch_outside_the_range_or_with_one_result_is_harmless(tmp_path):

@@ -1,6 +1,7 @@
 """A model with state is refused by name, one that only caches or logs is not, and both are left as they were."""
 
 import collections
+import contextlib
 import copy
 import functools
 import itertools
@@ -68,7 +69,7 @@ def contents(model):
 
 def examine(model, example, dims=()):
     flat = FlatModel(model, (example,))
-    return state.refused(flat, dynamic_dims.resolve(dims, flat.inputs))
+    return state.refused(flat, dynamic_dims.resolve(dims, flat.inputs), as_module=True)
 
 
 def counts_globally(self, x):
@@ -179,6 +180,32 @@ def test_a_write_is_refused_by_name_and_undone(function, name, example):
         pass
     assert (contents(model), example.tolist()) == before
     assert not model.norm.training
+
+
+class TwoInputs(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, cache):
+        return self.function(x, cache)
+
+
+@pytest.mark.parametrize(
+    ("function", "is_state"),
+    [
+        (lambda x, cache: x.div_(255).sub_(x.mean()).relu_() + cache, False),
+        (lambda x, cache: x[1:].zero_() + cache[1:], False),
+        (lambda x, cache: cache.add_(x * 2) + 1, True),
+        (lambda x, cache: cache[:1].copy_(x[:1]).mul_(2) + cache, True),
+    ],
+)
+def test_a_package_may_use_an_input_as_scratch_but_not_as_state(function, is_state):
+    flat = FlatModel(TwoInputs(function), (torch.ones(3), torch.zeros(3)))
+    outcome = pytest.raises(PrepareError, match="writes to its input 'cache'") if is_state else contextlib.nullcontext()
+    with outcome, state.refused(flat, []):
+        pass
+    assert [tensor.tolist() for tensor in flat.inputs.values()] == [[1] * 3, [0] * 3]
 
 
 def draws_from_its_own(self, x):

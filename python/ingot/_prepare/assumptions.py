@@ -2,12 +2,12 @@
 
 A trace follows one path through the Python, and PyTorch notes what it assumed about sizes to take that path. The ONNX
 file keeps none of that. Most assumptions only chose a memory layout, so one that fails somewhere in the ranges is
-tested rather than refused: the trace and the model both run at such a size, and must agree.
+tested rather than refused: the trace and the model both run at such sizes, and must agree.
 """
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import sympy  # type: ignore[import-untyped]
 import torch
@@ -19,6 +19,7 @@ from ingot._prepare.events import Events
 from ingot._prepare.flatten import FlatModel
 
 _Sizes = dict[str, int]
+_Item = TypeVar("_Item")
 # Enough sizes in a row to meet every remainder that a stride or a window is likely to have.
 _RUN = 65
 # Both sides are the same PyTorch kernels but for a few decompositions, so only rounding may differ.
@@ -70,8 +71,13 @@ def _probes(dims: Sequence[DynamicDim], traced_at: _Sizes, landmarks: set[int]) 
     yield {**traced_at, **{dim.symbol: dim.max for dim in dims}}
 
 
+def _spread(failing: Sequence[_Item]) -> list[_Item]:
+    """Two paths may agree where they part and differ further on, as attention does with and without a window."""
+    return [*failing[:2], failing[len(failing) // 2], failing[-1]] if failing else []
+
+
 def _doubtful_sizes(dims: Sequence[DynamicDim], traced: Sequence[Any], traced_at: _Sizes) -> Iterator[_Sizes]:
-    """One set of sizes for each assumption that fails."""
+    """A few sets of sizes for each assumption that fails."""
     # That a size is neither 0 nor 1 is assumed without a note.
     for dim in dims:
         yield from ({**traced_at, dim.symbol: size} for size in (0, 1) if dim.min <= size <= dim.max)
@@ -79,10 +85,9 @@ def _doubtful_sizes(dims: Sequence[DynamicDim], traced: Sequence[Any], traced_at
     # A comparison with a number only narrows the sizes that the trace is for.
     for dim, size in zip(dims, traced, strict=True):
         least, most = _bounds(size)
-        if dim.min < least:
-            yield {**traced_at, dim.symbol: min(int(least) - 1, dim.max)}
-        if most < dim.max:
-            yield {**traced_at, dim.symbol: max(int(most) + 1, dim.min)}
+        below = range(min(int(least) - 1, dim.max), dim.min - 1, -1)
+        above = range(max(int(min(most, dim.max)) + 1, dim.min), dim.max + 1)
+        yield from ({**traced_at, dim.symbol: size} for side in (below, above) for size in _spread(side))
 
     # `_expr` is the axis's own variable, which is what the assumptions made before any substitution are about.
     variables = {size.node._expr: dim for dim, size in zip(dims, traced, strict=True) if size.node._expr.is_symbol}
@@ -93,14 +98,15 @@ def _doubtful_sizes(dims: Sequence[DynamicDim], traced: Sequence[Any], traced_at
             continue  # It is about a size that depends on data.
         involved = [dim for variable, dim in variables.items() if variable in condition.free_symbols]
         landmarks = {abs(int(number)) for number in condition.atoms(sympy.Integer)}
-        for sizes in _probes(involved, traced_at, landmarks):
-            try:
-                holds = condition.xreplace({v: sympy.Integer(sizes[dim.symbol]) for v, dim in variables.items()})
-            except (ZeroDivisionError, AssertionError):
-                holds = False
-            if not holds:
-                yield sizes
-                break
+        probes = _probes(involved, traced_at, landmarks)
+        yield from _spread([sizes for sizes in probes if not _holds(condition, variables, sizes)])
+
+
+def _holds(condition: Any, variables: Mapping[Any, DynamicDim], sizes: _Sizes) -> bool:
+    try:
+        return bool(condition.xreplace({v: sympy.Integer(sizes[dim.symbol]) for v, dim in variables.items()}))
+    except (ZeroDivisionError, AssertionError):
+        return False
 
 
 def _by_axis(dims: Sequence[DynamicDim], sizes: _Sizes) -> tuple[int, ...]:
@@ -128,12 +134,21 @@ def difference(
     trace: torch.nn.Module, model: FlatModel, dims: Sequence[DynamicDim], sizes: Mapping[str, int]
 ) -> str | None:
     """What the trace does at these sizes, if that isn't what the model does."""
+    inputs = dynamic_dims.resized(model.inputs, dims, sizes)
+    problem = _difference_on(inputs, trace, model)
+    # Resizing repeats the example's values, which may all be zero. Paths that differ can agree on such values.
+    noise = torch.Generator().manual_seed(0)
+    varied = [x + torch.rand(x.shape, generator=noise).to(x) if x.is_floating_point() else x for x in inputs]
+    return problem or (_difference_on(varied, trace, model) if any(x.is_floating_point() for x in inputs) else None)
+
+
+def _difference_on(inputs: Sequence[torch.Tensor], trace: torch.nn.Module, model: FlatModel) -> str | None:
     try:
-        expected = model(*dynamic_dims.resized(model.inputs, dims, sizes))
+        expected = model(*(x.clone() for x in inputs))
     except Exception:
-        return None  # The model itself rejects these sizes, so there is no answer to get wrong.
+        return None  # The model itself rejects these inputs, so there is no answer to get wrong.
     try:
-        got = trace(*dynamic_dims.resized(model.inputs, dims, sizes))
+        got = trace(*(x.clone() for x in inputs))
         return None if len(got) == len(expected) and all(map(_agree, got, expected)) else "gives other outputs"
     except Exception as error:
         return f"fails ({describe(error)})"

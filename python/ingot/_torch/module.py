@@ -98,7 +98,7 @@ class CompiledModule(nn.Module):
         with refusals(), _in_eval_mode(module), _inference_weights_frozen(module), plain_tensors():
             model = FlatModel(module, arguments)
             stored = [_native.stored_dynamic_dim(spec) for spec in dims]
-            with state.refused(model, dynamic_dims.resolve(stored, model.inputs)):
+            with state.refused(model, dynamic_dims.resolve(stored, model.inputs), as_module=True):
                 self._template = _result_template(model)
                 exported = Export(model, stored)
         self._precision = options.precision

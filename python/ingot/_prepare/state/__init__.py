@@ -9,7 +9,7 @@ import torch
 from ingot._prepare.dynamic_dims import DynamicDim
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.flatten import FlatModel, Setting
-from ingot._prepare.state.find import Findings, examined
+from ingot._prepare.state.find import Findings, Write, examined
 from ingot._prepare.state.snapshot import Snapshot
 
 _MOST_NAMED = 4
@@ -43,9 +43,16 @@ def _problems(found: Findings) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def refused(model: FlatModel, dims: Sequence[DynamicDim], setting: Setting = contextlib.nullcontext) -> Iterator[None]:
-    """Raises if the model has state. Either way, it is afterwards as it was given, whatever calls the block made."""
+def refused(
+    model: FlatModel, dims: Sequence[DynamicDim], setting: Setting = contextlib.nullcontext, *, as_module: bool = False
+) -> Iterator[None]:
+    """Raises if the model has state. Either way, it is afterwards as it was given, whatever calls the block made.
+
+    `as_module` says that the engine will stand in for the module, whose callers may rely on any write to an input.
+    """
     with examined(model, dims, setting) as found:
+        if as_module:
+            found.add(Write(f"its input '{name}'", "input") for name in found.scratch_inputs)
         if not found.is_function:
             raise PrepareError("\n".join(_problems(found)))
         usual = model.around_call

@@ -40,6 +40,8 @@ class Write:
 @dataclasses.dataclass
 class Findings:
     writes: list[Write] = dataclasses.field(default_factory=list)
+    scratch_inputs: list[str] = dataclasses.field(default_factory=list)
+    """Those that are only changed by themselves, as in `x /= 255`. That carries nothing into a later call."""
     random_source: str | None = None
     unrepeatable: bool = False
     """Two calls compute different things, and neither of the above explains it."""
@@ -94,7 +96,8 @@ class _Search:
     def _add_certain(self, call: Call, changes: Sequence[Change]) -> None:
         """Varying values that went into the model's tensors or the caller's, or came out of an earlier call."""
         self.found.random_source = self.found.random_source or call.random_source
-        self.found.add(Write(f"its input '{name}'", "input") for name in call.written_inputs)
+        self.found.add(Write(f"its input '{name}'", "input") for name, mixed in call.written_inputs.items() if mixed)
+        self.found.scratch_inputs = [name for name, mixed in call.written_inputs.items() if not mixed]
         self.found.add(
             Write(self._names[storage], "statistics" if overwrite.by_batch_norm else "state")
             for storage, overwrite in call.overwrites.items()

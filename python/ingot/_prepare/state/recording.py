@@ -34,6 +34,8 @@ class _Step:
     operator: str
     operands: list[Any]
     random_source: str | None = None
+    sole_input: str | None = None
+    """The input that it comes from, if it comes from no other."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -65,7 +67,8 @@ class Call:
     """The outputs, and the numbers that Python took out of varying tensors."""
     overwrites: dict[object, Overwrite] = dataclasses.field(default_factory=dict)
     """By storage."""
-    written_inputs: list[str] = dataclasses.field(default_factory=list)
+    written_inputs: dict[str, bool] = dataclasses.field(default_factory=dict)
+    """For each, whether it got values from anything but itself and constants."""
     carried: list[object] = dataclasses.field(default_factory=list)
     """The storages from which it read a varying value that an earlier call had left."""
     random_source: str | None = None
@@ -146,7 +149,7 @@ class Recorder(TorchDispatchMode):
         self._new = set(self._inputs)
         self._nudge = nudge
         for storage, name in self._inputs.items():
-            self._variables[storage] = _Variable(_Step(call, name, []), 0)
+            self._variables[storage] = _Variable(_Step(call, name, [], sole_input=name), 0)
         to_list = torch.Tensor.tolist
         with (
             torch.compiler.set_stance("force_eager"),
@@ -214,9 +217,7 @@ class Recorder(TorchDispatchMode):
         storage, call = storage_of(tensor), self._calls[-1]
         for constant in self._constants.pop(storage, []):
             constant.tensor = constant.tensor.clone()
-        if storage in self._inputs:
-            call.written_inputs.append(self._inputs[storage])
-        elif storage not in self._new and tensor.layout == torch.strided:
+        if storage not in self._new and tensor.layout == torch.strided:
             if storage not in call.overwrites:
                 memory = tensor.untyped_storage()
                 call.overwrites[storage] = Overwrite(memory, memory.clone())  # type: ignore[no-untyped-call]
@@ -264,10 +265,14 @@ class Recorder(TorchDispatchMode):
             for tensor in tensors:
                 tensor.zero_()
         self._new |= set(map(storage_of, tensors)) - set(map(storage_of, _tensors_in(leaves)))
-        sources = (operand.step.random_source for operand in operands if isinstance(operand, _Variable))
+        earlier = [operand.step for operand in operands if isinstance(operand, _Variable)]
         drew = may_draw and not equal(states, _generator_states(leaves))
         if operands or drew:
-            step = _Step(call, str(operator), operands, name if drew else next(filter(None, sources), None))
+            random_source = name if drew else next(filter(None, (one.random_source for one in earlier)), None)
+            origins = {one.sole_input for one in earlier}
+            step = _Step(call, str(operator), operands, random_source, origins.pop() if len(origins) == 1 else None)
             for position, tensor in enumerate(tensors + written):
                 self._variables[storage_of(tensor)] = _Variable(step, position)
+            for given_name in filter(None, (self._inputs.get(storage_of(tensor)) for tensor in written)):
+                call.written_inputs[given_name] = step.sole_input != given_name
         return result
