@@ -106,6 +106,42 @@ def test_a_module_names_the_pins_that_mend_a_later_overflow(case):
     ingot.synchronize()
 
 
+class Boxes(nn.Module):
+    """The areas are stored once as they are, and again as the data of a product."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes, self.embed = nn.Linear(16, 2), nn.Linear(16, 8)
+
+    def forward(self, x):
+        sides = self.sizes(x).sigmoid() * x[:, :2].abs()
+        return self.embed((sides[:, 0] * sides[:, 1])[:, None].expand(-1, 16))
+
+
+class Residual(nn.Module):
+    """A large value stays in the stream through every block."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first = nn.Linear(16, 16)
+        self.blocks = nn.ModuleList(nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 16)) for _ in range(12))
+
+    def forward(self, x):
+        x = self.first(x) * 300
+        for block in self.blocks:
+            x = x + block(x)
+        return x
+
+
+@pytest.mark.parametrize("kind", [Boxes, Residual])
+@torch.no_grad()
+def test_the_pins_reach_as_far_as_the_large_value_does(kind):
+    torch.manual_seed(0)
+    model, x = kind(), torch.randn(32, 16)
+    pins = pins_in(failure_of(lambda: ingot.compile(model, x, "fp16")(x * 2000)))
+    assert error_of(ingot.compile(model, x, "fp16", keep_precision=pins)(x * 2000), model(x * 2000)) < 5e-3
+
+
 def test_torch_compile_names_the_pins_that_mend_a_later_overflow(case):
     model, large, small = case
     compiled = torch.compile(model, backend="ingot", options={"precision": "fp16"})

@@ -5,6 +5,26 @@
 #include "base/error.h"
 
 namespace ingot::codegen {
+namespace {
+
+constexpr size_t kMostGlobs = 6;
+
+// Values of --keep-precision that cover these origins, or all if there are none. Many become one, by what they start
+// with.
+std::vector<std::string> globs_for(const ir::Graph& graph, std::span<const int> origins) {
+  std::vector<std::string> names;
+  for (const int origin : origins) {
+    std::string name = short_name(graph.origins[origin]);
+    if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+  }
+  if (names.empty()) return {"*"};
+  if (names.size() <= kMostGlobs) return names;
+  std::string start = names[0].substr(0, names[0].find_first_of("*?[\\"));
+  for (const std::string& name : names) start.erase(std::ranges::mismatch(start, name).in1, start.end());
+  return {start + "*"};
+}
+
+}  // namespace
 
 FaultDescriber::FaultDescriber(const ir::Graph& graph, const Fusion& fusion, const Requirements& requirements)
     : graph_(graph), provenance_(graph, fusion), wide_(requirements.sm >= 80 ? Precision::tf32 : Precision::fp32) {}
@@ -33,15 +53,13 @@ std::string FaultDescriber::overflow_of(ir::Value value) const {
     return tensor + " has a NaN, which 8-bit integers can't hold; look for a NaN or an infinity in the inputs";
   }
 
-  std::vector<std::string> pins;
-  for (const int origin : users) {
-    const std::string pin = strformat("{}={}", short_name(graph_.origins[origin]), name_of(wide_));
-    if (std::ranges::count(pins, pin) == 0) pins.push_back(pin);
-  }
-  if (pins.empty()) pins.push_back(strformat("*={}", name_of(wide_)));
+  const std::vector<std::string> globs =
+      globs_for(graph_, provenance_.users_downstream(value).value_or(std::vector<int>{}));
+  const auto flag = [&](const std::string& glob) {
+    return "--keep-precision " + shell_quoted(strformat("{}={}", glob, name_of(wide_)));
+  };
   return strformat("{} overflowed {}, so the outputs are wrong; compile with {}, or with this input in --dataset",
-                   tensor, node.storage->dtype == DType::f16 ? "fp16" : "bf16",
-                   join(pins, " ", [](const std::string& pin) { return "--keep-precision " + shell_quoted(pin); }));
+                   tensor, node.storage->dtype == DType::f16 ? "fp16" : "bf16", join(globs, " ", flag));
 }
 
 std::string FaultDescriber::where(const ir::Node& node) const {

@@ -8,7 +8,7 @@ namespace ingot::codegen {
 
 class FaultDescriber {
  public:
-  // The graph must outlive this.
+  // The graph and the fusion must outlive this.
   FaultDescriber(const ir::Graph& graph, const Fusion& fusion, const Requirements& requirements);
 
   // Of an operand that is a fault word.

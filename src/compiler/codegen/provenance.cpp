@@ -1,6 +1,10 @@
 #include "compiler/codegen/provenance.h"
 
+#include <algorithm>
+#include <set>
+
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/masks.h"
 #include "compiler/passes/rewrite.h"
 
 namespace ingot::codegen {
@@ -8,12 +12,15 @@ namespace {
 
 using ir::Value;
 
+// It keeps the work for each tensor constant.
+constexpr size_t kMostFollowed = 200;
+
 bool is_product(const ir::Node& node) { return node.is<ir::Gemm>() || node.is<ir::Attention>(); }
 
 }  // namespace
 
 Provenance::Provenance(const ir::Graph& graph, const Fusion& fusion)
-    : graph_(graph), users_(passes::find_users(graph)), anchors_(graph.size(), -1) {
+    : graph_(graph), fusion_(fusion), users_(passes::find_users(graph)), anchors_(graph.size(), -1) {
   for (const Group& group : fusion.groups) {
     for (const Member& member : group.members) anchors_[member.value] = group.anchor();
   }
@@ -32,6 +39,24 @@ std::vector<int> Provenance::users(Value value) const {
   if (anchors_[value] >= 0 && is_product(graph_[anchors_[value]])) involve(anchors_[value]);
   for (const Value reader : readers_of(value)) {
     if (reader != passes::kOutside && (is_product(graph_[reader]) || graph_[reader].is<ir::Gather>())) involve(reader);
+  }
+  return origins;
+}
+
+std::optional<std::vector<int>> Provenance::users_downstream(Value value) const {
+  std::vector<int> origins;
+  std::set<Value> reached{value};
+  // Users come after their operands, so they join the set ahead of this loop.
+  for (const Value large : reached) {
+    if (reached.size() > kMostFollowed) return std::nullopt;
+    const std::optional<ir::Storage>& storage = graph_[large].storage;
+    if (fusion_.stored[large] && storage && size_of(storage->dtype) == 2)
+      origins = passes::merge_origins(origins, users(large));
+    for (const Value user : users_[large]) {
+      if (user == passes::kOutside) continue;
+      const bool copies = passes::is_map(graph_[user], ir::MapOp::copy);
+      if (copies || std::ranges::count(passes::operands_that_show(graph_[user]), large) > 0) reached.insert(user);
+    }
   }
   return origins;
 }

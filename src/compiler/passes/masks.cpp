@@ -49,21 +49,13 @@ class MaskFinder {
  private:
   bool is_constant(Value value) { return constants_.contains(graph_, value); }
 
-  // The operands whose size shows in the node's result.
+  // A huge bound of a clamp is only ever reached by a value that was huge already, and an embedding table is no mask.
   ir::Values passed_on(const Node& node) {
-    ir::Values operands = node.operands;
-    if (is_any(node, MapOp::min, MapOp::max)) {
-      // A huge bound of a clamp is only ever reached by a value that was huge already.
+    ir::Values operands = operands_that_show(node);
+    if (is_any(node, MapOp::min, MapOp::max) || node.is<ir::Gather>()) {
       std::erase_if(operands, [&](Value x) { return is_constant(look_through_views(graph_, x).value); });
-      return operands;
     }
-    if (is_map(node, MapOp::div)) return {operands[0]};
-    if (node.is<ir::Gather>()) return is_constant(operands[0]) ? ir::Values{} : ir::Values{operands[0]};
-    const bool passes =
-        node.is<ir::View>() || node.is<ir::Concat>() || node.is<ir::Scatter>() || node.is<ir::Reduce>() ||
-        node.is<ir::Scan>() || node.is<ir::Check>() ||
-        is_any(node, MapOp::cast, MapOp::neg, MapOp::abs, MapOp::add, MapOp::sub, MapOp::mul, MapOp::select);
-    return passes ? operands : ir::Values{};
+    return operands;
   }
 
   void mark_operands(Value value) {
@@ -112,6 +104,15 @@ class MaskFinder {
 };
 
 }  // namespace
+
+ir::Values operands_that_show(const Node& node) {
+  if (is_map(node, MapOp::div) || node.is<ir::Gather>()) return {node.operands[0]};
+  const bool passes = node.is<ir::View>() || node.is<ir::Concat>() || node.is<ir::Scatter>() || node.is<ir::Reduce>() ||
+                      node.is<ir::Scan>() || node.is<ir::Check>() ||
+                      is_any(node, MapOp::cast, MapOp::neg, MapOp::abs, MapOp::add, MapOp::sub, MapOp::mul, MapOp::min,
+                             MapOp::max, MapOp::select);
+  return passes ? node.operands : ir::Values{};
+}
 
 std::vector<bool> find_masked(const ir::Graph& graph) { return MaskFinder(graph).take(); }
 
