@@ -5,6 +5,7 @@
 # make sanitize     runs the runtime's tests under AddressSanitizer and ThreadSanitizer
 # make fuzz         takes a quick, seeded pass of each fuzzer; FUZZ_SECONDS=600 searches for that long with each
 # make test-models  checks nine pretrained models against PyTorch, and their architectures on a GPU; slow
+# make test-operators compares every sample of PyTorch's operator tests with eager; slow. OPERATORS="add 'fft.*'" takes a part
 # make bench        times the suite beside PyTorch on a GPU; BENCH="resnet50:1 gpt2" takes a part
 # make wheel        builds a wheel that carries its libraries, in dist/
 # make test-install installs that wheel, and the repository with pip, into new environments; slow
@@ -32,7 +33,7 @@ LINT_PACKAGES := clang-format clang-tidy
 SOURCES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.c')
 HEADERS = $(shell find bench examples include src tests -name '*.h' -o -name '*.cuh')
 
-.PHONY: all build-tests system-packages lint-packages demo demo-minilm test-programs test sanitize fuzz test-models wheel test-install bench docs lint format clean
+.PHONY: all build-tests system-packages lint-packages demo demo-minilm test-programs test sanitize fuzz test-models test-operators wheel test-install bench docs lint format clean
 
 all: build/build.ninja
 	cmake --build build --target ingot_installation
@@ -90,6 +91,10 @@ fuzz: all
 test-models: all
 	@scripts/install-system-packages.sh espeak-ng
 	$(BIN)/pytest tests/models
+
+test-operators: all
+	cmake --build build --target ingot_interpret_model
+	PYTHONPATH=tests $(BIN)/python -m opinfo.run --jobs $(JOBS) $(OPERATORS)
 
 wheel: .venv/installed
 	$(BIN)/python scripts/build_wheel.py dist

@@ -83,13 +83,13 @@ def test_an_uneven_split_of_a_dynamic_axis_is_kept(tmp_path):
 
 
 def test_every_node_that_the_release_cannot_parse_is_named(tmp_path):
-    model = nn.Sequential(nn.Upsample(scale_factor=2, mode="bicubic"), Function(torch.linalg.det))
+    model = nn.Sequential(nn.Upsample(scale_factor=2, mode="bicubic"), Function(lambda x: x.long().unique()))
     with pytest.raises(PrepareError) as refusal:
         export_module(model, (torch.randn(1, 1, 2, 2),), tmp_path, trt_version="10.3")
     assert str(refusal.value).splitlines() == [
         "TensorRT 10.3 can't parse 2 node(s):",
         "  Resize (torch module 0): it doesn't take mode=cubic",
-        "  Det (torch module 1): it lacks this operator",
+        "  Unique (torch module 1): it lacks this operator",
     ]
     assert list(tmp_path.iterdir()) == []
 

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import re
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _LIBRARY_FOLDERS = (
@@ -25,10 +26,20 @@ def is_users_file(name: str) -> bool:
     return not any(path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
 
 
+def _show_users(frames: Iterable[traceback.FrameSummary]) -> str:
+    users = (frame for frame in frames if is_users_file(frame.filename))
+    return "".join(f"\n  at {frame.filename}:{frame.lineno}: {frame.line}" for frame in users)
+
+
 def users_lines(error: BaseException) -> str:
     """The lines of the user's own files that led to the exception, each after a line break."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
-    return "".join(f"\n  at {frame.filename}:{frame.lineno}: {frame.line}" for frame in frames)
+    return _show_users(traceback.extract_tb(error.__traceback__))
+
+
+def users_lines_in(stack_trace: str) -> str:
+    """The same, from the text that a traced node keeps."""
+    places = re.findall(r'File "(.*)", line (\d+), in (.*)', stack_trace)
+    return _show_users(traceback.FrameSummary(file, int(line), function) for file, line, function in places)
 
 
 def describe(error: BaseException) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import logging
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,10 +13,13 @@ import onnx
 import onnx_ir as ir
 import torch
 from onnx_ir.passes import common as passes
+from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.onnx._internal.exporter import _capture_strategies, _flags
 
 from ingot._prepare import (
     assumptions,
+    aten,
     dynamic_dims,
     eager,
     fx_nodes,
@@ -78,35 +80,37 @@ def _kernel_translations() -> _Translations:
     return translations()
 
 
+@_flags.set_onnx_exporting_flag
+def _capture(model: FlatModel, inputs: tuple[torch.Tensor, ...], dims: Sequence[DynamicDim]) -> ExportedProgram:
+    """As PyTorch's exporter does it: by running the Python, or failing that with Dynamo."""
+    # Given the ranges, torch.export would quietly narrow them to what it can prove. `assumptions` checks them instead.
+    axes = tuple({dim.axis: torch.export.Dim.AUTO for dim in dims if dim.input == name} for name in model.inputs)
+    failures = []
+    for strategy in _capture_strategies.CAPTURE_STRATEGIES:
+        result = strategy()(model, inputs, None, (axes,) if dims else None)
+        if result.exported_program is not None:
+            return result.exported_program
+        failures.append(result.exception)
+    raise torch.onnx.OnnxExporterError from failures[0]
+
+
 def _run_exporter(
     model: FlatModel, inputs: tuple[torch.Tensor, ...], dims: Sequence[DynamicDim], opset: int, extra: _Translations
 ) -> torch.onnx.ONNXProgram:
-    # Given the ranges, the exporter would quietly narrow them to what it can prove. `assumptions` checks them instead.
-    axes = tuple({dim.axis: torch.export.Dim.AUTO for dim in dims if dim.input == name} for name in model.inputs)
     # The exporter warns about its own internals, and about optional packages that the model doesn't use.
     for logger in ("torch.onnx", "torch.fx._symbolic_trace", "torch.fx.experimental.symbolic_shapes"):
         logging.getLogger(logger).setLevel(logging.ERROR)
-    with warnings.catch_warnings(), _quiet_if_failing(), recurrent.whole_layers(), substitutes.in_place_of_torch():
+    with warnings.catch_warnings(), _quiet_if_failing(), substitutes.integer_counts():
         warnings.simplefilter("ignore", FutureWarning)
         warnings.simplefilter("ignore", DeprecationWarning)
-        # The exporter's optimiser loses and swaps origins, and the compiler does all that it would.
-        program = torch.onnx.export(
-            model,
-            inputs,
-            dynamo=True,
-            dynamic_shapes=(axes,) if dims else None,
-            opset_version=opset,
-            custom_translation_table={
-                **recurrent.TRANSLATIONS,
-                **grouped_products.translations(),
-                **_kernel_translations(),
-                **extra,
-            },
-            optimize=False,
-            verbose=False,
-        )
-    assert program is not None
-    return program
+        with recurrent.whole_layers(), substitutes.in_place_of_torch():
+            captured = _capture(model, inputs, dims)
+        custom = {**recurrent.TRANSLATIONS, **grouped_products.translations(), **_kernel_translations(), **extra}
+        dense_inputs = all(x.is_contiguous() and x.storage_offset() == 0 for x in model.inputs.values())
+        try:
+            return aten.to_onnx(captured, opset, custom, dense_inputs)
+        except Exception as error:
+            raise torch.onnx.OnnxExporterError from error
 
 
 @contextlib.contextmanager
@@ -124,9 +128,6 @@ def _root_cause(error: BaseException) -> BaseException:
 
 
 def _explain(cause: BaseException) -> str:
-    if missing := re.search(r"No ONNX function found for <OpOverload\(op='([\w.]+)'", str(cause)):
-        operands = " on complex numbers" if "complex-valued" in str(cause) else ""
-        return f"it has no ONNX form for {missing[1]}{operands}; write that step with other operators"
     if isinstance(cause, GuardOnDataDependentSymNode):
         # The rest of its text is about debugging PyTorch.
         return (

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import json
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import onnx_ir as ir
@@ -21,6 +22,17 @@ class Origin:
     module_path: str = ""  # Empty for the root module.
     module_class: str = ""
     call_index: int = 0  # Which call of that module.
+
+
+def module_path(meta: Mapping[str, Any]) -> str:
+    """Of the innermost module that made the traced node with this `meta`."""
+    paths = [path for path, _ in (meta.get("nn_module_stack") or {}).values()]
+    return str(paths[-1]).partition(".")[2] if paths else ""
+
+
+def function_name(meta: Mapping[str, Any]) -> str:
+    """Of the torch function whose call made the traced node, or empty."""
+    return str(meta["torch_fn"][1]).split(".")[1].strip("_") if meta.get("torch_fn") else ""
 
 
 def _fields_by_scopes(program: torch.export.ExportedProgram) -> dict[_Scopes, dict[str, Any]]:

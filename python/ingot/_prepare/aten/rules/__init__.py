@@ -1,0 +1,28 @@
+"""Rewrites of torch operators in other torch operators, a file for each family. Importing one adds its rules."""
+
+# The order matters: an operator's rules are tried in turn, and later ones count on the operands' types being settled.
+# isort: off
+from ingot._prepare.aten.rules.table import DECOMPOSE, RULES, TRANSLATE, Unsupported
+from ingot._prepare.aten.rules import promotion, complex_numbers, creation, elementwise, special, reductions
+from ingot._prepare.aten.rules import layout, indexing, layers, losses, pooling, resizing, quantization
+# isort: on
+
+__all__ = [
+    "DECOMPOSE",
+    "RULES",
+    "TRANSLATE",
+    "Unsupported",
+    "complex_numbers",
+    "creation",
+    "elementwise",
+    "indexing",
+    "layers",
+    "layout",
+    "losses",
+    "pooling",
+    "promotion",
+    "quantization",
+    "reductions",
+    "resizing",
+    "special",
+]

@@ -1,0 +1,58 @@
+"""Where torch has no one answer to compare with. docs/torch-operators.md gives users the same list."""
+
+
+def _names(text: str) -> set[str]:
+    return {name.replace("F.", "nn.functional.") for name in text.split()}
+
+
+_FOURIER = {f"fft.{kind}fft{axes}" for kind in ("", "i", "r", "ir", "h", "ih") for axes in ("", "2", "n")} | {"stft"}
+
+# The result is random, or whatever the memory held.
+LEFT_OUT = _names("""
+    bernoulli rand_like randint_like randn_like
+    empty empty_like empty_permuted empty_strided new_empty new_empty_strided resize_ resize_as_""")
+
+# By entry, the input that keeps its values and sizes: a sorted row, or counts that decide a size.
+KEPT_INPUT = {"bucketize": 1, "searchsorted": 0, "bincount": 0, "nn.functional.one_hot": 0}
+
+# The second input stays finite. It holds weights, which an algorithm may multiply by zeros, or places to sample at.
+FINITE_SECOND_INPUT = _names("""
+    F.prelu F.grid_sample grid_sampler_2d grid_sampler_3d""")
+
+# By entry and dtype, the variants that aren't compared.
+UNDEFINED = {
+    # A float that an integer type can't hold.
+    **{(name, "float32"): {"large", "infinite", "nan"} for name in ("char", "short", "int", "long")},
+    ("byte", "float32"): {"whole", "large", "infinite", "nan"},
+    ("logspace.tensor_overload", "int64"): {"large"},
+    # Whether a product overflows before it meets a zero depends on the order.
+    ("prod", "float32"): {"large"},
+    # Rows that hold a NaN have no order. `extra.unique_values` has NaNs among single values.
+    ("unique", "float32"): {"nan"},
+}
+
+# Infinities cancel or don't by the order of the steps, so a result that isn't finite may be any such value.
+INFINITY_OR_NAN = _names("""
+    std_mean std_mean.unbiased var_mean var_mean.unbiased linspace.tensor_overload _softmax_backward_data
+    native_layer_norm native_batch_norm _native_batch_norm_legit _batch_norm_with_update
+    F.batch_norm F.group_norm F.instance_norm F.multi_margin_loss""")
+
+# How far a value that isn't finite spreads depends on which products with zero an algorithm takes. The results that
+# are finite on both sides are compared.
+SPREADING = _FOURIER | _names("""
+    F.interpolate.linear F.interpolate.bilinear F.interpolate.trilinear F.interpolate.bicubic F.upsample_bilinear
+    _upsample_bilinear2d_aa F.grid_sample grid_sampler_2d grid_sampler_3d F.scaled_dot_product_attention
+    F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d
+    extra.smooth_resizing extra.attentions extra.complex_arithmetic extra.complex_convolutions""")
+
+# Unless the call asks for a stable order, an index may point to any of several equal values.
+ANY_OF_EQUALS = {"topk", "sort", "argsort"}
+
+# An index may point to any of several NaNs.
+ANY_NAN = {f"nn.functional.{kind}max_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3)}
+
+# Not torch's doing: onnxruntime has no RoiAlign of this opset, gives NumPy no bfloat16, and takes an integer's
+# negative power in doubles.
+NOT_FOR_ONNXRUNTIME = {("extra.roi_align", "float32"), ("__rpow__", "int64")} | {
+    ("bfloat16", dtype) for dtype in ("float32", "int64", "bool")
+}

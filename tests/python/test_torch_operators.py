@@ -1,0 +1,140 @@
+"""Calls that PyTorch's exporter gets wrong, the form of common layers, and refusals."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from ingot import backend
+from ingot._prepare.errors import PrepareError
+from python.exporting import Function, export_module
+
+
+def random(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def windows_of_a_slice(x):
+    y = (x * 2)[:, 2:]
+    return y.as_strided((2, 4, 4), (y.stride(0), 2, 1))
+
+
+def sums_of_four(x):
+    windows = -(-x.shape[1] // 4)
+    return functional.pad(x, (0, windows * 4 - x.shape[1])).reshape(1, -1, 4).sum(2)
+
+
+CASES = {
+    "as_strided_of_slice": (windows_of_a_slice, random(2, 14)),
+    "batch_norm_of_the_batch": (
+        lambda x, mean, variance: functional.batch_norm(x, mean.clone(), variance.clone(), training=True),
+        *(random(5, 3) * 4 + 2, torch.zeros(3), torch.ones(3)),
+    ),
+    "cross_entropy_smoothing": (
+        lambda x, labels: functional.cross_entropy(x, labels, label_smoothing=0.2, reduction="none"),
+        *(random(6, 5) * 3, torch.arange(6) % 5),
+    ),
+    "diagonal_among_infinities": (lambda x: x.diagonal() + 1, random(4, 4) + torch.full((4, 4), -torch.inf).triu(1)),
+    "float_floor_divide_cells": (lambda x: torch.div(x, 0.2, rounding_mode="floor").long(), torch.arange(1.0, 33.0)),
+    "float_remainder": (lambda x: x % 0.2, torch.arange(-16.0, 16.0)),
+    "int_div_floor_flat_index": (lambda i: torch.div(i, 7, rounding_mode="floor"), 2**31 - 1009 * torch.arange(64)),
+    "log1p_small_values": (torch.log1p, random(4, 8) * 1e-6),
+    "expm1_small_values": (torch.expm1, random(4, 8) * 1e-6),
+    "logaddexp_far_below_zero": (torch.logaddexp, random(4, 8) - 120, random(1, 8) - 120),
+    "logsigmoid_very_negative": (functional.logsigmoid, torch.linspace(-200, 20, 32)),
+    "nearest_resize_static": (lambda x: functional.interpolate(x, (14, 22), mode="nearest"), random(1, 2, 6, 26)),
+}
+
+DEVICES = ["CPU", pytest.param("CUDA", marks=pytest.mark.gpu)]
+
+
+def assert_eagers(engine, function, *inputs):
+    [got] = engine.run([x.numpy() for x in inputs])
+    np.testing.assert_allclose(got, function(*inputs).numpy(), rtol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_engine_gives_eagers_values(device, case, tmp_path):
+    function, *inputs = CASES[case]
+    exported = export_module(Function(function), tuple(inputs), tmp_path)
+    assert_eagers(backend.prepare(exported.path, device, tune=False), function, *inputs)
+
+
+@pytest.mark.parametrize("trt_version", [None, "8.2"])
+@pytest.mark.parametrize("device", DEVICES)
+def test_ceiling_of_a_size(device, trt_version, tmp_path):
+    exported = export_module(
+        Function(sums_of_four), (random(1, 16),), tmp_path, dims=["1=4..64:0"], trt_version=trt_version
+    )
+    engine = backend.prepare(exported.path, device, tune=False)
+    for length in (16, 10, 5, 63):
+        assert_eagers(engine, sums_of_four, random(1, length).abs())
+
+
+@pytest.mark.parametrize(
+    ("layer", "op_type"),
+    [
+        (nn.AvgPool2d(2), "AveragePool"),
+        (nn.BatchNorm2d(4), "BatchNormalization"),
+        (nn.Conv2d(4, 4, 3), "Conv"),
+        (nn.ConvTranspose2d(4, 4, 2, 2), "ConvTranspose"),
+        (nn.GELU(), "Gelu"),
+        (nn.GroupNorm(2, 4), "GroupNormalization"),
+        (nn.InstanceNorm2d(4), "InstanceNormalization"),
+        (nn.LayerNorm(6), "LayerNormalization"),
+        (nn.MaxPool2d(3, 2, 1), "MaxPool"),
+        (nn.PixelShuffle(2), "DepthToSpace"),
+        (nn.ReLU6(), "Clip"),
+        (nn.RMSNorm(6), "RMSNormalization"),
+        (nn.Upsample(scale_factor=2), "Resize"),
+        (nn.Upsample((12, 12)), "Resize"),
+        (nn.Upsample((7, 9), mode="bilinear"), "Resize"),
+    ],
+    ids=str,
+)
+def test_a_common_layer_is_one_onnx_operator(layer, op_type, tmp_path):
+    graph = export_module(layer, (random(2, 4, 6, 6),), tmp_path).model.graph
+    plumbing = {"Cast", "CastLike", "Concat", "Constant", "Expand", "Shape"}
+    assert [node.op_type for node in graph.node if node.op_type not in plumbing] == [op_type]
+
+
+def test_each_refused_operator_is_named_with_its_module_and_line(tmp_path):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = Function(lambda x: torch.linalg.inv(x))
+
+        def forward(self, x):
+            return self.inner(x) + x.mode().values
+
+    with pytest.raises(PrepareError) as refusal:
+        export_module(Model(), (random(3, 3),), tmp_path)
+    inverse, mode = str(refusal.value).split("it has no ONNX form for ")[1:]
+    assert inverse.startswith("aten.linalg_inv_ex;")
+    assert "in torch module inner" in inverse
+    assert mode.startswith("aten.mode;")
+    assert "return self.inner(x) + x.mode().values" in mode
+
+
+def test_an_operator_is_refused_inside_a_branch(tmp_path):
+    model = Function(lambda x: torch.cond(x.sum() > 0, lambda y: y.lgamma(), lambda y: y + 1, (x,)))
+    with pytest.raises(PrepareError, match=r"no ONNX form for \w+\.lgamma"):
+        export_module(model, (random(3),), tmp_path)
+
+
+def test_the_exporters_own_translation_is_not_enough(tmp_path):
+    with pytest.raises(PrepareError, match=r"no ONNX form for aten\._linalg_det"):
+        export_module(Function(torch.linalg.det), (random(3, 3),), tmp_path)
+
+
+def test_arguments_that_no_translation_is_right_for_are_named(tmp_path):
+    model = Function(lambda x: functional.interpolate(x, (5, 5), mode="bilinear"))
+    with pytest.raises(PrepareError, match=r"aten\.upsample_bilinear2d of integers"):
+        export_module(model, (torch.ones(1, 3, 4, 4, dtype=torch.uint8),), tmp_path)
+
+
+def test_strides_over_an_input_with_another_layout_are_refused(tmp_path):
+    with pytest.raises(PrepareError, match=r"aten\.as_strided where a weight or an input is not contiguous"):
+        export_module(Function(lambda x: x.as_strided((2,), (1,))), (random(3, 4).T,), tmp_path)
