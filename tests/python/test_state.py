@@ -182,6 +182,41 @@ def test_a_write_is_refused_by_name_and_undone(function, name, example):
     assert not model.norm.training
 
 
+def shifts_attributes(self, x):
+    y = x + self.line.c
+    self.line.a, self.line.b, self.line.c = x, self.line.a, self.line.b
+    return y
+
+
+@pytest.mark.parametrize("example", [torch.zeros(3), torch.ones(3)], ids=["zeros", "values"])
+@pytest.mark.parametrize(
+    ("make", "function"),
+    [
+        (lambda: [torch.zeros(3)] * 500, lambda m, x: m.line.append(x) or x + m.line.pop(0)),
+        (lambda: list(torch.zeros(5, 3)), lambda m, x: m.line.insert(0, x) or x + m.line.pop()),
+        (lambda: [torch.zeros(3)] * 5, lambda m, x: x + m.swap("line", [*m.line[1:], x])[0]),
+        (lambda: collections.deque([torch.zeros(3)] * 5, maxlen=5), lambda m, x: m.line.append(x) or x + m.line[0]),
+        (lambda: types.SimpleNamespace(**dict.fromkeys("abc", torch.zeros(3))), shifts_attributes),
+        (lambda: [1.0] * 7 + [2.0] * 20, lambda m, x: x * m.line.pop(0)),
+        (itertools.count, lambda m, x: x if next(m.line) < 99 else -x),
+        (lambda: (1.0 + (call > 99) for call in itertools.count()), lambda m, x: x * next(m.line)),
+    ],
+)
+def test_state_that_takes_many_calls_to_show_is_refused(make, function, example):
+    model = Model(function).eval()
+    model.line = make()
+    with pytest.raises(PrepareError, match=r"^the model writes to its attribute 'line"), examine(model, example):
+        pass
+
+
+def test_a_full_history_and_an_iterator_that_are_never_read_are_no_state():
+    model = Model(lambda m, x: m.window.append(x * 2) or x + 1).eval()
+    model.window.extend(torch.zeros(4, 3))
+    model.batches = iter([torch.ones(3)])
+    with examine(model, torch.ones(3)):
+        assert [item.tolist() for item in model.window] == [[0] * 3] * 4
+
+
 class TwoInputs(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -224,12 +259,11 @@ def draws_from_its_own(self, x):
         (lambda m, x: x * np.random.rand(), r"random numbers \(from numpy.random\)"),  # noqa: NPY002
         (draws_from_its_own, r"random numbers \(from its attribute 'generator'\)"),
         (lambda m, x: x * time.perf_counter_ns(), "second call .* something else"),
-        (lambda m, x: x * next(m.numbers), "second call .* something else"),
     ],
 )
 def test_chance_is_refused_though_the_outputs_agree(function, problem):
     model = Model(function).eval()
-    model.generator, model.numbers = np.random.default_rng(0), itertools.count()
+    model.generator = np.random.default_rng(0)
     before = torch.get_rng_state().tolist(), random.getstate(), model.generator.bit_generator.state
     with pytest.raises(PrepareError, match=problem), examine(model, torch.zeros(3)):
         pass

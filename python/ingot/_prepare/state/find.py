@@ -5,6 +5,7 @@ torch.export's signature enough, since it has no Python values and no writes thr
 operators that calls run, and watches everything that the model can reach.
 """
 
+import collections
 import contextlib
 import dataclasses
 import random
@@ -22,8 +23,8 @@ from ingot._prepare.errors import blame
 from ingot._prepare.flatten import FlatModel, Setting
 from ingot._prepare.state import snapshot
 from ingot._prepare.state.recording import Call, Recorder, used_gpus
-from ingot._prepare.state.snapshot import MISSING, Change, Snapshot, equal, storage_of
-from ingot._prepare.state.tripwire import Tripped, Tripwire
+from ingot._prepare.state.snapshot import MISSING, Change, Holder, Snapshot, equal, storage_of
+from ingot._prepare.state.tripwire import Tripped, Tripwire, is_tripwire, tripwire_for
 
 _GLOBAL_GENERATORS = {"random": random, "numpy.random": np.random}
 _NOT_DRAWS = ("getstate", "setstate", "get_state", "set_state", "seed")
@@ -122,18 +123,26 @@ class _Search:
         return [change for change in changes if not equal(change.after, expected.get(change.name, MISSING))]
 
     def _add_if_read(self, suspects: Sequence[Change], generators: Sequence[str]) -> None:
-        """Makes a call with a tripwire in place of each of these values, and of what the generators draw."""
+        """Follows these values wherever calls move them, as along a delay line, until one is read or none moves."""
+        while (moved := self._call_with_tripwires(suspects, generators)) and self.found.is_function:
+            suspects = [*suspects, *_places_ahead(moved)]
+
+    def _call_with_tripwires(self, suspects: Sequence[Change], generators: Sequence[str]) -> list[Change]:
+        """They take the place of these values, and of what the generators draw. Returns where the call moved them."""
         with Snapshot(self._model.model) as taken, contextlib.ExitStack() as stack:
+            entries: dict[Holder, dict[object, object]] = collections.defaultdict(dict)
             for change in suspects:
                 holder = change.holder
                 resized = change.before is MISSING or change.after is MISSING
                 if holder.spell and not (resized and holder.is_container):
-                    holder.put(change.key, Tripwire(change.name, type(change.after)))
+                    entries[holder][change.key] = tripwire_for(change.name, change.after)
                 elif places := taken.references(holder.owner):
                     for parent, key in places:
-                        parent.put(key, Tripwire(holder.name, type(holder.owner)))
+                        entries[parent][key] = tripwire_for(holder.name, holder.owner)
                 else:
                     self.found.add([Write(change.name)])
+            for holder, tripwires in entries.items():
+                holder.write(holder.read() | tripwires)
             for name in generators:
                 _draw_tripwires(name, stack)
             states = _generator_states()
@@ -150,6 +159,9 @@ class _Search:
                 self.found.random_source = next(iter(generators), None)
             else:
                 self.found.random_source = next(iter(_drawn_since(states)), None)
+            placed = {(id(holder.owner), key) for holder, tripwires in entries.items() for key in tripwires}
+            changes = (change for change in taken.changes() if (id(change.holder.owner), change.key) not in placed)
+            return [change for change in changes if is_tripwire(change.after)]
 
     def _try_other_sizes(self, dims: Sequence[DynamicDim], first: Call, usual: Sequence[Change]) -> None:
         expected = _values(usual)
@@ -200,6 +212,7 @@ class _Search:
 
         repeats = second.computes_the_same(first)
         suspects = ongoing + [change for change in changes if self._recorder.varies(change.after)]
+        suspects += settled.iterators()
         generators = _drawn_since(states)
         if first.took_numbers:
             suspects += self._set_from_numbers(at_first)
@@ -210,6 +223,14 @@ class _Search:
             found.unrepeatable = not found.writes
         if found.is_function and dims and at_first:
             self._try_other_sizes(dims, first, at_first)
+
+
+def _places_ahead(moved: Sequence[Change]) -> Iterator[Change]:
+    """Where tripwires went. In a sequence that shifts, every other place is only a number of calls away."""
+    yield from (Change(change.holder, change.key, change.before, change.before) for change in moved)
+    for holder in dict.fromkeys(change.holder for change in moved):
+        if isinstance(holder.owner, list | collections.deque):
+            yield from (Change(holder, key, item, item) for key, item in holder.read().items())
 
 
 def _is_of_tensor(change: Change) -> bool:

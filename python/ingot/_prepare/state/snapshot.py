@@ -84,9 +84,6 @@ class Holder:
     def is_container(self) -> bool:
         return isinstance(self.owner, dict | list | collections.deque)
 
-    def put(self, key: Any, value: object) -> None:
-        self.write(self.read() | {key: value})
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Change:
@@ -294,6 +291,15 @@ class Snapshot:
 
     def changes(self) -> list[Change]:
         return [change for holder, before in self._saved for change in self._changes(holder, before)]
+
+    def iterators(self) -> list[Change]:
+        """Where Python's own iterators are kept. Their position can't be seen, so each may have changed."""
+        found = ((holder, key, item) for holder, entries in self._saved for key, item in entries.items())
+        return [
+            Change(holder, key, item, item)
+            for holder, key, item in found
+            if holder.spell and isinstance(item, Iterator) and type(item).__module__ in ("builtins", "itertools")
+        ]
 
     def references(self, value: object) -> list[tuple[Holder, Any]]:
         found = ((holder, key, item) for holder, entries in self._saved for key, item in entries.items())

@@ -3,8 +3,13 @@
 import numbers
 from typing import Any, NoReturn
 
+import torch
+from torch.utils._pytree import tree_leaves
+
 _OPERATORS = "add sub mul truediv floordiv mod divmod pow matmul and or xor lshift rshift"
-_USES = "bool int float index len iter reversed contains getitem call hash eq ne lt le gt ge neg pos abs invert round"
+_USES = (
+    "bool int float index len iter next reversed contains getitem call hash eq ne lt le gt ge neg pos abs invert round"
+)
 _ONLY_WRITE = ("append", "appendleft", "extend", "add", "update")
 
 
@@ -49,3 +54,25 @@ class Tripwire:
 for _method in (*_USES.split(), *_OPERATORS.split(), *(f"r{operator}" for operator in _OPERATORS.split())):
     if f"__{_method}__" not in vars(Tripwire):
         setattr(Tripwire, f"__{_method}__", _trip)
+
+
+class _TensorTripwire(torch.Tensor):
+    """torch's compiled code would take a `Tripwire` that claims to be a tensor at its word, and crash."""
+
+    label: str
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
+        raise Tripped(next(leaf.label for leaf in tree_leaves((args, kwargs)) if type(leaf) is cls))
+
+
+def tripwire_for(name: str, value: object) -> object:
+    if not isinstance(value, torch.Tensor):
+        return Tripwire(name, type(value))
+    tripwire = torch.empty(0).as_subclass(_TensorTripwire)
+    tripwire.label = name
+    return tripwire
+
+
+def is_tripwire(value: object) -> bool:
+    return type(value) in (Tripwire, _TensorTripwire)
