@@ -135,6 +135,20 @@ def test_a_buffer_that_the_graph_itself_writes_is_never_frozen():
         assert [function(torch.ones(3))[0].item() for _ in range(3)] == [1, 3, 5]
 
 
+def test_a_buffer_that_is_written_between_calls_is_thawed(counts):
+    layer = nn.Linear(4, 4)
+    layer.register_buffer("cache", torch.zeros(4))
+
+    def model(x):
+        return layer(x) + layer.cache
+
+    function = compiled(model, options={"freeze": True})
+    for _ in range(3):
+        check(model, function, torch.randn(2, 4))
+        layer.cache.add_(1)
+    assert (counts.engines, counts.inputs) == (2, 2)
+
+
 def test_sizes_share_an_engine_up_to_a_power_of_two(counts):
     layer = nn.Linear(4, 6)
 

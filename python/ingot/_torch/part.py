@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import fx
+from torch import fx, nn
 
 from ingot._errors import Error
 from ingot._options import Options
@@ -39,8 +39,24 @@ class _Instance:
     """The engines for one set of frozen weights. Dynamo shares a graph among all the modules of a class."""
 
     watchers: list[weakref.ref[torch.Tensor]]
+    frozen: list[int]
+    versions: dict[int, int]
+    """Of the frozen tensors that are no parameters. One that changes is no weight, but a cache or an input."""
     variants: list[Variant] = dataclasses.field(default_factory=list)
     dataset: list[list[Any]] = dataclasses.field(default_factory=list)
+
+    def thaw_written(self, args: Sequence[Any]) -> None:
+        for position in [p for p, version in self.versions.items() if args[p]._version != version]:
+            del self.versions[position]
+            self.frozen.remove(position)
+            self.variants, self.dataset = [], []
+
+    def kept(self, args: Sequence[Any]) -> list[Any]:
+        """The caller may reuse its tensors for the next call."""
+        return [
+            None if position in self.frozen else value.detach().clone() if isinstance(value, torch.Tensor) else value
+            for position, value in enumerate(args)
+        ]
 
 
 class Part:
@@ -55,31 +71,29 @@ class Part:
         key = tuple([id(args[position]) for position in self._weights])
         if key not in self._instances:
             instances = self._instances
+            others = [p for p in self._weights if not isinstance(args[p], nn.Parameter)]
+            versions = {p: args[p]._version for p in others if not args[p].is_inference()}
             instances[key] = _Instance(
-                [weakref.ref(args[p], lambda _: instances.pop(key, None)) for p in self._weights]
+                [weakref.ref(args[p], lambda _: instances.pop(key, None)) for p in self._weights],
+                [p for p in self._weights if p in versions or p not in others],
+                versions,
             )
         return self._instances[key]
-
-    def _kept(self, args: Sequence[Any]) -> list[Any]:
-        """The caller may reuse its tensors for the next call."""
-        return [
-            None if position in self._weights else value.detach().clone() if isinstance(value, torch.Tensor) else value
-            for position, value in enumerate(args)
-        ]
 
     def variant_for(self, args: Sequence[Any]) -> Variant | None:
         """None for a call that only adds to the dataset."""
         with self._lock:
             instance = self._instance_for(args)
+            instance.thaw_written(args)
             for variant in instance.variants:
                 if variant.takes(args):
                     return variant
             if len(instance.variants) == _MOST_VARIANTS:
                 raise TooManyVariants(f"it has {_MOST_VARIANTS} engines already, for other sizes or numbers")
             if len(instance.dataset) < self._settings.calibration_calls:
-                instance.dataset.append(self._kept(args))
+                instance.dataset.append(instance.kept(args))
                 return None
             dataset, instance.dataset = instance.dataset, []
             dataset += [list(args)] if dataset else []
-            instance.variants.append(Variant(self._part, args, self._weights, self._settings.options, dataset))
+            instance.variants.append(Variant(self._part, args, instance.frozen, self._settings.options, dataset))
             return instance.variants[-1]
