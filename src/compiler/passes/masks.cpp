@@ -14,6 +14,7 @@ using ir::Value;
 
 // BERT's -10,000 is the mildest mask in use. It fits in fp16, but leaves no bits there for the score that it hides.
 constexpr double kLeastMask = 1e4;
+constexpr int64_t kLargestTableOfMasks = 1024;
 
 bool is_huge(double number) { return std::abs(number) >= kLeastMask; }
 
@@ -52,9 +53,12 @@ class MaskFinder {
   // A huge bound of a clamp is only ever reached by a value that was huge already, and an embedding table is no mask.
   ir::Values passed_on(const Node& node) {
     ir::Values operands = operands_that_show(node);
-    if (is_any(node, MapOp::min, MapOp::max) || node.is<ir::Gather>()) {
-      std::erase_if(operands, [&](Value x) { return is_constant(look_through_views(graph_, x).value); });
-    }
+    std::erase_if(operands, [&](Value x) {
+      if (!is_any(node, MapOp::min, MapOp::max) && !node.is<ir::Gather>()) return false;
+      const Value source = look_through_views(graph_, x).value;
+      const auto* table = node.is<ir::Gather>() ? graph_[source].as<ir::Constant>() : nullptr;
+      return is_constant(source) && (table == nullptr || table->value.count() > kLargestTableOfMasks);
+    });
     return operands;
   }
 
@@ -65,7 +69,8 @@ class MaskFinder {
     }
     if (node.is<ir::Attention>() && node.operands.size() == 4) scores_[node.operands[3]] = true;
     const auto* reduce = node.as<ir::Reduce>();
-    const bool picks = reduce != nullptr && (reduce->op == ir::ReduceOp::max || reduce->op == ir::ReduceOp::min);
+    const bool picks = node.is<ir::Sort>() || node.is<ir::Merge>() ||
+                       (reduce != nullptr && (reduce->op == ir::ReduceOp::max || reduce->op == ir::ReduceOp::min));
     // A product with anything but one number, as in a normalisation, is the start of the scores.
     const bool scales = is_any(node, MapOp::mul, MapOp::div) && std::ranges::any_of(node.operands, [&](Value x) {
                           return uniform_value(graph_, x).has_value();
@@ -98,7 +103,7 @@ class MaskFinder {
   Constants constants_;
   std::vector<bool>
       mixed_in_;              // Its size shows in an activation. The weights of products, which are many, are not read.
-  std::vector<bool> scores_;  // It is on its way into a maximum, a minimum or an attention's softmax.
+  std::vector<bool> scores_;  // It is on its way into a maximum, a minimum, a sort or an attention's softmax.
   std::vector<bool> learned_;  // It descends from a product or an embedding.
   std::vector<bool> masked_;
 };

@@ -148,6 +148,10 @@ TEST_P(Narrow, AMaskMayHideWholeRows) {
       [](Model& m, Value scores, Value hidden, Value) {
         return softmax(m, m.b.sub(scores, m.b.mul(m.b.cast(hidden, DType::f32), m.b.scalar_like(scores, 1e4))));
       },
+      [](Model& m, Value scores, Value hidden, Value) {
+        const Value table = m.b.constant(Tensor::from_doubles(DType::f32, {2}, std::vector{0.0, -1e9}));
+        return softmax(m, m.b.add(scores, m.b.gather(table, {m.b.cast(hidden, DType::i64)}, {{0}, {0}}, {24, 1})));
+      },
       [&](Model& m, Value scores, Value hidden, Value) {
         const Value pooled = m.b.reduce(ir::ReduceOp::max, hide(m, scores, hidden, -1e9), {1});
         return m.b.mul(m.b.map(MapOp::sigmoid, {pooled}), scores);
