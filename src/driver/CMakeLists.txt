@@ -22,6 +22,7 @@ add_library(ingot_driver STATIC
   precision/histogram.cpp
   precision/layer_ranges.cpp
   precision/limits.cpp
+  precision/louder_sample.cpp
   precision/measure_ranges.cpp
   precision/meet_budget.cpp
   precision/model_identity.cpp

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "compiler/onnx/import.h"
 #include "driver/precision/draft.h"
+#include "driver/precision/louder_sample.h"
 #include "driver/precision/meet_budget.h"
 #include "driver/precision/overflow.h"
 #include "runtime/watched_plan.h"
@@ -33,6 +34,7 @@ BuiltEngine build_engine(const std::filesystem::path& onnx, const Sample& sample
 
   Draft draft(std::move(model), options.io_formats, sample, std::move(dataset), options.compile, reporter);
   draft.options.choices = choices_for(draft.model, draft.options, options.precision, sample, draft.dataset, reporter);
+  if (!draft.dataset) draft.louder = louder_sample(sample, draft.options.choices.ranges, draft.formats);
   draft.users_pins = draft.options.choices.pinned;
   draft.report.max_error = options.max_error;
   draft.compile();

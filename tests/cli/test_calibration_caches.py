@@ -14,11 +14,13 @@ from cli.chains import (
     noise,
     plain_weights,
     read_ranges,
+    relative_error,
     save_model,
     with_outlier,
     write_ranges,
 )
 from cli.harness import build_info, ingot, refusal
+from ingot import Model
 
 
 def weights() -> list[np.ndarray]:
@@ -126,6 +128,15 @@ def test_without_an_identity_a_cache_that_fits_takes_any_sample(anonymous, tmp_p
     chain.compile("-p", "int8", "--calibration-cache", anonymous)
     assert gain == 0 or chain.error() <= 0.1
     assert bool(build_info(chain.package)["widened"]) == (gain in (1e-3, 40))
+
+
+@pytest.mark.parametrize("gain", [0, 0.1])
+def test_a_quiet_sample_does_not_hide_ranges_that_clip(anonymous, tmp_path, gain):
+    chain = Chain(tmp_path, [2 * matrix if layer < 2 else matrix for layer, matrix in enumerate(weights())])
+    np.savez(chain.npz, x=chain.samples[0] * np.float32(gain))
+    chain.compile("-p", "int8", "--calibration-cache", anonymous)
+    name, expected = chain.tensors(chain.samples[0].astype(np.float64)).popitem()
+    assert relative_error(Model.load(chain.package)({"x": chain.samples[0]})[name].numpy(), expected) <= 0.1
 
 
 def test_a_cache_that_fits_takes_seeded_inputs(anonymous, tmp_path):

@@ -26,11 +26,15 @@ void Draft::compile() {
 
 SampleSource Draft::samples() const {
   return [this](const SampleVisitor& visit) {
-    try {
-      visit(sample);
-    } catch (const Error& error) {
-      fail("{}: {}", sample.name, error.what());
-    }
+    const auto visit_by_name = [&](const Sample& one) {
+      try {
+        visit(one);
+      } catch (const Error& error) {
+        fail("{}: {}", one.name, error.what());
+      }
+    };
+    visit_by_name(sample);
+    if (louder) visit_by_name(*louder);
     if (dataset) dataset(visit);
   };
 }

@@ -17,7 +17,7 @@ struct Draft {
 
   // Replaces `compiled` by what `options` now give.
   void compile();
-  // The sample and then the dataset, in the model's own formats. This must outlive the result.
+  // The sample and then the others, in the model's own formats. This must outlive the result.
   SampleSource samples() const;
   void record_widened(std::span<const int> origins, Precision precision, const std::string& reason);
 
@@ -28,6 +28,7 @@ struct Draft {
   const SampleSource dataset;
   Reporter& reporter;
 
+  std::optional<Sample> louder;  // Stands in for a dataset, if the sample is too quiet to try the ranges.
   CompileOptions options;
   Pins users_pins;  // No step changes these.
   Compilation compiled;

@@ -1,0 +1,53 @@
+#include "driver/precision/louder_sample.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+namespace ingot {
+namespace {
+
+// Real data seldom reaches the end of its range, and its root mean square is a fraction of it.
+constexpr double kPeakShare = 0.9;
+constexpr double kMeanShare = 0.25;
+constexpr double kLeastGain = 2;
+
+std::vector<double> values_or_noise(const Tensor& input, bool is_signed) {
+  std::vector<double> values(input.count());
+  for (int64_t i = 0; i < input.count(); ++i) values[i] = input.double_at(i);
+  if (std::ranges::any_of(values, [](double value) { return value != 0; })) return values;
+  std::mt19937 random(0);  // Its noise is made so faint that it counts as quiet for any range.
+  for (double& value : values) value = std::ldexp(static_cast<double>(random()) - (is_signed ? 0x1p31 : 0), -200);
+  return values;
+}
+
+double gain_for(const std::vector<double>& values, double range) {
+  double peak = 0;
+  double squares = 0;
+  for (const double value : values) {
+    peak = std::max(peak, std::abs(value));
+    squares += value * value;
+  }
+  return range * std::min(kPeakShare / peak, kMeanShare / std::sqrt(squares / static_cast<double>(values.size())));
+}
+
+}  // namespace
+
+std::optional<Sample> louder_sample(const Sample& sample, const Ranges& ranges, const IoFormats& formats) {
+  Sample louder{sample.name + ", scaled up to the calibrated ranges", sample.inputs};
+  bool differs = false;
+  for (auto& [name, input] : louder.inputs) {
+    if (!is_float(input.dtype()) || input.count() == 0 || !ranges.contains(name)) continue;
+    const IoFormat* format = find_format(formats, name);
+    const bool is_whole = format != nullptr && !is_float(format->dtype);
+    std::vector<double> values = values_or_noise(input, !is_whole);
+    const double gain = gain_for(values, ranges.at(name));
+    if (!std::isfinite(gain) || gain < kLeastGain) continue;
+    for (double& value : values) value = is_whole ? std::trunc(value * gain) : value * gain;
+    input = Tensor::from_doubles(input.dtype(), input.dims(), values);
+    differs = true;
+  }
+  return differs ? std::optional(std::move(louder)) : std::nullopt;
+}
+
+}  // namespace ingot
