@@ -10,6 +10,13 @@
 namespace ingot {
 namespace {
 
+// A NaN or an infinity that both sides have is left out of the scores, so an output of nothing else has perfect ones.
+bool has_finite_element(const Tensor& output) {
+  int64_t position = 0;
+  while (position < output.count() && !std::isfinite(output.double_at(position))) ++position;
+  return position < output.count();
+}
+
 // The "_12" of "output_12"; empty if the name doesn't end that way.
 std::string_view index_suffix(std::string_view name) {
   const size_t start = name.find_last_not_of("0123456789");
@@ -57,12 +64,11 @@ Fingerprints model_inputs(const PackageRecord& record) {
 
 void judge_output(const NamedTensor& expected, std::string_view source, const NamedTensor& got,
                   const VerifyOptions& options, PackageVerdict& package) {
-  OutputVerdict& output = package.outputs.emplace_back(
-      OutputVerdict{.name = expected.name,
-                    .package_output = got.name,
-                    .dims = expected.tensor.dims(),
-                    .has_numbers = expected.tensor.count() > 0 && !is_all_nan(expected.tensor),
-                    .passed = true});
+  OutputVerdict& output = package.outputs.emplace_back(OutputVerdict{.name = expected.name,
+                                                                     .package_output = got.name,
+                                                                     .dims = expected.tensor.dims(),
+                                                                     .has_numbers = has_finite_element(expected.tensor),
+                                                                     .passed = true});
   const auto reject = [&](const std::string& reason) {
     output.passed = false;
     package.failures.push_back(strformat("'{}' {}", expected.name, reason));
@@ -119,7 +125,7 @@ void judge_whole(PackageVerdict& package) {
     if (output.has_numbers || element_count(output.dims) == 0) continue;
     output.passed = false;
     package.failures.push_back(
-        strformat("the reference's '{}' is all NaN, which proves nothing; try other inputs", output.name));
+        strformat("the reference's '{}' is all NaN or infinite, which proves nothing; try other inputs", output.name));
   }
   const auto is_empty = [](const OutputVerdict& output) { return element_count(output.dims) == 0; };
   if (!package.outputs.empty() && std::ranges::all_of(package.outputs, is_empty)) {
@@ -129,12 +135,6 @@ void judge_whole(PackageVerdict& package) {
 }
 
 }  // namespace
-
-bool is_all_nan(const Tensor& output) {
-  int64_t position = 0;
-  while (position < output.count() && std::isnan(output.double_at(position))) ++position;
-  return position > 0 && position == output.count();
-}
 
 void judge_outputs(const NamedTensors& expected, std::string_view source, const NamedTensors& got,
                    const VerifyOptions& options, PackageVerdict& package) {

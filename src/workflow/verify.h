@@ -29,7 +29,7 @@ struct OutputVerdict {
   std::optional<Scores> scores;       // Nothing if the shapes differ.
   std::optional<double> error_limit;  // Nothing if only MAPE is limited.
   Ranking ranking;                    // It has rows only if top-K agreement is limited.
-  bool has_numbers = false;           // The reference is neither empty nor all NaN.
+  bool has_numbers = false;           // The reference has a finite element.
   bool passed = false;                // No limit was broken.
 };
 
@@ -85,9 +85,6 @@ struct Verdict {
   // The worst of the packages'.
   Outcome outcome() const;
 };
-
-// A NaN that both sides have is left out of the scores, so an output of nothing else would have perfect ones.
-bool is_all_nan(const Tensor& output);
 
 // Pairs and scores the outputs of one run, and adds them and their failures to `package`, which has its `info`.
 // `source` is what computed `expected`.

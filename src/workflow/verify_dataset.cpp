@@ -93,12 +93,12 @@ class Tally {
       spread.passed = judge_ranking(spread.name, spread.ranking, package_) && spread.failed == 0 && !all_empty;
       if (output.all_nan > 0 && !output.has_numbers) {
         spread.passed = false;
-        package_.failures.push_back(
-            strformat("the reference's '{}' is all NaN on every sample, which proves nothing", spread.name));
+        package_.failures.push_back(strformat(
+            "the reference's '{}' is all NaN or infinite on every sample, which proves nothing", spread.name));
       } else if (output.all_nan > 0) {
-        reporter.note(
-            strformat("the reference's '{}' is all NaN on {} sample(s), first on {}, so they check no number of it",
-                      spread.name, output.all_nan, output.first_nan));
+        reporter.note(strformat(
+            "the reference's '{}' is all NaN or infinite on {} sample(s), first on {}, so they check no number of it",
+            spread.name, output.all_nan, output.first_nan));
       }
       output.spread.relative_error = summarize(output.errors);
       if (output.ranked > 0) output.spread.top_k = {output.k, output.agreement / static_cast<double>(output.ranked)};

@@ -240,6 +240,7 @@ def test_a_time_that_is_none_is_named(prepared, editable, time):
     ("outputs", "reason"),
     [
         ({"y": [np.nan, np.nan]}, "'y' is all NaN"),
+        ({"y": [np.nan, -np.inf]}, "'y' is all NaN or infinite"),
         ({"y": [np.nan], "z": [1.0]}, "'y' is all NaN"),
         ({"y": [], "z": [[], []]}, "outputs are all empty"),
     ],

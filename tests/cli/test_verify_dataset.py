@@ -240,13 +240,18 @@ def test_sizes_that_depend_on_each_other_go_to_their_ends_together(tmp_path, ord
 def test_a_reference_of_only_nan_gets_a_note(tmp_path):
     arguments = package_of(tmp_path, "m (float[1,4] x) => (float[1,4] y) { y = Log(x) }", x=ones(1, 4))
     np.save("s.npy", np.float32([[1] * 4, [-1] * 4, [-1, 2, 2, 2], [-2] * 4]))
-    assert "'y' is all NaN on 2 sample(s), first on s.npy[1]" in ingot("verify", "--dataset=s.npy", *arguments).stderr
+    assert (
+        "'y' is all NaN or infinite on 2 sample(s), first on s.npy[1]"
+        in ingot("verify", "--dataset=s.npy", *arguments).stderr
+    )
 
 
 def test_a_dataset_that_gives_no_number_proves_nothing(tmp_path):
     arguments = package_of(tmp_path, "m (float[1,4] x) => (float[1,4] y) { y = Log(x) }", x=ones(1, 4))
     np.save("s.npy", -ones(3, 4))
-    assert "'y' is all NaN on every sample" in ingot("verify", "--dataset=s.npy", *arguments, status=1).stderr
+    assert (
+        "'y' is all NaN or infinite on every sample" in ingot("verify", "--dataset=s.npy", *arguments, status=1).stderr
+    )
     arguments = package_of(tmp_path, "m (float[1,4] x) => (int64[2,n] y) { y = NonZero(x) }", x=ones(1, 4))
     np.save("s.npy", 0 * ones(3, 4))
     assert "all empty on every sample" in ingot("verify", "--dataset=s.npy", *arguments, status=1).stderr

@@ -129,6 +129,8 @@ class Engine:
         for name, expected in exported.outputs.items():
             if (shape := results[name].shape) != tuple(expected.shape):
                 raise Error(f"torch gives '{name}' the shape {list(expected.shape)}, but the engine {list(shape)}")
+            if expected.numel() and not expected.isfinite().any():
+                log_notes([f"on the example, torch's '{name}' is all NaN or infinite, so no number of it is checked"])
             error, limit = _native.score_output(expected.resolve_neg(), results[name], options.native())
             if error > limit:
                 raise Error(
