@@ -459,3 +459,39 @@ def folding(x):
 def memory_that_is_filled_later(x):
     blanks = (x.new_empty(x.shape), torch.empty_like(x), torch.empty_strided((2, 3), (1, 2)), torch.empty(2))
     return [blank.fill_(2) * blank.copy_(x[0, 0]) for blank in blanks]
+
+
+@entry((3, 7))
+def narrow_integers(x):
+    i, rows = _whole(x).to(torch.int32), torch.tensor([2, 0], dtype=torch.int32)
+    byte, signed = i.to(torch.uint8), i.to(torch.int8)
+    return (
+        *(byte.amax(1), byte.argmin(1), byte.any(1), byte // 3, byte % 7, byte**2, byte >> 1, signed.abs(), -signed),
+        *(
+            signed.sign(),
+            signed.clamp(-3, 3),
+            byte.float().mean(),
+            i.sum(1, dtype=torch.int32),
+            i.sort(stable=True),
+            i.triu(),
+        ),
+        *(functional.embedding(rows, x), x.index_select(0, rows), functional.pad(i, (1, 0), value=2.7), i @ i.T),
+    )
+
+
+@entry((3, 7))
+def doubles(x):
+    x = x.double()
+    return (
+        *(x.log1p(), x.expm1(), x // 0.3, x % 0.3, x.softmax(1), x.var(1), x.logcumsumexp(1), x.lerp(-x, 0.3), x**0.3),
+        *(torch.arange(0.1, 1, 0.3, dtype=x.dtype), torch.linspace(0.1, 0.7, 5, dtype=x.dtype), x.round(decimals=1)),
+    )
+
+
+@entry((2, 3, 9, 6))
+def layers_at_any_size(x):
+    return (
+        *(functional.max_pool2d(x, 3, 2, 1, ceil_mode=True), functional.avg_pool2d(x, 2, ceil_mode=True)),
+        *(functional.interpolate(x, scale_factor=0.7), functional.interpolate(x, scale_factor=1.3, mode="bilinear")),
+        *(x.diagonal(1, 2, 3), x.flatten(2).chunk(2, -1), x[:, :, -3:], x[:, :, : -x.shape[2] // 2], x.std((2, 3))),
+    )

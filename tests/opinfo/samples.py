@@ -6,7 +6,7 @@ import math
 import random
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -161,16 +161,25 @@ def _vary(x: torch.Tensor, variant: str, is_elementwise: bool, generator: torch.
     return sprinkled((math.inf, -math.inf, math.inf, -math.inf, 0.0) if variant == "infinite" else (math.nan,))
 
 
-def samples_of(entry: Entry, dtype: str) -> Iterator[Sample]:
-    """Leaves out those that are random or sparse, or that torch itself rejects."""
+@functools.lru_cache(maxsize=8)
+def _calls(name: str, dtype: str) -> list:
     torch.manual_seed(0)
     random.seed(0)
     try:
-        listed = entry.arguments(DTYPES[dtype])
+        return entries()[name].arguments(DTYPES[dtype])
     except (AssertionError, NotImplementedError):
-        return  # The entry is for a GPU, or for a build of torch with other libraries.
-    for number, arguments in enumerate(listed):
+        return []  # The entry is for a GPU, or for a build of torch with other libraries.
+
+
+def count(name: str, dtype: str) -> int:
+    return len(_calls(name, dtype))
+
+
+def samples_of(name: str, dtype: str, numbers: Iterable[int]) -> Iterator[Sample]:
+    """Leaves out those that are random or sparse, or that torch itself rejects."""
+    for number in numbers:
+        arguments = _calls(name, dtype)[number]
         if all(x.layout == torch.strided for x in pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)):
-            sample = Sample(entry, dtype, number, arguments)
+            sample = Sample(entries()[name], dtype, number, arguments)
             if sample.eager(sample.inputs()) is not None:
                 yield sample

@@ -35,14 +35,13 @@ def seeded_trials(column, entries):
     """One sample each of that many entries of the table, among those that must pass."""
     names = [name for name, columns in lists.passing().items() if column in columns and not name.startswith("extra.")]
     chosen = random.Random(column).sample(names, entries)
-    return [trial for name in chosen for trial in run.trials_of(name, [column], most=1)[column]]
+    return [trial for name in chosen for trial in run.trials_of(name, column, slice(1))]
 
 
 def test_a_right_sample_exercises_every_translation_and_every_rule():
     trials = []
     for name, column, number in sorted(set(lists.witnesses().values())):
-        found = samples.samples_of(samples.entries()[name], "float32" if column == "dynamic" else column)
-        sample = next(sample for sample in found if sample.number == number)
+        [sample] = samples.samples_of(name, "float32" if column == "dynamic" else column, [number])
         trials.append(checking.Trial(sample, sample.dynamic_size() if column == "dynamic" else None))
     assert_right(trials, QUICK)
 
@@ -67,19 +66,19 @@ def test_an_engine_gives_eagers_values(executor, column, entries):
 
 @pytest.mark.parametrize("name", ["integer_sizes", "float_sizes", "branches_and_loops"])
 def test_arithmetic_on_dynamic_sizes_is_pythons(name):
-    assert_right(run.trials_of(f"extra.{name}", ["dynamic"])["dynamic"], QUICK)
+    assert_right(run.trials_of(f"extra.{name}", "dynamic"), QUICK)
 
 
 def test_an_older_opset_has_the_same_meanings():
     """The exporter has other translations of these before opset 23."""
     layers = ["gelu", "group_norm", "rms_norm", "scaled_dot_product_attention", "pad.circular", "logsigmoid"]
     names = ["extra.attentions", "div.floor_rounding", *(f"nn.functional.{layer}" for layer in layers)]
-    trials = [trial for name in names for trial in run.trials_of(name, ["float32"], most=2)["float32"]]
+    trials = [trial for name in names for trial in run.trials_of(name, "float32", slice(2))]
     assert_right(trials, QUICK, release=tensorrt.Release.parse("8.6"))
 
 
 def test_a_wrong_translation_is_found(monkeypatch):
     monkeypatch.setitem(RULES, torch.ops.aten.log1p.default, [lambda _, x: (1 + x).log()])
-    [trial] = run.trials_of("log1p", ["float32"], most=1)["float32"]
+    [trial] = run.trials_of("log1p", "float32", slice(1))
     checking.check([trial], ["interpreter"])
     assert any(fault.startswith("interpreter, tiny: output 0 has") for fault in trial.outcome.faults)

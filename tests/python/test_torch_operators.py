@@ -138,3 +138,20 @@ def test_arguments_that_no_translation_is_right_for_are_named(tmp_path):
 def test_strides_over_an_input_with_another_layout_are_refused(tmp_path):
     with pytest.raises(PrepareError, match=r"aten\.as_strided where a weight or an input is not contiguous"):
         export_module(Function(lambda x: x.as_strided((2,), (1,))), (random(3, 4).T,), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"), [("CPU", "fp32"), pytest.param("CUDA", "fp16", marks=pytest.mark.gpu)]
+)
+def test_nearest_resizing_picks_torchs_cells_at_every_size(device, precision, tmp_path):
+    def merged(coarse, fine):
+        return functional.interpolate(coarse.relu(), fine.shape[2:]) + fine
+
+    def maps(coarse, fine):
+        return torch.arange(8.0 * coarse).reshape(1, 8, coarse), torch.zeros(1, 8, fine)
+
+    exported = export_module(Function(merged), maps(26, 22), tmp_path, dims=["2=2..60:0", "2=2..120:1"])
+    engine = backend.prepare(exported.path, device, precision=precision, tune=False)
+    for coarse in range(2, 61):
+        for fine in (22, 2 * coarse - 1, 2 * coarse, 82):
+            assert_eagers(engine, merged, *maps(coarse, fine))

@@ -60,7 +60,8 @@ def _nearest(op: Any, x: Tensor, sizes: Any, *given: float | None) -> Any:
         return op(x, sizes) if any(given) else TRANSLATE
     for axis, (extent, size, factor) in enumerate(axes, 2):
         index = positions(size, x, torch.float32)
-        step = index.new_full([], 1 / factor) if factor else index.new_full([], extent) / size
+        # The quotient is a double's, since a kernel that stores 16 bits divides float32 only roughly.
+        step = index.new_full([], 1 / factor if factor else extent / size)
         if is_centred and not (x.is_cuda or is_small):
             # There torch takes half a cell off, rounds once, and adds it again.
             places = cast(cast(index + 0.5, torch.float64) * cast(step, torch.float64) - 0.5, torch.float32) + 0.5
