@@ -10,6 +10,8 @@ from opinfo.samples import Sample
 
 _RELATIVE = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 _ROUGH = 1e-3
+# Past this many times the limit, torch in float32 has not rounded but taken another path, as `//` may.
+_MOST_LOST = 10
 _SUBNORMAL = 2e-38
 # An elementwise result that should be 0, such as sin(pi), may be off by the rounding of numbers near 1.
 _ELEMENTWISE_NOISE = 1e-6
@@ -31,6 +33,10 @@ def _noise(sample: Sample, inputs, position: int, expected: np.ndarray) -> np.nd
     """How far torch's own result moves when the inputs move by a rounding or two. A sum that cancels moves far."""
     generator = torch.Generator().manual_seed(0)
     noise = np.zeros_like(expected)
+    if sample.dtype == "int64":  # The result is a float, so torch has converted them.
+        inputs = [x.float() for x in inputs]
+        if (results := sample.eager(inputs)) is None or not np.array_equal(_as_array(results[position]), expected):
+            return noise
     for _ in range(4):
         steps = (torch.randint(-2, 3, x.shape, generator=generator) * 2.0**-23 for x in inputs)
         moved = [x * (1 + step) if x.dtype == torch.float32 else x for x, step in zip(inputs, steps, strict=True)]
@@ -43,7 +49,8 @@ def _noise(sample: Sample, inputs, position: int, expected: np.ndarray) -> np.nd
 def _limit(sample: Sample, inputs, result: torch.Tensor) -> np.ndarray:
     finite = np.nan_to_num(abs(_as_array(result)), posinf=0)
     narrowest = max([result.dtype, *(x.dtype for x in inputs if x.is_floating_point())], key=_RELATIVE.get)
-    return _RELATIVE[narrowest] * (finite if sample.entry.is_elementwise else finite.max(initial=0)) + _SUBNORMAL
+    floor = torch.finfo(torch.float32).eps if sample.entry.name in differences.CANCELLING else _SUBNORMAL
+    return _RELATIVE[narrowest] * (finite if sample.entry.is_elementwise else finite.max(initial=0)) + floor
 
 
 def _wrong_elements(sample: Sample, inputs, position: int, got: np.ndarray, result: torch.Tensor) -> np.ndarray:
@@ -55,11 +62,14 @@ def _wrong_elements(sample: Sample, inputs, position: int, got: np.ndarray, resu
         return ~right
     noise = _noise(sample, inputs, position, expected)
     right = _close(got, expected, limit + noise)
-    # Where torch loses digits or overflows in float32, its answer in float64 is as good.
+    # Where torch loses digits or overflows in float32, a result may be as near to its answer in float64.
     wide = sample.eager([x.double() if x.dtype == torch.float32 else x for x in inputs])
     if wide is not None and wide[position].shape == result.shape:
         exact = wide[position].to(result.dtype)
-        right |= _close(got, _as_array(exact), _limit(sample, inputs, exact) + noise)
+        torchs_error = np.nan_to_num(abs(expected - _as_array(exact)), posinf=0)
+        right |= _close(
+            got, _as_array(exact), _limit(sample, inputs, exact) + np.minimum(torchs_error, _MOST_LOST * limit) + noise
+        )
     return ~right
 
 

@@ -33,7 +33,7 @@ UNDEFINED = {
 
 # Infinities cancel or don't by the order of the steps, so a result that isn't finite may be any such value.
 INFINITY_OR_NAN = _names("""
-    std_mean std_mean.unbiased var_mean var_mean.unbiased linspace.tensor_overload _softmax_backward_data
+    std_mean std_mean.unbiased var_mean var_mean.unbiased cdist _softmax_backward_data
     native_layer_norm native_batch_norm _native_batch_norm_legit _batch_norm_with_update
     F.batch_norm F.group_norm F.instance_norm F.multi_margin_loss""")
 
@@ -44,6 +44,9 @@ SPREADING = _FOURIER | _names("""
     _upsample_bilinear2d_aa F.grid_sample grid_sampler_2d grid_sampler_3d F.scaled_dot_product_attention
     F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d
     extra.smooth_resizing extra.attentions extra.complex_arithmetic extra.complex_convolutions""")
+
+# torch adds 1 to a number near -1, so its own small results are right only to a rounding of 1.
+CANCELLING = {"special.ndtr"}
 
 # Unless the call asks for a stable order, an index may point to any of several equal values.
 ANY_OF_EQUALS = {"topk", "sort", "argsort"}

@@ -5,7 +5,17 @@ from typing import Any
 
 import torch
 
-from ingot._prepare.aten.rules.table import TRANSLATE, Tensor, Unsupported, aten, cast, positions, rule, spell
+from ingot._prepare.aten.rules.table import (
+    DECOMPOSE,
+    TRANSLATE,
+    Tensor,
+    Unsupported,
+    aten,
+    cast,
+    positions,
+    rule,
+    spell,
+)
 
 _WHOLE = (int, torch.SymInt)
 
@@ -101,4 +111,17 @@ def _linspace(_: Any, start: Any, end: Any, steps: Any, *, dtype: Any = None, de
     index = positions(steps, first)
     step = (last - first) / torch.sym_max(steps - 1, 1)
     inner = torch.where(index < steps // 2, first + step * index, last - step * (steps - 1 - index))
-    return cast(torch.where(index == 0, first, inner), dtype)
+    return cast(torch.where(index.new_full([], steps) == 1, first, inner), dtype)
+
+
+@rule("logspace logspace.Tensor_Tensor logspace.Tensor_Scalar logspace.Scalar_Tensor")
+def _logspace(
+    _: Any, start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any = None, device: Any = None, **__: Any
+) -> Any:
+    """A GPU's pow may fall just short of a whole power, which a cast to an integer would then lose."""
+    if dtype is None or dtype.is_floating_point or dtype.is_complex or base != int(base):
+        return DECOMPOSE
+    ends = (cast(x, dtype) if isinstance(x, torch.Tensor) else int(x) for x in (start, end))
+    exponents = torch.linspace(*ends, steps, dtype=torch.float64, device=device)
+    powers = torch.pow(base, exponents)
+    return cast(torch.where((exponents >= 0) & (exponents == exponents.round()), powers.round(), powers), dtype)

@@ -204,7 +204,7 @@ spell("bucketize.Tensor bucketize.Scalar", lambda x, edges, **options: torch.sea
 def _cdist(_: Any, a: Tensor, b: Tensor, p: float = 2.0, compute_mode: Any = None) -> Tensor:
     gaps = a.unsqueeze(-2) - b.unsqueeze(-3)
     if known(gaps.numel() == 0):
-        return gaps.sum(-1)
+        return gaps.new_zeros(gaps.shape[:-1])
     # torch's greatest gap leaves a NaN out, and its count of the gaps doesn't.
     if p == 0:
         return gaps.abs().ceil().clamp(max=1).sum(-1)
