@@ -121,7 +121,7 @@ def _logspace(
     """A GPU's pow may fall just short of a whole power, which a cast to an integer would then lose."""
     if dtype is None or dtype.is_floating_point or dtype.is_complex or base != int(base):
         return DECOMPOSE
-    ends = (cast(x, dtype) if isinstance(x, torch.Tensor) else int(x) for x in (start, end))
-    exponents = torch.linspace(*ends, steps, dtype=torch.float64, device=device)
+    first, last = (cast(x, dtype) if isinstance(x, torch.Tensor) else int(x) for x in (start, end))
+    exponents = torch.linspace(first, last, steps, dtype=torch.float64, device=device)
     powers = torch.pow(base, exponents)
     return cast(torch.where((exponents >= 0) & (exponents == exponents.round()), powers.round(), powers), dtype)
