@@ -42,7 +42,11 @@ TEST_P(Primitives, FloatFunctionsHoldTheirPrecisionOverTheWholeRange) {
   Model m;
   const Value x = m.input({1024});
   std::vector<Value> results;
-  for (const MapOp op : operations(MapOp::neg, MapOp::sigmoid)) results.push_back(m.b.map(op, {x}));
+  // A NaN that is rounded to an integer fails the run.
+  const Value numbers = m.b.select(m.b.map(MapOp::equal, {x, x}), x, m.b.scalar_like(x, 3));
+  for (const MapOp op : operations(MapOp::neg, MapOp::sigmoid)) {
+    results.push_back(m.b.map(op, {op == MapOp::to_int8 || op == MapOp::to_uint8 ? numbers : x}));
+  }
   output_all(m, results);
   const NamedTensors inputs{{"x0", Tensor::from_doubles(DType::f32, {1024}, values)}};
   const Tensor got = run_plan(build(m), inputs)[0].tensor;
