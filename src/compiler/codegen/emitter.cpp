@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "compiler/codegen/range_checks.h"
@@ -58,11 +59,13 @@ int Emitter::fetched_bytes(const Expr& variable, bool dependent) const {
 }
 
 void Emitter::open(std::string_view line) {
+  check_stores();
   body.line(line);
   scopes_.emplace_back();
 }
 
 void Emitter::close(std::string_view line) {
+  check_stores();
   body.line(line);
   scopes_.pop_back();
 }
@@ -309,6 +312,19 @@ Term Emitter::load(const Access& access, const Guard& guard) {
 }
 
 void Emitter::store(const Member& member, const Term& value) {
+  store_for_later_check(member, value);
+  check_stores();
+}
+
+void Emitter::check_stores() {
+  const std::vector<Unchecked> stores = std::exchange(unchecked_, {});
+  const bool are_vectors = !stores.empty() && std::ranges::all_of(stores, &Unchecked::varying);
+  if (are_vectors) open(strformat("if (needs_check({})) {{", join(stores, ", ", [](auto& x) { return x.stored; })));
+  for (const Unchecked& one : stores) body.line("check_for_overflow({}, {}, {});", one.exact, one.stored, one.fault);
+  if (are_vectors) close();
+}
+
+void Emitter::store_for_later_check(const Member& member, const Term& value) {
   const Node& node = job_.graph[member.value];
   const DType dtype = stored_dtype(node);
   const bool rounds = size_of(dtype) == 1 && !value.unrounded.empty();
@@ -332,8 +348,8 @@ void Emitter::store(const Member& member, const Term& value) {
     body.line("INGOT_LANES({}) {}[{}] = {};", lanes_, pointer, source_.index(offset), stored.in_lane());
   }
   if (checks && !tracked) {
-    body.line("check_for_overflow({}, {}, {});", term.text, stored.text,
-              source_.pointer({member.value, Operand::Role::overflow}));
+    unchecked_.push_back(
+        {term.text, stored.text, source_.pointer({member.value, Operand::Role::overflow}), term.varying});
   }
 }
 

@@ -55,6 +55,9 @@ class Emitter {
   // A value that is not a member.
   Term value_at(const passes::Access& access) { return evaluate(access, {}); }
   void store(const Member& member, const Term& value);
+  // Such stores share one branch, which comes with the next check_stores(), open() or close().
+  void store_for_later_check(const Member& member, const Term& value);
+  void check_stores();
 
   // Opens a block, given its first line; what is computed inside is forgotten when it closes.
   void open(std::string_view line);
@@ -78,6 +81,14 @@ class Emitter {
   struct Fetched {
     Expr offset;
     int bytes;
+  };
+
+  // A store that may have overflowed, as the names of its variables.
+  struct Unchecked {
+    std::string exact;
+    std::string stored;
+    std::string fault;
+    bool varying;
   };
 
   const Term* recall(const Key& key) const;
@@ -114,6 +125,7 @@ class Emitter {
   // It ends once the code may give an infinity that stems neither from the anchor nor from `narrow_loads_`.
   bool can_track_peak_ = false;
   std::vector<std::pair<std::string, DType>> narrow_loads_;  // Vectors of 16-bit activations, as they were loaded.
+  std::vector<Unchecked> unchecked_;
   int names_ = 0;
   std::vector<Expr> point_;
   std::map<ir::Value, const Member*> members_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "compiler/passes/analysis.h"
 
@@ -13,17 +14,23 @@ using ir::Value;
 
 // How far back a bound is looked for. It keeps the search short, and giving up only costs a check.
 constexpr int kMostDepth = 6;
-constexpr double kLargestFp16 = 65504;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// A value this little above a 16-bit type's largest still rounds to it. It covers the roundings of float32 sums.
+constexpr double kSlack = 1.0001;
 
-// On which sides a tensor's finite values are known to lie within a 16-bit type's range.
-struct Fit {
-  bool below = false;
-  bool above = false;
+// Where a tensor's finite values are known to lie. It may hold infinities and NaNs besides.
+struct Interval {
+  double low = -kInfinity;
+  double high = kInfinity;
 
-  Fit operator&(Fit other) const { return {below && other.below, above && other.above}; }
+  double magnitude() const { return std::max(-low, high); }
 };
 
-constexpr Fit kFits{true, true};
+Interval within(double magnitude) { return std::isnan(magnitude) ? Interval{} : Interval{-magnitude, magnitude}; }
+
+Interval hull(Interval a, Interval b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
+
+Interval range_of(DType narrow) { return within(narrow == DType::f16 ? 65504 : 0x1.fep127); }
 
 std::optional<double> uniform_number(const ir::Graph& graph, Value value) {
   const std::optional<ir::Scalar> scalar = passes::uniform_value(graph, value);
@@ -31,10 +38,15 @@ std::optional<double> uniform_number(const ir::Graph& graph, Value value) {
   return number != nullptr ? std::optional(*number) : std::nullopt;
 }
 
-Fit fit_of_number(const ir::Scalar& scalar) {
+Interval interval_of(const ir::Scalar& scalar) {
   const auto* number = std::get_if<double>(&scalar);
   if (number == nullptr) return {};
-  return std::isinf(*number) ? kFits : Fit{*number >= -kLargestFp16, *number <= kLargestFp16};
+  return within(std::isfinite(*number) ? std::abs(*number) : 0);
+}
+
+bool is_within_one(const ir::Node& node) {
+  const auto is_any = [&](auto... ops) { return (passes::is_map(node, ops) || ...); };
+  return is_any(MapOp::sigmoid, MapOp::tanh, MapOp::erf, MapOp::sin, MapOp::cos);
 }
 
 struct Bounds {
@@ -42,26 +54,29 @@ struct Bounds {
   const Fusion& fusion;
   DType stored;
 
-  Fit of_operand(Value value, int depth) const {
-    if (const std::optional<ir::Scalar> number = passes::uniform_value(graph, value)) return fit_of_number(*number);
+  Interval of_operand(Value value, int depth) const {
+    if (const std::optional<ir::Scalar> number = passes::uniform_value(graph, value)) return interval_of(*number);
+    const ir::Node& node = graph[value];
+    if (is_within_one(node)) return within(1);
     // One that is stored in the same type has a check of its own if it needs one.
-    const std::optional<ir::Storage>& storage = graph[value].storage;
-    if (graph[value].dtype == stored || (fusion.stored[value] && storage && storage->dtype == stored)) return kFits;
-    return depth < kMostDepth ? of(value, depth + 1) : Fit{};
+    if (node.dtype == stored || (fusion.stored[value] && node.storage && node.storage->dtype == stored)) {
+      return range_of(stored);
+    }
+    return depth < kMostDepth ? of(value, depth + 1) : Interval{};
   }
 
-  Fit of(Value value, int depth) const {
+  Interval of(Value value, int depth) const {
     const ir::Node& node = graph[value];
     const auto operand = [&](size_t position) { return of_operand(node.operands[position], depth); };
-    if (const auto* view = node.as<ir::View>()) return operand(0) & (view->fill ? fit_of_number(*view->fill) : kFits);
+    if (is_within_one(node) || node.dtype == DType::boolean) return within(1);
+    if (!is_float(node.dtype)) return {};
+    if (const auto* view = node.as<ir::View>()) return hull(operand(0), interval_of(view->fill.value_or(0.0)));
     if (node.is<ir::Gather>()) return operand(0);
-    if (node.is<ir::Attention>()) return operand(2);  // It is an average of the values.
-    if (const auto* reduce = node.as<ir::Reduce>()) {
-      return reduce->op == ir::ReduceOp::min || reduce->op == ir::ReduceOp::max ? operand(0) : Fit{};
-    }
+    if (node.is<ir::Attention>()) return within(operand(2).magnitude());  // It is an average of the values.
+    if (node.is<ir::Reduce>()) return of_reduction(node, operand(0));
     if (node.is<ir::Concat>()) {
-      Fit all = kFits;
-      for (size_t position = 0; position < node.operands.size(); ++position) all = all & operand(position);
+      Interval all = within(0);
+      for (size_t position = 0; position < node.operands.size(); ++position) all = hull(all, operand(position));
       return all;
     }
     const auto* map = node.as<ir::Map>();
@@ -69,27 +84,33 @@ struct Bounds {
     switch (map->op) {
       case MapOp::copy:
       case MapOp::cast: return operand(0);
-      case MapOp::select: return operand(1) & operand(2);
+      case MapOp::select: return hull(operand(1), operand(2));
+      case MapOp::mul: return within(operand(0).magnitude() * operand(1).magnitude());
+      case MapOp::div:
+        return within(operand(0).magnitude() / std::abs(uniform_number(graph, node.operands[1]).value_or(0)));
       case MapOp::min:
-      case MapOp::max: return of_clamp(node, depth);
-      case MapOp::sigmoid:
-      case MapOp::tanh:
-      case MapOp::erf:
-      case MapOp::sin:
-      case MapOp::cos: return kFits;
+      case MapOp::max: return of_clamp(node, hull(operand(0), operand(1)));
       default: return {};
     }
   }
 
-  // A finite number bounds one side. A tensor that fits doesn't, since it may hold an infinity.
-  Fit of_clamp(const ir::Node& node, int depth) const {
-    Fit fit = of_operand(node.operands[0], depth) & of_operand(node.operands[1], depth);
-    const bool bounded = std::ranges::any_of(node.operands, [&](Value x) {
-      const std::optional<double> number = uniform_number(graph, x);
-      return number && std::abs(*number) <= kLargestFp16;
-    });
-    (passes::is_map(node, MapOp::max) ? fit.below : fit.above) |= bounded;
-    return fit;
+  Interval of_reduction(const ir::Node& node, Interval terms) const {
+    const ir::Reduce& reduce = *node.as<ir::Reduce>();
+    if (reduce.op == ir::ReduceOp::min || reduce.op == ir::ReduceOp::max) return terms;
+    if (reduce.op != ir::ReduceOp::sum) return {};
+    double magnitude = terms.magnitude();
+    for (const int axis : reduce.axes) magnitude *= static_cast<double>(graph[node.operands[0]].shape[axis].highest());
+    return within(magnitude);
+  }
+
+  // A finite number bounds one side. A bounded tensor doesn't, since it may hold an infinity.
+  Interval of_clamp(const ir::Node& node, Interval either) const {
+    for (const Value operand : node.operands) {
+      const double number = uniform_number(graph, operand).value_or(kInfinity);
+      if (!std::isfinite(number)) continue;
+      (passes::is_map(node, MapOp::max) ? either.low : either.high) = number;
+    }
+    return either;
   }
 };
 
@@ -98,8 +119,8 @@ struct Bounds {
 bool may_overflow(const ir::Graph& graph, const Fusion& fusion, Value value) {
   const std::optional<ir::Storage>& storage = graph[value].storage;
   if (graph[value].dtype != DType::f32 || !storage || size_of(storage->dtype) != 2) return false;
-  const Fit fit = Bounds{graph, fusion, storage->dtype}.of(value, 0);
-  return !fit.below || !fit.above;
+  const Interval interval = Bounds{graph, fusion, storage->dtype}.of(value, 0);
+  return interval.magnitude() > kSlack * range_of(storage->dtype).high;
 }
 
 bool makes_infinities(const ir::Graph& graph, const ir::Node& node) {

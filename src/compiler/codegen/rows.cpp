@@ -37,6 +37,7 @@ class RowWriter {
         if (storing) store(row_stores, s_.team > 1 ? "member == 0" : "");
       }
     }
+    emitter_.check_stores();
 
     Code& config = source_.config;
     config.line("template <class Team>");
@@ -160,7 +161,7 @@ class RowWriter {
     for (const Member* member : members) terms.push_back(emitter_.value_of(*member));
     if (s_.team > 1) inside += inside.empty() ? "team.active" : " && team.active";
     if (!inside.empty()) emitter_.open("if (" + inside + ") {");
-    for (size_t i = 0; i < members.size(); ++i) emitter_.store(*members[i], terms[i]);
+    for (size_t i = 0; i < members.size(); ++i) emitter_.store_for_later_check(*members[i], terms[i]);
     if (!inside.empty()) emitter_.close();
   }
 

@@ -137,6 +137,18 @@ TEST_P(Narrow, WhatIsKnownToFitIsNotChecked) {
   EXPECT_TRUE(build(m).faults.empty());
 }
 
+TEST_P(Narrow, AMeanAndAGateKeepTheirOperandsRangeButASumDoesNot) {
+  const auto count_checks = [&](double factor) {
+    Model m;
+    const Value x = m.linear(m.input({8, 16, 64}), 64);
+    const Value mean = m.b.mul(m.b.reduce(ir::ReduceOp::sum, x, {1}), m.b.scalar_like(x, factor));
+    m.output(m.linear(m.b.mul(x, m.b.map(MapOp::sigmoid, {m.linear(mean, 64)})), 64));
+    return build(m).faults.size();
+  };
+  EXPECT_EQ(count_checks(1.0 / 16), 2);  // The input and x.
+  EXPECT_EQ(count_checks(1.0 / 15), 3);
+}
+
 TEST_P(Narrow, AMaskMayHideWholeRows) {
   using Masking = std::function<Value(Model&, Value scores, Value hidden, Value added)>;
   const auto hide = [](Model& m, Value scores, Value hidden, double low) {

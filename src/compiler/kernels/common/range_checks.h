@@ -49,6 +49,11 @@ struct Pairs {
     INGOT_PAIR_ASM("fma.rn", " %0, %1, %2, %0;", "+r"(pair) : "r"(witness), "r"(0))
     return pair;
   }
+  // Zeros stay zeros only if all the values are finite.
+  template <int kCount>
+  INGOT_INLINE static void taint(u32& zeros, const Vec<T, kCount>& values) {
+    INGOT_LANES(kCount / 2) zeros = where_finite(at(values, lane), zeros);
+  }
   // It ignores a NaN.
   INGOT_INLINE static u32 larger_magnitude(u32 peak, u32 pair) {
     INGOT_PAIR_ASM("abs", " %0, %0;", "+r"(pair))
@@ -83,13 +88,21 @@ INGOT_INLINE void check_peak(u32 peak, f32 accumulator, u32* fault) {
 }
 #endif
 
+// Nearly always all that a thread stores is finite. A GPU sees that quickly, and with one branch for all of it.
+template <class... T, int... kCount>
+INGOT_INLINE bool needs_check([[maybe_unused]] const Vec<T, kCount>&... stored) {
+#if __CUDA_ARCH__ >= 800
+  u32 zeros = 0;
+  (Pairs<T>::taint(zeros, stored), ...);
+  return __builtin_expect(zeros != 0, 0);
+#else
+  return true;
+#endif
+}
+
 template <class T, int kCount>
 INGOT_INLINE void check_for_overflow(const Vec<f32, kCount>& values, const Vec<T, kCount>& stored, u32* fault) {
 #if __CUDA_ARCH__ >= 800
-  // Nearly always all that is stored is finite, which is quicker to see.
-  u32 zeros = 0;
-  INGOT_LANES(kCount / 2) zeros = Pairs<T>::where_finite(Pairs<T>::at(stored, lane), zeros);
-  if (__builtin_expect(zeros == 0, 1)) return;
   u32 peak = 0;
   INGOT_LANES(kCount / 2) {
     const u32 witness = Pairs<T>::truncated(values[2 * lane], values[2 * lane + 1]);
