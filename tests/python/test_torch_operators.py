@@ -1,11 +1,15 @@
 """Calls that PyTorch's exporter gets wrong, the form of common layers, and refusals."""
 
+import itertools
+import math
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
+import ingot
 from ingot import backend
 from ingot._prepare.errors import PrepareError
 from python.exporting import Function, export_module
@@ -43,6 +47,13 @@ CASES = {
     "expm1_small_values": (torch.expm1, random(4, 8) * 1e-6),
     "logaddexp_far_below_zero": (torch.logaddexp, random(4, 8) - 120, random(1, 8) - 120),
     "logsigmoid_very_negative": (functional.logsigmoid, torch.linspace(-200, 20, 32)),
+    "key_padding_mask": (
+        lambda x: functional.scaled_dot_product_attention(x, x, x, (x[:, :1, :, :1] > -0.5).mT),
+        random(2, 2, 7, 4).abs() - 0.6,
+    ),
+    "einsum_of_capitals": (lambda x: torch.einsum("bA,ba", x, x[:, :2]), random(3, 4)),
+    "negative_of_bytes": (torch.neg, torch.tensor([0, 1, 255], dtype=torch.uint8)),
+    "roots": (lambda x: torch.cat([x**0.5, x**-0.5]), torch.tensor([-0.0, -torch.inf, 4])),
     "nearest_resize_static": (lambda x: functional.interpolate(x, (14, 22), mode="nearest"), random(1, 2, 6, 26)),
 }
 
@@ -155,3 +166,38 @@ def test_nearest_resizing_picks_torchs_cells_at_every_size(device, precision, tm
     for coarse in range(2, 61):
         for fine in (22, 2 * coarse - 1, 2 * coarse, 82):
             assert_eagers(engine, merged, *maps(coarse, fine))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("rank", "channels_last"), [(1, False), (2, False), (2, True), (3, False), (3, True)])
+def test_nearest_resizing_by_a_fraction_that_keeps_or_doubles_an_axis(device, rank, channels_last):
+    def resized(x):
+        x = x.movedim(-1, 1) if channels_last else x.movedim(-1, 1).contiguous()
+        modes = itertools.product(("nearest", "nearest-exact"), (1.1, 2.05))
+        return [functional.interpolate(x, scale_factor=factor, mode=mode) for mode, factor in modes]
+
+    def cells(length):
+        shape = (1, length, *[9] * (rank - 1), 4)
+        return torch.arange(float(math.prod(shape)), device=device).reshape(shape)
+
+    engine = ingot.compile(Function(resized), cells(32), "fp32", dynamic="x_0:1=4..140")
+    for length in (4, 8, 16, 32, 55, 100, 140):
+        torch.testing.assert_close(list(engine(cells(length))), resized(cells(length)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("function", "dims", "problem"),
+    [
+        (lambda x: x[(x[:, 0] > 0).nonzero().squeeze()].sum(0), [], "squeeze of a size that depends on data"),
+        (lambda x: x[:, x[0] > -9].squeeze(1).softmax(-1).flatten(), [], "squeeze of a size that depends on data"),
+        (lambda x: x[::4].squeeze(0).sum(0), ["0=2..32:0"], "--dynamic-dim"),
+    ],
+)
+def test_a_squeeze_whose_rank_would_vary_is_refused(function, dims, problem, tmp_path):
+    with pytest.raises(PrepareError, match=problem):
+        export_module(Function(function), (random(16, 6),), tmp_path, dims=dims)
+
+
+def test_a_squeeze_of_a_size_that_is_never_one_does_nothing(tmp_path):
+    model = Function(lambda x: x[::4].squeeze().sum(0))
+    export_module(model, (random(16, 6),), tmp_path, dims=["0=5..32:0"]).check(random(5, 6))

@@ -126,6 +126,9 @@ def _power(_: Any, base: Tensor, exponent: Tensor) -> Any:
     return TRANSLATE
 
 
+spell("neg", lambda x: torch.zeros_like(x) - x if x.dtype == torch.uint8 else TRANSLATE)
+
+
 @rule("round.decimals")
 def _round(_: Any, x: Tensor, *, decimals: int) -> Tensor:
     scale = 10.0 ** abs(decimals)

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ingot._prepare.aten.rules.layout import has_shape
 from ingot._prepare.aten.rules.table import (
     DECOMPOSE,
     TRANSLATE,
@@ -42,7 +43,9 @@ translate_if("linear", lambda x, weight, bias=None: x.is_floating_point() and we
 
 @rule("einsum")
 def _einsum(_: Any, equation: str, tensors: list[Tensor], *, path: Any = None) -> Any:
-    """In ONNX, an ellipsis stands for as many axes in each operand."""
+    """In ONNX, an ellipsis stands for as many axes in each operand. onnxruntime orders capitals in its own way."""
+    if "->" not in equation and equation != equation.lower():
+        return DECOMPOSE
     terms = zip(equation.partition("->")[0].split(","), tensors, strict=True)
     skipped = {x.dim() - sum(map(str.isalpha, term)) for term, x in terms if "..." in term}
     is_plain = len(skipped) <= 1 and all(x.dtype == tensors[0].dtype and x.is_floating_point() for x in tensors)
@@ -121,6 +124,8 @@ def _attention(
         if not broadcasts and known(heads[1] == heads[2]) and not known(heads[0] < heads[1]):
             if mask is not None and mask.dtype not in (torch.bool, query.dtype):
                 mask = cast(mask, query.dtype)
+            elif mask is not None and not has_shape(mask, whole := [*mask.shape[:-2], query.shape[2], key.shape[2]]):
+                mask = mask.expand(whole)  # onnxruntime broadcasts only a mask's first axes.
             elif enable_gqa == shares_heads:
                 return TRANSLATE
             return op(query, key, value, mask, 0.0, is_causal, scale=scale, enable_gqa=shares_heads)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from ingot._prepare.aten.rules.table import (
     DECOMPOSE,
@@ -97,7 +97,16 @@ def _squeeze(_: Any, x: Tensor, dims: Any = None) -> Tensor:
     return aten.alias.default(x)
 
 
-spell("squeeze.dim", lambda x, dim: TRANSLATE if x.dim() and guard_or_false(x.shape[dim] == 1) else aten.alias(x))
+@rule("squeeze.dim")
+def _squeeze_one(_: Any, x: Tensor, dim: int) -> Any:
+    """Comparing a dynamic size leaves an assumption in the trace, which is then tried over the sizes' ranges."""
+    if not x.dim() or known(x.shape[dim] != 1):
+        return aten.alias.default(x)
+    if free_unbacked_symbols(x.shape[dim]) and not known(x.shape[dim] == 1):
+        raise Unsupported("of a size that depends on data, and may or may not be 1")
+    return TRANSLATE if x.shape[dim] == 1 else aten.alias.default(x)
+
+
 spell("detach", aten.alias.default)
 spell("t", lambda x: TRANSLATE if x.dim() == 2 else aten.alias(x))
 spell("permute transpose.int flip", lambda x, *axes: TRANSLATE if x.dim() else x.clone())

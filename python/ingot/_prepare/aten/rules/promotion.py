@@ -41,6 +41,14 @@ def _of_a_real_number(op: Any, x: Tensor) -> Any:
     return op(cast(x, torch.get_default_dtype())) if is_integral(x) else TRANSLATE
 
 
+@rule("pow.Tensor_Scalar")
+def _root(_: Any, x: Tensor, exponent: Any) -> Any:
+    """torch takes these for roots, which differ from powers at -0 and at minus infinity."""
+    if not isinstance(exponent, float) or abs(exponent) != 0.5 or x.is_complex():
+        return TRANSLATE
+    return x.sqrt() if exponent > 0 else x.rsqrt()
+
+
 @rule("add.Tensor add.Scalar sub.Tensor sub.Scalar")
 def _with_a_factor(op: Any, a: Any, b: Any, alpha: Any = 1) -> Any:
     if isinstance(alpha, int | float) and alpha == 1:

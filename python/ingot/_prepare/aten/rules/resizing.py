@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ingot._prepare.aten.rules.layout import memory_order
 from ingot._prepare.aten.rules.table import (
     TRANSLATE,
     Tensor,
@@ -17,13 +18,14 @@ from ingot._prepare.aten.rules.table import (
     known,
     positions,
     rule,
+    scalar,
 )
 
 # A factor is tried on an axis of this length, to stand for a dynamic one.
 _LONG_AXIS = 1 << 14
-# Up to this height plus width, torch on the CPU uses another kernel. That one ignores the factor of an axis which it
-# keeps or doubles.
+# Up to this height plus width, torch on the CPU uses its kernel for channels-last tensors.
 _SMALL_IMAGE = 128
+_NEVER = [(0, 1)]
 # torch's numbers for a mode of grid_sample, and for a mode of its padding.
 _NEAREST, _REFLECTION = 1, 2
 
@@ -44,29 +46,51 @@ def _factors(sizes: Any, given: Any) -> list[float | None]:
     return [factor or None for factor in given] + [None] * (len(sizes) - len(given))
 
 
+def _choose(conditions: list[Any], like: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
+    """`then` if a >= b for each pair of sizes (a, b), which a run may have to decide."""
+    undecided = [(a, b) for a, b in conditions if not known(a >= b)]
+    if any(known(a < b) for a, b in undecided):
+        return otherwise
+    for a, b in undecided:
+        then = torch.where(scalar(a - b, like, torch.int64) >= 0, then, otherwise)
+    return then
+
+
+def _has_channels_last_kernel(x: Tensor, sizes: Any) -> list[Any]:
+    """The conditions under which torch on the CPU uses that kernel, whose rounding is its own."""
+    if x.is_cuda or len(sizes) == 1:
+        return _NEVER
+    if known(x.stride(1) == 1) and known(x.shape[1] > 3) and memory_order(x) is not None:
+        return []
+    return [(_SMALL_IMAGE, sum(sizes))] if len(sizes) == 2 else _NEVER
+
+
 @rule("""
     upsample_nearest1d upsample_nearest2d upsample_nearest3d
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d""")
 def _nearest(op: Any, x: Tensor, sizes: Any, *given: float | None) -> Any:
     is_centred = "exact" in op.name()
     axes = list(zip(x.shape[2:], sizes, _factors(sizes, given), strict=True))
-    is_small = not x.is_cuda and len(sizes) == 2 and known(sum(sizes) <= _SMALL_IMAGE)
-    if is_small and not is_centred:
-        axes = [
-            (extent, size, None if known(size == extent) or known(size == 2 * extent) else k)
-            for extent, size, k in axes
-        ]
     if not is_centred and x.is_floating_point() and all(_nearest_is_exact(*axis) for axis in axes):
         return op(x, sizes) if any(given) else TRANSLATE
+    channels_last = _has_channels_last_kernel(x, sizes)
+    # Some kernels ignore the factor of an axis whose size they keep, or double.
+    ignores = {1: [] if x.is_cuda and len(sizes) == 2 else channels_last, 2: channels_last}
     for axis, (extent, size, factor) in enumerate(axes, 2):
         index = positions(size, x, torch.float32)
         # The quotient is a double's, since a kernel that stores 16 bits divides float32 only roughly.
         step = index.new_full([], 1 / factor if factor else extent / size)
-        if is_centred and not (x.is_cuda or is_small):
-            # There torch takes half a cell off, rounds once, and adds it again.
-            places = cast(cast(index + 0.5, torch.float64) * cast(step, torch.float64) - 0.5, torch.float32) + 0.5
+        if is_centred:
+            places = (index + 0.5) * step
+            if not x.is_cuda:
+                # The usual kernel takes half a cell off, rounds once, and adds it again.
+                less = cast(index + 0.5, torch.float64) * cast(step, torch.float64) - 0.5
+                places = _choose(channels_last, x, places, cast(less, torch.float32) + 0.5)
         else:
-            places = (index + 0.5 if is_centred else index) * step
+            if factor and (whole := int(factor)) in ignores:
+                is_multiple = [(size, whole * extent), (whole * extent, size)]
+                step = _choose(ignores[whole] + is_multiple, x, index.new_full([], 1 / whole), step)
+            places = index * step
         x = x.index_select(axis, cast(places, torch.int64).clamp(max=extent - 1))
     return x
 
