@@ -75,22 +75,21 @@ def _nearest(op: Any, x: Tensor, sizes: Any, *given: float | None) -> Any:
         return op(x, sizes) if any(given) else TRANSLATE
     channels_last = _has_channels_last_kernel(x, sizes)
     # Some kernels ignore the factor of an axis whose size they keep, or double.
-    ignores = {1: [] if x.is_cuda and len(sizes) == 2 else channels_last, 2: channels_last}
+    ignores: dict[int, list[Any]] = {} if is_centred else {1: channels_last, 2: channels_last}
+    if x.is_cuda and len(sizes) == 2:
+        ignores[1] = []
     for axis, (extent, size, factor) in enumerate(axes, 2):
         index = positions(size, x, torch.float32)
         # The quotient is a double's, since a kernel that stores 16 bits divides float32 only roughly.
         step = index.new_full([], 1 / factor if factor else extent / size)
-        if is_centred:
-            places = (index + 0.5) * step
-            if not x.is_cuda:
-                # The usual kernel takes half a cell off, rounds once, and adds it again.
-                less = cast(index + 0.5, torch.float64) * cast(step, torch.float64) - 0.5
-                places = _choose(channels_last, x, places, cast(less, torch.float32) + 0.5)
-        else:
-            if factor and (whole := int(factor)) in ignores:
-                is_multiple = [(size, whole * extent), (whole * extent, size)]
-                step = _choose(ignores[whole] + is_multiple, x, index.new_full([], 1 / whole), step)
-            places = index * step
+        if factor and (whole := int(factor)) in ignores:
+            is_multiple = [(size, whole * extent), (whole * extent, size)]
+            step = _choose(ignores[whole] + is_multiple, x, index.new_full([], 1 / whole), step)
+        places = (index + 0.5 if is_centred else index) * step
+        if is_centred and not x.is_cuda:
+            # The usual kernel takes half a cell off, rounds once, and adds it again.
+            less = cast(index + 0.5, torch.float64) * cast(step, torch.float64) - 0.5
+            places = _choose(channels_last, x, places, cast(less, torch.float32) + 0.5)
         x = x.index_select(axis, cast(places, torch.int64).clamp(max=extent - 1))
     return x
 
