@@ -72,7 +72,7 @@ def test_cuda_is_built_and_compiled_in_for_an_absent_gpu(folder):
     np.savez("square.npz", x=np.eye(64, dtype=np.float32))
     words = ("compile", "--onnx", "squared.onnx", "--npz", "square.npz", "-a", "sm75", "-p", "fp16")
     notes = ingot(*words, "--custom-plugin", "scale.so").stderr
-    assert "not ruled out, since acme::Scale runs only on a GPU; compile on sm75" in notes
+    assert "which would fail a run, since acme::Scale runs only on a GPU; compile on sm75" in notes
     assert "its plugin was built for sm75" in compile_with("scale.so", command=refusal)
 
 
