@@ -110,7 +110,7 @@ def test_a_storage_that_keeps_failing_fails_the_task(farm, monkeypatch):
         monkeypatch.setitem(farm.s3.environment, "AWS_ENDPOINT_URL", relay.url)
         farm.start_router()
         task = farm.admin.submit()
-    farm.start_worker("--time-limit=5s")
+    farm.start_worker("--time-limit=10s")  # The router takes up to three seconds over each refusal.
     assert "can't reach S3" in farm.admin.wait_for(task, "failed")["error"]
     assert "; trying again" in farm.admin("GET", f"/v1/tasks/{task}/log")["text"]
 
