@@ -58,10 +58,10 @@ def test_one_that_changes_nothing_is_taken_and_int_stays_a_type(tmp_path):
     np.testing.assert_array_equal(prepared.engine("cpu")(*frame(0, (12, 12)))[0], np.zeros(8))
 
 
-def test_the_smallest_frames_are_each_tried_once(tmp_path):
+def test_the_smallest_frames_are_each_tried_once_as_they_are_and_once_with_noise(tmp_path):
     step = "torch.compiler.is_exporting() or print('ran on', len(coors))"
     lines = prepare(source(tmp_path, step, "y.features.sum(0)"), tmp_path).stderr.splitlines()
-    assert (lines.count("ran on 0"), lines.count("ran on 1")) == (1, 1)
+    assert (lines.count("ran on 0"), lines.count("ran on 1")) == (2, 2)
 
 
 def test_int_as_both_a_type_and_a_conversion_is_refused(tmp_path):
