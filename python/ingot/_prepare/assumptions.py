@@ -136,10 +136,12 @@ def difference(
     """What the trace does at these sizes, if that isn't what the model does."""
     inputs = dynamic_dims.resized(model.inputs, dims, sizes)
     problem = _difference_on(inputs, trace, model)
+    if problem or not any(x.is_floating_point() for x in inputs):
+        return problem
     # Resizing repeats the example's values, which may all be zero. Paths that differ can agree on such values.
     noise = torch.Generator().manual_seed(0)
     varied = [x + torch.rand(x.shape, generator=noise).to(x) if x.is_floating_point() else x for x in inputs]
-    return problem or (_difference_on(varied, trace, model) if any(x.is_floating_point() for x in inputs) else None)
+    return _difference_on(varied, trace, model)
 
 
 def _difference_on(inputs: Sequence[torch.Tensor], trace: torch.nn.Module, model: FlatModel) -> str | None:

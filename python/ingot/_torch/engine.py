@@ -121,9 +121,9 @@ class Engine:
         self._depends_on_data = any(port.depends_on_data for port in ports)
         self._shapes = None if any(-1 in port.shape for port in ports) else [port.shape for port in ports]
         self._recent_shapes: dict[tuple[torch.Size, ...], list[list[int]]] = {}
-        self._check_against_torch(exported, options)
+        self._check_against_torch(exported, options, native)
 
-    def _check_against_torch(self, exported: Export, options: Options) -> None:
+    def _check_against_torch(self, exported: Export, options: Options, native: _native.Options) -> None:
         results = self._program.run(exported.inputs, None, True)
         assert results is not None
         for name, expected in exported.outputs.items():
@@ -131,7 +131,7 @@ class Engine:
                 raise Error(f"torch gives '{name}' the shape {list(expected.shape)}, but the engine {list(shape)}")
             if expected.numel() and not expected.isfinite().any():
                 log_notes([f"on the example, torch's '{name}' is all NaN or infinite, so no number of it is checked"])
-            error, limit = _native.score_output(expected.resolve_neg(), results[name], options.native())
+            error, limit = _native.score_output(expected.resolve_neg(), results[name], native)
             if error > limit:
                 raise Error(
                     f"on the example, '{name}' differs from torch's by a relative error of {error:.3g}, past the limit "

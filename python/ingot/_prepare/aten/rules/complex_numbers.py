@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ingot._prepare.aten.rules.table import TRANSLATE, Tensor, Unsupported, aten, cast, known, rule, spell
+from ingot._prepare.aten.rules.table import TRANSLATE, Tensor, Unsupported, aten, cast, has_shape, known, rule, spell
 
 
 def _if_complex(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,8 +63,7 @@ spell("_neg_view", lambda x: -x)
 
 @rule("complex polar")
 def _of_one_shape(op: Any, a: Tensor, b: Tensor) -> Any:
-    same = a.dim() == b.dim() and all(known(m == n) for m, n in zip(a.shape, b.shape, strict=True))
-    return TRANSLATE if same else op(*torch.broadcast_tensors(a, b))
+    return TRANSLATE if has_shape(a, b.shape) else op(*torch.broadcast_tensors(a, b))
 
 
 @rule("stft")

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from ingot._prepare.aten.rules.layout import has_shape
 from ingot._prepare.aten.rules.table import (
     TRANSLATE,
     Tensor,
@@ -13,6 +12,7 @@ from ingot._prepare.aten.rules.table import (
     along,
     aten,
     cast,
+    has_shape,
     is_integral,
     known,
     positions,

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from ingot._prepare.aten.rules.layout import has_shape
 from ingot._prepare.aten.rules.table import (
     DECOMPOSE,
     TRANSLATE,
@@ -14,6 +13,7 @@ from ingot._prepare.aten.rules.table import (
     aten,
     cast,
     for_each_axis,
+    has_shape,
     is_integral,
     known,
     rule,

@@ -13,16 +13,13 @@ from ingot._prepare.aten.rules.table import (
     along,
     aten,
     cast,
+    has_shape,
     known,
     positions,
     rule,
     spell,
     translate_if,
 )
-
-
-def has_shape(x: Tensor, shape: Any) -> bool:
-    return x.dim() == len(shape) and all(known(m == n) for m, n in zip(x.shape, shape, strict=True))
 
 
 def memory_order(x: Tensor) -> list[int] | None:

@@ -61,6 +61,10 @@ def known(condition: Any) -> bool:
     return statically_known_true(condition)
 
 
+def has_shape(x: Tensor, shape: Any) -> bool:
+    return x.dim() == len(shape) and all(known(m == n) for m, n in zip(x.shape, shape, strict=True))
+
+
 def is_integral(x: Tensor) -> bool:
     """True for booleans too."""
     return not (x.is_floating_point() or x.is_complex())
