@@ -84,7 +84,6 @@ add_library(ingot_compiler STATIC
   kernelgen/variant_writer.cpp
   passes/analysis.cpp
   passes/assign_storage.cpp
-  passes/codes.cpp
   passes/decompose_unsupported.cpp
   passes/factor_out_scales.cpp
   passes/find_products.cpp
@@ -95,6 +94,7 @@ add_library(ingot_compiler STATIC
   passes/masks.cpp
   passes/merge_sibling_matmuls.cpp
   passes/quantize.cpp
+  passes/quantized.cpp
   passes/recognize_attention.cpp
   passes/rewrite.cpp
   passes/simplify.cpp

@@ -80,7 +80,8 @@ codegen::CompiledPiece choose_kernels(Piece piece, const CompileOptions& options
                                       Dump& dump, Reporter& reporter) {
   const Target& target = options.target;
   const std::map<int, Precision> pinned = pins_within(piece, options.choices.pinned);
-  const passes::Formats formats{target, options.precision, pinned};
+  passes::Formats formats{target, options.precision, pinned};
+  if (!options.allow_wgmma) formats.target.features = target.features.without({Feature::wgmma});
   piece.graph = run_passes(std::move(piece.graph), formats, dump);
   const ir::Graph& graph = piece.graph;
   codegen::Fusion fusion = codegen::fuse(graph);
@@ -92,7 +93,7 @@ codegen::CompiledPiece choose_kernels(Piece piece, const CompileOptions& options
   std::vector<tuning::Choices> choices;
   for (const codegen::Group& group : fusion.groups) {
     if (product(graph[group.anchor()].shape) == 0) continue;
-    const codegen::Job job{graph, fusion, group, formats, options.allow_wgmma, options.check_ranges};
+    const codegen::Job job{graph, fusion, group, formats, options.check_ranges};
     if (job.anchor().is<ir::External>()) {
       for (codegen::Candidate& launch : generate_external(job, toolchain)) {
         jobs.push_back(job);

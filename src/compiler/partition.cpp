@@ -55,7 +55,7 @@ class Cutter {
   // The steps that leave the graph's outputs in these buffers.
   Steps run(std::vector<int> outputs) && {
     for (Value value = 0; value < graph_.size(); ++value) {
-      if (!ir::is_control(graph_[value])) continue;
+      if (!ir::needs_host(graph_[value])) continue;
       const ir::Node& node = graph_[value];
       if (const std::optional<int> dimension = counted_on_device(node)) {
         const int copy = add_buffer(partition_.outline, Space::size, int64_t{8} * *dimension, DType::i64, {});
@@ -147,13 +147,12 @@ class Cutter {
   std::vector<int> add_branch(const ir::If& op, std::span<const int> operands) {
     std::vector<int> results;
     for (const ir::Type& type : op.results) results.push_back(allocate(type));
-    step::Branch branch{.condition = operands[0]};
-    size_t first = 1;
+    step::Branch branch{.condition = operands[ir::If::kCondition]};
     for (Steps* steps : {&branch.then, &branch.otherwise}) {
-      const ir::Graph& body = *op.branches.at(steps == &branch.then ? 0 : 1);
-      *steps = Cutter(partition_, body, operands.subspan(first, body.inputs.size())).run(results);
+      const size_t side = steps == &branch.then ? 0 : 1;
+      const ir::Graph& body = *op.branches.at(side);
+      *steps = Cutter(partition_, body, ir::branch_inputs(op, side, operands)).run(results);
       assign(*steps, ir::bind_sizes(op.results, ir::shapes_of(body, ir::output_values(body))));
-      first += body.inputs.size();
     }
     steps_.push_back({std::move(branch)});
     return results;
@@ -180,12 +179,13 @@ class Cutter {
     if (op.conditional) {
       outputs.push_back(allocate(body[next.back()]));
       repeat.condition = outputs.back();
-      steps_.push_back({step::Copy{operands.back(), outputs.back(), 0, 1}});
+      steps_.push_back({step::Copy{ir::Loop::start_condition(operands), outputs.back(), 0, 1}});
     }
     if (!op.trips.empty()) assign(steps_, {{op.trips, 0}});
-    carry(steps_, operands, ir::shapes_of(graph_, std::span(node.operands).first(op.carried)));
+    carry(steps_, operands, ir::shapes_of(graph_, op.initial_values(node.operands)));
 
-    std::vector<int> inputs(operands.begin(), operands.begin() + std::ssize(body.inputs));
+    const std::span<const int> passed = op.body_inputs(operands);
+    std::vector<int> inputs(passed.begin(), passed.end());
     std::copy_n(results.begin(), op.carried, inputs.begin());
     repeat.body = Cutter(partition_, body, inputs).run(outputs);
     const Expr counter = Expr::index(op.counter, op.limit);

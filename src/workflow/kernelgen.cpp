@@ -77,7 +77,8 @@ void note_what_to_expect(const ListedPlugin& listed, const std::vector<Generated
                   "of `compile`, so the source has those",
                   name));
   }
-  if (target.sm >= 90 && std::ranges::any_of(listed.variants, [](const auto& one) { return one.weights > 0; })) {
+  if (target.features.has(Feature::pdl) &&
+      std::ranges::any_of(listed.variants, [](const auto& one) { return one.weights > 0; })) {
     reporter.note(
         strformat("{} may be slower in the model than alone, since no weights are prefetched across a plugin's edges; "
                   "compare the packages with and without it in `ingot verify`",

@@ -21,14 +21,14 @@ void write_rows_of(const Job& job, Source& source, const Matrices& result, std::
 }
 
 void write_bias(const Job& job, Source& source, const Matrices& result, const Expr& keys) {
-  const bool biased = job.anchor().operands.size() == 4;
+  const bool biased = job.anchor().as<ir::Attention>()->biased;
   const int lanes = provably_multiple(keys, 2) ? 2 : 1;
   source.constant("kBiasLanes", biased ? lanes : 0);
   if (!biased) return;
   Emitter emitter(job, source, lanes);
   std::vector<Expr> at = result.row_coordinates();
   at.push_back(variable("chunk", floordiv(keys, lanes)) * lanes + emitter.lane());
-  const Term bias = emitter.value_at({job.anchor().operands[3], at});
+  const Term bias = emitter.value_at({job.anchor().operands[ir::Attention::kBias], at});
   source.config.line(
       "INGOT_INLINE static Vec<f32, kBiasLanes> bias(const Args& args, Index group, Index row, Index chunk) {");
   source.config.append(emitter.body);
@@ -45,7 +45,7 @@ struct Tiling {
 class Sizes {
  public:
   explicit Sizes(const Job& job)
-      : job_(job), result_(job.anchor().shape, 2), keys_(job.graph[job.anchor().operands[1]].shape) {}
+      : job_(job), result_(job.anchor().shape, 2), keys_(job.graph[job.anchor().operands[ir::Attention::kKey]].shape) {}
 
   Expr blocks(const Tiling& t) const { return result_.groups * ceildiv(result_.rows, 16 * t.warps); }
   int sides(const Tiling& t) const { return keys_[2].highest() <= t.keys ? 1 : 2; }
@@ -60,9 +60,10 @@ class Sizes {
   }
 
   bool suits(const Tiling& t) const {
-    if (t.wgmma && (job_.target().sm != 90 || !job_.allow_wgmma)) return false;
+    if (t.wgmma && !job_.has(Feature::wgmma)) return false;
     // Registers hold the scores, their bias and the sums.
-    const int64_t registers = t.keys * (job_.anchor().operands.size() == 4 ? 2 : 1) / 2 + result_.columns.value() / 2;
+    const int64_t registers =
+        t.keys * (job_.anchor().as<ir::Attention>()->biased ? 2 : 1) / 2 + result_.columns.value() / 2;
     return shared_bytes(t) <= job_.target().shared_bytes_per_block && registers <= (t.wgmma ? 160 : 112) &&
            (t.keys == 32 || 2 * keys_[2].highest() > t.keys);
   }
@@ -87,7 +88,7 @@ class Sizes {
 std::vector<Candidate> generate_attention(const Job& job, size_t most) {
   const ir::Node& node = job.anchor();
   const ir::Attention& attention = *node.as<ir::Attention>();
-  const Shape& keys = job.graph[node.operands[1]].shape;
+  const Shape& keys = job.graph[node.operands[ir::Attention::kKey]].shape;
   const Matrices result(node.shape, 2);
 
   Source common(job);
@@ -97,9 +98,9 @@ std::vector<Candidate> generate_attention(const Job& job, size_t most) {
   common.constant("kKeyWidth", keys[3].value());
   common.constant("kValueWidth", result.columns.value());
   common.size("keys", keys[2]);
-  write_rows_of(job, common, result, "query", 0);
-  write_rows_of(job, common, result, "key", 1);
-  write_rows_of(job, common, result, "value", 2);
+  write_rows_of(job, common, result, "query", ir::Attention::kQuery);
+  write_rows_of(job, common, result, "key", ir::Attention::kKey);
+  write_rows_of(job, common, result, "value", ir::Attention::kValue);
   write_bias(job, common, result, keys[2]);
   write_epilogue(job, common, result, 8);
 

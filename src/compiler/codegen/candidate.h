@@ -1,4 +1,4 @@
-// What code generation takes and gives.
+// The inputs and the outputs of code generation.
 #pragma once
 
 #include <functional>
@@ -16,15 +16,15 @@ struct Job {
   const Fusion& fusion;
   const Group& group;
   const passes::Formats& formats;
-  bool allow_wgmma = true;
   bool check_ranges = true;
 
   const Target& target() const { return formats.target; }
+  bool has(Feature feature) const { return formats.target.features.has(feature); }
   bool on_gpu() const { return formats.target.backend == Backend::cuda; }
   const ir::Node& anchor() const { return graph[group.anchor()]; }
-  // At the sizes that kernels are chosen for.
+  // Evaluates a size with each dimension at the value that kernels are tuned for.
   int64_t tuned(const Expr& size) const;
-  // Whether only the kernel can know this size.
+  // Whether the size stays on the device, so that only the kernel can know it.
   bool on_device(const Expr& size) const { return is_on_device(graph.dimensions, size); }
 };
 
@@ -34,8 +34,9 @@ bool is_short(const Job& job);
 // Memory that a kernel addresses.
 struct Operand {
   enum class Role : uint8_t { read, written, fault, overflow, size };
-  // For a fault, the Gather, Check or External that raises it. For an overflow, the tensor that is stored in 16
-  // bits, the rounding to an 8-bit integer or the External. For a size, the index of a dimension on the device.
+  // For `fault`, this is the Gather, Check or External that raises the run-time error. For `overflow`, it is the tensor
+  // that is stored in 16 bits, the rounding to an 8-bit integer or the External. For `size`, it is the index of a
+  // dimension that stays on the device.
   ir::Value value = 0;
   Role role = Role::read;
 
@@ -49,8 +50,10 @@ struct Candidate {
   std::string entry;  // The template's name and a hash, by which profilers tell kernels apart.
   Launch launch;      // Its buffer numbers index `operands`.
   std::vector<Operand> operands;
-  double nanoseconds = 0;  // What a model of its time expects, where there is one.
-  Bytes binary;            // Only of an external kernel, whose `source` just tells it from others.
+  // The time that the cost model predicts, if the kernel's family has one in nanoseconds.
+  double nanoseconds = 0;
+  // Only an external kernel has this. Its `source` then only serves to tell it from other kernels.
+  Bytes binary;
 
   bool is_external() const { return binary.size() > 0; }
 };
@@ -58,8 +61,9 @@ struct Candidate {
 // The candidate's launch, with the buffer that `buffer_of` gives for each operand.
 Launch with_buffers(const Candidate& candidate, const std::function<int(const Operand&)>& buffer_of);
 
-// The candidates for each of the group's launches, of which a Table has two. The likeliest to be fastest comes first.
-// There are at most `most`, and if there are several, the last is the plainest, to check the others against.
+// Returns the candidates for each of the group's launches. A Table has two launches, and other groups have one. Each
+// launch has at most `most` candidates, and the one that is expected to be fastest comes first. The tuner checks the
+// others against the last, which is from a plainer kernel family if the first family asks for that.
 std::vector<std::vector<Candidate>> generate_launches(const Job& job, size_t most);
 
 }  // namespace ingot::codegen

@@ -167,7 +167,7 @@ Term Emitter::apply(Value value, const std::vector<Term>& operands, const Guard&
   Term term = define(node.dtype, std::ranges::any_of(operands, &Term::varying),
                      rounds_alone ? strformat("op::unfused_mul({}, {})", texts[0], texts[1])
                                   : spell(op, from, node.dtype, texts, fast_));
-  if (ir::code_of(op)) term.unrounded = operands[0].text;
+  if (ir::quant_type_of(op)) term.unrounded = operands[0].text;
   if (job_.check_ranges && may_lose_nan(job_.graph, value)) {
     const Term wanted = choose(node.dtype, guard, operands[0], {literal(node.dtype, 0.0)});
     body.line("check_for_nan({}, {});", wanted.text, source_.pointer({value, Operand::Role::overflow}));
@@ -219,10 +219,10 @@ Term Emitter::concat(const Node& node, const std::vector<Expr>& at, const Guard&
 Term Emitter::gather(const Access& access, const Guard& guard) {
   const Node& node = job_.graph[access.value];
   const ir::Gather& gather = *node.as<ir::Gather>();
-  Access data{node.operands[0], at_coordinates(gather.source, access.at)};
+  Access data{node.operands[ir::Gather::kData], at_coordinates(gather.source, access.at)};
   Guard reachable = guard;
   for (size_t i = 0; i < gather.axes.size(); ++i) {
-    const Term index = evaluate({node.operands[i + 1], access.at}, guard);
+    const Term index = evaluate({node.operands[ir::Gather::kFirstIndex + i], access.at}, guard);
     const Expr& extent = job_.graph[data.value].shape[gather.axes[i]];
     const std::string fault = source_.pointer({access.value, Operand::Role::fault});
     const std::string limit = source_.index(extent);
@@ -244,20 +244,20 @@ Term Emitter::gather(const Access& access, const Guard& guard) {
 
 Term Emitter::find(const Access& access) {
   const std::vector<Value>& operands = job_.graph[access.value].operands;
-  const Term wanted = evaluate({operands[2], access.at}, {});
-  const std::string table = source_.dense_pointer(operands[0]);
-  const std::string slots = source_.index(job_.graph[operands[0]].shape[0]);
-  const std::string keys = source_.dense_pointer(operands[1]);
+  const Term wanted = evaluate({operands[ir::Find::kWanted], access.at}, {});
+  const std::string table = source_.dense_pointer(operands[ir::Find::kTable]);
+  const std::string slots = source_.index(job_.graph[operands[ir::Find::kTable]].shape[0]);
+  const std::string keys = source_.dense_pointer(operands[ir::Find::kKeys]);
   return define(DType::i32, wanted.varying,
                 strformat("find_key({}, {}, {}, {})", table, slots, keys, wanted.in_lane()));
 }
 
 Term Emitter::check(Value value, const std::vector<Term>& operands, const Guard& guard) {
   std::string fault = source_.pointer({value, Operand::Role::fault});
-  if (operands.size() == 3) fault += ", " + operands[2].in_lane();
-  return define(
-      job_.graph[value].dtype, std::ranges::any_of(operands, &Term::varying) || varies(guard),
-      strformat("checked({}, {} || !({}), {})", operands[0].in_lane(), operands[1].in_lane(), condition(guard), fault));
+  if (job_.graph[value].as<ir::Check>()->has_number()) fault += ", " + operands[ir::Check::kNumber].in_lane();
+  return define(job_.graph[value].dtype, std::ranges::any_of(operands, &Term::varying) || varies(guard),
+                strformat("checked({}, {} || !({}), {})", operands[ir::Check::kValue].in_lane(),
+                          operands[ir::Check::kCondition].in_lane(), condition(guard), fault));
 }
 
 bool Emitter::try_tracking_peak(Value value, const Term& stored) {

@@ -36,7 +36,8 @@ FetchCost write_epilogue(const Job& job, Source& source, const Matrices& result,
   if (job.on_gpu()) emitter.hoist_loads();
   // Constant weights are finite, so only an infinity in its row of the data can make an accumulator infinite.
   const ir::Node& anchor = job.anchor();
-  if (job.target().sm >= 80 && anchor.is<ir::Gemm>() && job.fusion.weight[anchor.operands[1]]) emitter.track_peak();
+  if (job.has(Feature::packed_math) && anchor.is<ir::Gemm>() && job.fusion.weight[anchor.operands[ir::kWeights]])
+    emitter.track_peak();
   std::vector<Expr> point = result.row_coordinates();
   point.push_back(variable("chunk", floordiv(result.columns, lanes)) * lanes + emitter.lane());
   emitter.move_to(point);

@@ -88,7 +88,7 @@ Candidate candidate_of(const Job& job, const ir::ExternalKernel& kernel, const i
                       .arguments = external::bind_arguments(kernel, launch, signature),
                       .grid = launch.grid,
                       .cluster = launch.cluster,
-                      .dependent = launch.dependent && target.sm >= 90,
+                      .dependent = launch.dependent && job.has(Feature::pdl),
                       .origins = job.anchor().origins,
                       .block = job.on_gpu() ? std::optional(launch.block) : std::nullopt};
   for (const ir::Value operand : job.anchor().operands) {

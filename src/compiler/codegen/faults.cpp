@@ -27,7 +27,9 @@ std::vector<std::string> globs_for(const ir::Graph& graph, std::span<const int> 
 }  // namespace
 
 FaultDescriber::FaultDescriber(const ir::Graph& graph, const Fusion& fusion, const Requirements& requirements)
-    : graph_(graph), provenance_(graph, fusion), wide_(requirements.sm >= 80 ? Precision::tf32 : Precision::fp32) {}
+    : graph_(graph),
+      provenance_(graph, fusion),
+      wide_(features_of(requirements).has(Feature::tf32_mma) ? Precision::tf32 : Precision::fp32) {}
 
 Fault FaultDescriber::describe(const Operand& word) const {
   const ir::Node& node = graph_[word.value];
@@ -49,7 +51,7 @@ std::string FaultDescriber::overflow_of(ir::Value value) const {
   const std::string tensor = strformat("the {} of {}", sources.empty() ? "input" : "result",
                                        named.empty() ? "the model" : ingot::describe(graph_.origins[named.back()]));
   INGOT_CHECK(node.storage.has_value());
-  if (node.storage->code) {
+  if (node.storage->quant) {
     return tensor + " has a NaN, which 8-bit integers can't hold; look for a NaN or an infinity in the inputs";
   }
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "compiler/passes/codes.h"
+#include "compiler/passes/quantized.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/view_chains.h"
 
@@ -27,21 +27,17 @@ constexpr size_t kMostMembers = 128;
 constexpr int64_t kLargeCount = 1 << 22;
 constexpr int64_t kLargeGrowth = 64;
 
-// Whether its kernel decides where each element goes, so that nothing can be fused after it.
-bool stands_alone(const Node& node) {
-  return node.is<ir::External>() || node.is<ir::Table>() || node.is<ir::Compact>();
-}
+bool stands_alone(const Node& node) { return ir::execution_of(node) == ir::Execution::standalone; }
 
 // Whether it can be computed only as the anchor of a kernel.
 bool has_own_kernel(const Node& node) {
-  return node.is<ir::Gemm>() || node.is<ir::Attention>() || node.is<ir::Scan>() || node.is<ir::Scatter>() ||
-         node.is<ir::Merge>() || node.is<ir::Find>() || stands_alone(node);
+  return ir::execution_of(node) == ir::Execution::anchored || stands_alone(node);
 }
 
 int own_cost(const Node& node) {
   if (node.is<ir::View>()) return node.as<ir::View>()->fill ? 1 : 0;
   const auto* map = node.as<ir::Map>();
-  return map != nullptr && map->op >= ir::MapOp::sqrt && map->op <= ir::MapOp::sigmoid ? 4 : 1;
+  return map != nullptr && ir::traits(map->op).kind == ir::MapTraits::Kind::transcendental ? 4 : 1;
 }
 
 // Where a view puts its operand's element `at`, if it only reshapes and transposes.
@@ -266,7 +262,7 @@ void verify(const ir::Graph& graph, const Fusion& fusion) {
     const Reach reach = reach_of(graph, fusion, group);
     for (const Value value : reach.read) INGOT_CHECK(present[value]);
     for (const Value value : reach.inlined) {
-      INGOT_CHECK(!graph[value].is<ir::Reduce>() && !has_own_kernel(graph[value]));
+      INGOT_CHECK(ir::execution_of(graph[value]) == ir::Execution::inlined);
     }
     for (const Member& member : group.members) present[member.value] = fusion.stored[member.value];
   }

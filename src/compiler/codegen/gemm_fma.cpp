@@ -38,7 +38,7 @@ Candidate write(const GemmProblem& problem, const Tiling& t) {
   const int resident = t.sums() > 64 || t.shares > 1 ? 1 : 384 / t.threads();
   const int fit = target.shared_bytes_per_block / t.stage_bytes();
   // Turing copies synchronously, and gains nothing from more than two.
-  const int stages = target.sm < 80 ? 2 : std::clamp(fit / 2, 2, t.shares > 1 ? 4 : 3);
+  const int stages = problem.job.has(Feature::cp_async) ? std::clamp(fit / 2, 2, t.shares > 1 ? 4 : 3) : 2;
 
   Source source = problem.with_pointers();
   source.constant("kThreadRows", t.thread_rows);

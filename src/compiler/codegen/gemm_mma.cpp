@@ -29,7 +29,7 @@ Candidate write(const GemmProblem& problem, const Tiling& tiling) {
   // synchronously, and gains nothing from more than two.
   const Target& target = problem.job.target();
   const int fit = target.shared_bytes_per_block / tiling.stage_bytes();
-  const int wanted = target.sm < 80 ? 2 : std::clamp(fit / 2, 3, 6);
+  const int wanted = problem.job.has(Feature::cp_async) ? std::clamp(fit / 2, 3, 6) : 2;
   const auto stages = static_cast<int>(std::clamp<int64_t>(problem.steps + 1, 2, std::min(wanted, fit)));
   const int spare_registers = 120 - tiling.blocks * tiling.columns / 2;
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "compiler/codegen/emitter.h"
-#include "compiler/passes/codes.h"
+#include "compiler/passes/quantized.h"
 
 namespace ingot::codegen {
 
@@ -13,14 +13,14 @@ GemmProblem::GemmProblem(const Job& job)
       window(job.anchor().as<ir::Gemm>()->window),
       format(job.formats.gemm(job.graph, job.anchor())),
       result(job.anchor().shape, 1),
-      data_shape(job.graph[job.anchor().operands[0]].shape),
-      weights_shape(job.graph[job.anchor().operands[1]].shape),
-      weights(job.anchor().operands[1]),
+      data_shape(job.graph[job.anchor().operands[ir::kData]].shape),
+      weights_shape(job.graph[job.anchor().operands[ir::kWeights]].shape),
+      weights(job.anchor().operands[ir::kWeights]),
       channels(data_shape.back()),
       source(job) {
   for (const ir::WindowAxis& axis : window) taps *= axis.size;
-  if (job.anchor().operands.size() == 3) {
-    sources = job.anchor().operands[2];
+  if (ir::is_sparse_gemm(job.anchor())) {
+    sources = job.anchor().operands[ir::kSources];
     taps = job.graph[*sources].shape[0].value();
     if (format.tensor_cores) channels = channels * std::exchange(taps, 1);
   }
@@ -30,8 +30,8 @@ GemmProblem::GemmProblem(const Job& job)
   columns = job.tuned(result.columns);
   steps = taps * job.tuned(channel_blocks);
 
-  if (format.operand == DType::u8) code = passes::product_code(job.graph, job.anchor());
-  source.config.line("using Operand = {};", code ? name_of(*code) : type_name(format.operand));
+  if (format.operand == DType::u8) quant = passes::matmul_quant_type(job.graph, job.anchor());
+  source.config.line("using Operand = {};", quant ? name_of(*quant) : type_name(format.operand));
   source.constant("kTaps", taps);
   source.size("channels", channels);
   if (format.tensor_cores) {
@@ -48,7 +48,7 @@ Expr GemmProblem::tiles(int tile_rows, int tile_columns) const {
 }
 
 bool GemmProblem::has_sizes_on_device() const {
-  const ir::Value data = passes::look_through_views(job.graph, job.anchor().operands[0]).value;
+  const ir::Value data = passes::look_through_views(job.graph, job.anchor().operands[ir::kData]).value;
   return job.on_device(product(job.graph[data].shape) + product(data_shape) + product(weights_shape));
 }
 
@@ -61,7 +61,7 @@ int GemmProblem::row_bytes() const { return 32 * static_cast<int>(std::bit_ceil<
 bool GemmProblem::outgrows_accumulators(int split) const {
   constexpr int64_t kMostE4m3Depth = 1152;  // A 3 x 3 window over one block of channels.
   const int64_t most_steps = divide_up(taps * channel_blocks.highest(), split);
-  return code == ir::Code::e4m3 && most_steps * 32 * slices() > kMostE4m3Depth;
+  return quant == ir::QuantType::e4m3 && most_steps * 32 * slices() > kMostE4m3Depth;
 }
 
 std::vector<Expr> GemmProblem::pixel(bool first_cell) const {
@@ -85,7 +85,7 @@ void GemmProblem::write_pixel(Source& to) const {
     }
   }
   at.emplace_back(0);
-  const passes::Access data = passes::look_through_views(job.graph, {job.anchor().operands[0], at});
+  const passes::Access data = passes::look_through_views(job.graph, {job.anchor().operands[ir::kData], at});
   const std::string pointer = to.pointer({data.value});
   config.line("return {} + ({});", pointer, to.index(passes::storage_offset(job.graph, data)));
   config.line("}");
@@ -99,8 +99,8 @@ void GemmProblem::write_sources(Source& to, ir::Value table) const {
   config.line("return {}[{}];", entries, to.index(variable("tap", shape[0]) * shape[1] + variable("row", shape[1])));
   config.line("}");
 
-  const passes::Access data =
-      passes::look_through_views(job.graph, {job.anchor().operands[0], {0, variable("source", data_shape[1]), 0}});
+  const passes::Access data = passes::look_through_views(
+      job.graph, {job.anchor().operands[ir::kData], {0, variable("source", data_shape[1]), 0}});
   const std::string pointer = to.pointer({data.value});
   config.line("INGOT_INLINE static const Operand* features(const Args& args, Index source) {");
   config.line("return {} + ({});", pointer, to.index(passes::storage_offset(job.graph, data)));
@@ -136,7 +136,7 @@ std::string GemmProblem::label(std::string_view kernel) const {
   const std::string batch = result.groups == 1 ? "" : to_string(result.groups) + " x ";
   const std::string kind = sources ? "sparse gemm" : ir::to_string(ir::Op(ir::Gemm{window}));
   return strformat("{} {}{}x{}x{} {}{}", kind, batch, to_string(result.rows), to_string(result.columns),
-                   to_string(channels * taps), code ? strformat("{} ", name_of(*code)) : "", kernel);
+                   to_string(channels * taps), quant ? strformat("{} ", name_of(*quant)) : "", kernel);
 }
 
 }  // namespace ingot::codegen

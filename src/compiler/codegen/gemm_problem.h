@@ -15,7 +15,7 @@ class GemmProblem {
   const Job& job;
   const ir::Window& window;
   passes::GemmFormat format;
-  std::optional<ir::Code> code;  // Of the data, if the kernel multiplies bytes.
+  std::optional<ir::QuantType> quant;  // Of the data, if the kernel multiplies bytes.
   Matrices result;
   Shape data_shape;
   Shape weights_shape;

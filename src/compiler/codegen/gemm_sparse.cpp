@@ -42,10 +42,10 @@ Candidate write(const GemmProblem& problem, const Tiling& t) {
 std::vector<Candidate> generate_gemm_sparse(const GemmProblem& problem, size_t most) {
   const Target& target = problem.job.target();
   // wgmma would cut off a tf32 operand's low bits, not round them.
-  const bool wgmma = target.sm == 90 && problem.job.allow_wgmma && size_of(problem.format.operand) == 2;
+  const bool wgmma = problem.job.has(Feature::wgmma) && size_of(problem.format.operand) == 2;
   const int columns = problem.columns <= 32 ? 32 : (problem.columns <= 64 || !wgmma ? 64 : 128);
   // Turing copies synchronously, and gains nothing from more than two stages.
-  const int stages = target.sm < 80 ? 2 : 3;
+  const int stages = problem.job.has(Feature::cp_async) ? 3 : 2;
   const Tiling plain{false, 4, 2, std::min(columns, 64), stages};
   std::vector<Tiling> tilings{{wgmma, 8, 1, columns, stages}, {wgmma, 4, 1, columns, stages},
                               {wgmma, 4, 2, columns, stages}, {wgmma, 8, 2, columns, stages},

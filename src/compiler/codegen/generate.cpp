@@ -19,7 +19,7 @@ std::vector<Candidate> generate(const Job& job, size_t most) {
   if (!job.on_gpu()) return generate_gemm_cpu(problem, most);
   if (!problem.format.tensor_cores) return generate_gemm_fma(problem, most);
   if (problem.sources) return generate_gemm_sparse(problem, most);
-  if (job.target().sm == 90 && job.allow_wgmma && !problem.has_sizes_on_device()) {
+  if (job.has(Feature::wgmma) && !problem.has_sizes_on_device()) {
     std::vector<Candidate> candidates = generate_gemm_wgmma(problem, most > 1 ? most - 1 : 1);
     if (!candidates.empty()) {
       if (most > 1) candidates.push_back(generate_gemm_mma(problem, 1)[0]);

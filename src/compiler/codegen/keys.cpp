@@ -40,12 +40,13 @@ Candidate generate_compact(const Job& job) {
   const auto pointer = [&](std::string_view name, const std::string& value) {
     source.config.line("INGOT_INLINE static auto* {}(const Args& args) {{ return {}; }}", name, value);
   };
-  pointer("keys", source.dense_pointer(node.operands[0]));
-  pointer("counts", source.dense_pointer(node.operands[1]));
+  pointer("keys", source.dense_pointer(node.operands[ir::Compact::kKeys]));
+  pointer("counts", source.dense_pointer(node.operands[ir::Compact::kCounts]));
   pointer("result", result_of(job, source));
   source.size("room", node.shape[0]);
   source.constant("kWidth", ir::Compact::kWidth);
-  Launch launch{.label = "compact " + to_string(node.shape), .grid = {job.graph[node.operands[1]].shape[0], 1, 1}};
+  Launch launch{.label = "compact " + to_string(node.shape),
+                .grid = {job.graph[node.operands[ir::Compact::kCounts]].shape[0], 1, 1}};
   if (!job.on_gpu()) return source.finish("cpu/compact.h", "compact<Config>(args, first, end)", launch);
   source.constant("kThreads", kThreads);
   launch.threads = kThreads;

@@ -107,7 +107,7 @@ Candidate generate_scan(const Job& job) {
 Candidate generate_scatter(const Job& job) {
   const ir::Node& node = job.anchor();
   const ir::Scatter& scatter = *node.as<ir::Scatter>();
-  const Expr& count = job.graph[node.operands[1]].shape[1];
+  const Expr& count = job.graph[node.operands[ir::Scatter::kIndices]].shape[1];
   const int lanes = lanes_along(job, node.shape[2]);
   ItemWriter writer(job, node.shape, lanes);
   const std::vector<Expr>& at = writer.at();
@@ -117,10 +117,10 @@ Candidate generate_scatter(const Job& job) {
     return lanes > 1 ? substitute(expr, {{writer.emitter().lane().name(), 0}}) : expr;
   };
 
-  const Term total = writer.start_total(writer.operand(0, at));
-  writer.reader("index_of", "Index update", 1, {for_all_lanes(at[0]), update});
+  const Term total = writer.start_total(writer.operand(ir::Scatter::kData, at));
+  writer.reader("index_of", "Index update", ir::Scatter::kIndices, {for_all_lanes(at[0]), update});
   writer.emitter().open("const auto apply = [&](Index update) {");
-  const std::string value = writer.operand(2, {at[0], update, at[2]}).in_lane();
+  const std::string value = writer.operand(ir::Scatter::kUpdates, {at[0], update, at[2]}).in_lane();
   writer.set_total(scatter.op ? spell(*scatter.op, "total[lane]", value) : value);
   writer.emitter().close("};");
   writer.body().line("apply_updates<{}, {}, Index>({}, {}, index_of, apply);", scatter.sorted, !scatter.op,
@@ -131,16 +131,17 @@ Candidate generate_scatter(const Job& job) {
 
 Candidate generate_merge(const Job& job) {
   const ir::Node& node = job.anchor();
-  const Expr& width = job.graph[node.operands[1]].shape[3];
+  const Expr& width = job.graph[node.operands[ir::Merge::kRuns]].shape[3];
   const Expr& places = node.shape[2];
   // An item starts with a binary search, which a CPU's few threads need less often.
   const int64_t share = std::min<int64_t>(job.on_gpu() ? 4 : 4096, places.highest());
   ItemWriter writer(job, {node.shape[0], node.shape[1], ceildiv(places, share)}, 1);
   const std::vector<Expr>& at = writer.at();
 
-  writer.reader("position_at", "Index side, Index rank", 1,
+  writer.reader("position_at", "Index side, Index rank", ir::Merge::kRuns,
                 {at[0], at[1], variable("side", 2), variable("rank", width)});
-  writer.reader("key_of", "Index position", 0, {at[0], variable("position", job.graph[node.operands[0]].shape[1])});
+  writer.reader("key_of", "Index position", ir::Merge::kKeys,
+                {at[0], variable("position", job.graph[node.operands[ir::Merge::kKeys]].shape[1])});
   writer.emitter().open("const auto emit = [&](Index place, i32 position) {");
   writer.deliver({at[0], at[1], variable("place", places)}, {"position"});
   writer.emitter().close("};");

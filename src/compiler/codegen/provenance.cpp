@@ -15,8 +15,6 @@ using ir::Value;
 // It keeps the work for each tensor constant.
 constexpr size_t kMostFollowed = 200;
 
-bool is_product(const ir::Node& node) { return node.is<ir::Gemm>() || node.is<ir::Attention>(); }
-
 }  // namespace
 
 Provenance::Provenance(const ir::Graph& graph, const Fusion& fusion)
@@ -36,9 +34,10 @@ std::vector<int> Provenance::sources(Value value) const {
 std::vector<int> Provenance::users(Value value) const {
   std::vector<int> origins = graph_[value].origins;
   const auto involve = [&](Value other) { origins = passes::merge_origins(origins, graph_[other].origins); };
-  if (anchors_[value] >= 0 && is_product(graph_[anchors_[value]])) involve(anchors_[value]);
+  if (anchors_[value] >= 0 && ir::is_contraction(graph_[anchors_[value]])) involve(anchors_[value]);
   for (const Value reader : readers_of(value)) {
-    if (reader != passes::kOutside && (is_product(graph_[reader]) || graph_[reader].is<ir::Gather>())) involve(reader);
+    if (reader != passes::kOutside && (ir::is_contraction(graph_[reader]) || graph_[reader].is<ir::Gather>()))
+      involve(reader);
   }
   return origins;
 }

@@ -45,8 +45,7 @@ Interval interval_of(const ir::Scalar& scalar) {
 }
 
 bool is_within_one(const ir::Node& node) {
-  const auto is_any = [&](auto... ops) { return (passes::is_map(node, ops) || ...); };
-  return is_any(MapOp::sigmoid, MapOp::tanh, MapOp::erf, MapOp::sin, MapOp::cos);
+  return passes::is_map(node, MapOp::sigmoid, MapOp::tanh, MapOp::erf, MapOp::sin, MapOp::cos);
 }
 
 struct Bounds {
@@ -72,7 +71,7 @@ struct Bounds {
     if (!is_float(node.dtype)) return {};
     if (const auto* view = node.as<ir::View>()) return hull(operand(0), interval_of(view->fill.value_or(0.0)));
     if (node.is<ir::Gather>()) return operand(0);
-    if (node.is<ir::Attention>()) return within(operand(2).magnitude());  // It is an average of the values.
+    if (node.is<ir::Attention>()) return within(operand(ir::Attention::kValue).magnitude());  // It averages the values.
     if (node.is<ir::Reduce>()) return of_reduction(node, operand(0));
     if (node.is<ir::Concat>()) {
       Interval all = within(0);
@@ -158,7 +157,7 @@ bool makes_infinities(const ir::Graph& graph, const ir::Node& node) {
 }
 
 bool may_lose_nan(const ir::Graph& graph, Value value) {
-  if (!passes::is_map(graph[value], MapOp::to_int8) && !passes::is_map(graph[value], MapOp::to_uint8)) return false;
+  if (!passes::is_map(graph[value], MapOp::to_int8, MapOp::to_uint8)) return false;
   const ir::Node& from = graph[graph[value].operands[0]];
   return !passes::is_map(from, MapOp::cast) || is_float(graph[from.operands[0]].dtype);
 }

@@ -48,7 +48,7 @@ std::string_view type_name(DType dtype) {
 
 std::string_view stored_type_name(const ir::Node& node) {
   INGOT_CHECK(node.storage.has_value());
-  return node.storage->code ? name_of(*node.storage->code) : type_name(node.storage->dtype);
+  return node.storage->quant ? name_of(*node.storage->quant) : type_name(node.storage->dtype);
 }
 
 void Code::line(std::string_view text) {
@@ -201,7 +201,7 @@ void Source::write_prefetches() {
   constexpr int64_t kMostOwnBytes = 256 << 10;
   constexpr int64_t kMostLaterBytes = 12 << 20;
   const Job& job = *job_;
-  if (!job.on_gpu() || job.target().sm < 90 || !is_short(job)) return;
+  if (!job.has(Feature::pdl) || !is_short(job)) return;
   const auto prefetch = [&](ir::Value value, int64_t most) {
     if (!job.fusion.weight[value]) return;
     const int64_t bytes = stored_bytes(job.graph[value]);
@@ -215,7 +215,7 @@ void Source::write_prefetches() {
   const std::span<const Group> later(&job.group + 1, job.fusion.groups.data() + job.fusion.groups.size());
   const auto next =
       std::ranges::find_if(later, [&](const Group& group) { return job.graph[group.anchor()].is<ir::Gemm>(); });
-  if (next != later.end()) prefetch(job.graph[next->anchor()].operands[1], kMostLaterBytes);
+  if (next != later.end()) prefetch(job.graph[next->anchor()].operands[ir::kWeights], kMostLaterBytes);
 }
 
 Candidate Source::finish(std::string_view header, std::string_view call, Launch launch, int blocks_per_sm) {
@@ -244,7 +244,7 @@ Candidate Source::finish(std::string_view header, std::string_view call, Launch 
   code.append(config);
   code.line("};");
   code.line("");
-  launch.dependent = job_->on_gpu() && job_->target().sm >= 90;
+  launch.dependent = job_->has(Feature::pdl);
   const std::string_view file = header.substr(header.find('/') + 1);
   std::string entry =
       strformat("{}_{}", file.substr(0, file.find('.')), content_hash(code.text() + body.text()).substr(0, 8));

@@ -49,7 +49,7 @@ bool within_tma_limits(const GemmProblem& problem) {
 }
 
 std::string add_data_map(const GemmProblem& problem, int rows, Source& source) {
-  const passes::Strided layout = layout_of(problem, 0);
+  const passes::Strided layout = layout_of(problem, ir::kData);
   if (problem.window.empty()) {
     TensorMapArgument map = map_of(problem, layout, problem.data_shape, {2, 1, 0, -1});
     map.box = {row_elements(problem), rows, 1, 1};
@@ -69,14 +69,14 @@ std::string add_data_map(const GemmProblem& problem, int rows, Source& source) {
 }
 
 std::string add_patch_map(const GemmProblem& problem, int width, int height, Source& source) {
-  const passes::Strided layout = layout_of(problem, 0);
+  const passes::Strided layout = layout_of(problem, ir::kData);
   TensorMapArgument map = map_of(problem, layout, problem.data_shape, {4, 3, 2, 1});
   map.box = {row_elements(problem), width, height, 1};
   return source.tensor_map(layout.source, map);
 }
 
 std::string add_weights_map(const GemmProblem& problem, int columns, Source& source) {
-  TensorMapArgument map = map_of(problem, layout_of(problem, 1), problem.weights_shape, {4, 3, 2, 0});
+  TensorMapArgument map = map_of(problem, layout_of(problem, ir::kWeights), problem.weights_shape, {4, 3, 2, 0});
   map.box = {row_elements(problem), columns, 1, 1};
   return source.tensor_map(problem.weights, map);
 }

@@ -29,7 +29,7 @@ int64_t saturate(const Tensor& wide, std::span<uint16_t> narrow, DType dtype) {
 }
 
 Tensor convert(const Tensor& tensor, const ir::Storage& storage) {
-  if (const std::optional<ir::Code> code = storage.code) {
+  if (const std::optional<ir::QuantType> code = storage.quant) {
     Tensor bytes(DType::u8, tensor.dims());
     std::ranges::transform(tensor.values<float>(), bytes.mutable_values<uint8_t>().begin(),
                            [&](float number) { return ir::encode(*code, number); });

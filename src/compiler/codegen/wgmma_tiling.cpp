@@ -56,7 +56,7 @@ double epilogue_nanoseconds(int rows, int columns) { return 66 + 7.28 * rows * c
 
 double memory_nanoseconds(const GemmProblem& problem) {
   const int64_t elements = problem.groups * problem.rows * (problem.columns + problem.job.tuned(problem.channels));
-  return 0.00067 * static_cast<double>(elements) / (problem.code ? 2 : 1);
+  return 0.00067 * static_cast<double>(elements) / (problem.quant ? 2 : 1);
 }
 
 double nanoseconds(const GemmProblem& problem, const WgmmaTiling& t) {

@@ -3,14 +3,13 @@
 #include <set>
 
 #include "base/error.h"
+#include "compiler/ir/traits.h"
 
 namespace ingot::codegen {
 namespace {
 
 // Well under what an engine's loader takes.
 constexpr size_t kMostTerms = 1024;
-
-bool multiplies(const Job& job) { return job.anchor().is<ir::Gemm>() || job.anchor().is<ir::Attention>(); }
 
 Expr bytes_of(const Job& job) {
   const auto bytes = [&](ir::Value value, bool whole) {
@@ -20,7 +19,7 @@ Expr bytes_of(const Job& job) {
     return (whole ? elements : min(elements, product(job.group.domain))) * size_of(node.storage->dtype);
   };
   // Other kernels read no more than an element of each tensor for each of their own, as from an embedding.
-  const bool reads_all = multiplies(job) || job.anchor().is<ir::External>();
+  const bool reads_all = ir::is_contraction(job.anchor()) || job.anchor().is<ir::External>();
   Expr total;
   for (const ir::Value value : tensors_read(job.graph, job.fusion, job.group)) total = total + bytes(value, reads_all);
   for (const Member& member : job.group.members) {
@@ -38,8 +37,9 @@ Expr operations_of(const Job& job) {
     const ir::Node& node = job.graph[pending.back()];
     pending.pop_back();
     const auto* map = node.as<ir::Map>();
-    if (map != nullptr && map->op > ir::MapOp::bitcast) total = total + product(node.shape);
-    if (node.is<ir::Reduce>() || node.is<ir::Scan>()) total = total + product(job.graph[node.operands[0]].shape);
+    if (map != nullptr && ir::traits(map->op).kind != ir::MapTraits::Kind::conversion)
+      total = total + product(node.shape);
+    if (ir::category_of(node) == ir::Category::reduction) total = total + product(job.graph[node.operands[0]].shape);
     for (const ir::Value operand : node.operands) {
       if (!job.fusion.stored[operand] && seen.insert(operand).second) pending.push_back(operand);
     }
@@ -50,20 +50,20 @@ Expr operations_of(const Job& job) {
 Expr flops_of(const Job& job) {
   const ir::Node& node = job.anchor();
   if (const auto* gemm = node.as<ir::Gemm>()) {
-    Expr depth = job.graph[node.operands[0]].shape.back();
+    Expr depth = job.graph[node.operands[ir::kData]].shape.back();
     for (const ir::WindowAxis& axis : gemm->window) depth = depth * axis.size;
     return 2 * product(node.shape) * depth;
   }
   const auto* attention = node.as<ir::Attention>();
   if (attention == nullptr) return operations_of(job);
-  const Shape& keys = job.graph[node.operands[1]].shape;
+  const Shape& keys = job.graph[node.operands[ir::Attention::kKey]].shape;
   const Expr scores = product(std::span(node.shape).first(3)) * keys[2];
   return (attention->causal ? 1 : 2) * scores * (keys[3] + node.shape[3]);
 }
 
 Workload::Unit unit_of(const Job& job) {
   using Unit = Workload::Unit;
-  if (!job.on_gpu() || !multiplies(job)) return Unit::fp32;
+  if (!job.on_gpu() || !ir::is_contraction(job.anchor())) return Unit::fp32;
   if (job.anchor().is<ir::Attention>()) return Unit::bits16;
   const passes::GemmFormat format = job.formats.gemm(job.graph, job.anchor());
   if (!format.tensor_cores) return Unit::fp32;
@@ -80,7 +80,7 @@ size_t terms_of(const Expr& expr) {
 
 std::optional<Workload> workload_of(const Job& job) {
   // How many of its sources are missing depends on the data.
-  if (job.anchor().is<ir::Gemm>() && job.anchor().operands.size() == 3) return std::nullopt;
+  if (ir::is_sparse_gemm(job.anchor())) return std::nullopt;
   const Workload workload{bytes_of(job), flops_of(job), unit_of(job)};
   if (terms_of(workload.bytes) + terms_of(workload.flops) > kMostTerms) return std::nullopt;
   return workload;
@@ -96,7 +96,7 @@ std::string describe_work(const Job& job) {
       return strformat("[{}, {}, {}, {}, {}]", axis.size, axis.stride, axis.dilation, axis.pad_before, axis.pad_after);
     });
     fields += strformat(R"(, "data": [{}], "result": [{}], "window": [{}])",
-                        sizes(job.graph[job.anchor().operands[0]].shape), sizes(job.anchor().shape), window);
+                        sizes(job.graph[job.anchor().operands[ir::kData]].shape), sizes(job.anchor().shape), window);
   }
   return "{" + fields + "}\n";
 }

@@ -211,28 +211,29 @@ Tensor evaluate_sparse_conv(const Tensor& features, const Tensor& sources, const
 }
 
 Tensor evaluate_gemm(const ir::Gemm& gemm, std::span<const Tensor> operands, DType dtype, const Dims& dims) {
-  const Tensor data = operands.size() == 3 ? rows_side_by_side(operands[0], operands[2]) : operands[0];
-  const Tensor& weights = operands[1];
+  const Tensor data =
+      gemm.sparse ? rows_side_by_side(operands[ir::kData], operands[ir::kSources]) : operands[ir::kData];
+  const Tensor& weights = operands[ir::kWeights];
   return is_float(dtype) ? gemm_as<double>(gemm, data, weights, dtype, dims)
                          : gemm_as<uint64_t>(gemm, data, weights, dtype, dims);
 }
 
 Tensor evaluate_attention(const ir::Attention& attention, std::span<const Tensor> operands, const Dims& dims) {
-  Tensor result(operands[0].dtype(), dims);
+  Tensor result(operands[ir::Attention::kQuery].dtype(), dims);
   const int64_t queries = dims[2];
   const int64_t width = dims[3];
-  const int64_t keys = operands[1].dims()[2];
-  const int64_t depth = operands[1].dims()[3];
-  const int64_t sharing = dims[1] / operands[1].dims()[1];
-  const std::vector<double> q = load_all<double>(operands[0]);
-  const std::vector<double> k = load_all<double>(operands[1]);
-  const std::vector<double> v = load_all<double>(operands[2]);
+  const int64_t keys = operands[ir::Attention::kKey].dims()[2];
+  const int64_t depth = operands[ir::Attention::kKey].dims()[3];
+  const int64_t sharing = dims[1] / operands[ir::Attention::kKey].dims()[1];
+  const std::vector<double> q = load_all<double>(operands[ir::Attention::kQuery]);
+  const std::vector<double> k = load_all<double>(operands[ir::Attention::kKey]);
+  const std::vector<double> v = load_all<double>(operands[ir::Attention::kValue]);
   std::vector<double> transposed(depth * keys);
   std::vector<double> bias(queries * keys);
   for (int64_t head = 0; head < dims[0] * dims[1]; ++head) {
     const int64_t key_head = head / sharing;
     for (int64_t i = 0; i < depth * keys; ++i) transposed[i] = k[(key_head * keys + i % keys) * depth + i / keys];
-    if (operands.size() == 4) load<double>(operands[3], head * queries * keys, bias);
+    if (attention.biased) load<double>(operands[ir::Attention::kBias], head * queries * keys, bias);
     std::vector<double> scores = multiply(q.data() + head * queries * depth, transposed.data(), queries, depth, keys);
     for (int64_t s = 0; s < queries; ++s) {
       const auto row = std::span(scores).subspan(s * keys, keys);

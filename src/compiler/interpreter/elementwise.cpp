@@ -79,82 +79,81 @@ struct Chunk {
   }
 };
 
+// `width` is the number of bits that integers had before they were loaded. Storing wraps them to that again.
 template <class T>
-void apply_float(MapOp op, Chunk<T>& chunk) {
-  switch (op) {
-    case MapOp::abs: return chunk.apply([](T a) { return std::abs(a); });
-    case MapOp::floor: return chunk.apply([](T a) { return std::floor(a); });
-    case MapOp::ceil: return chunk.apply([](T a) { return std::ceil(a); });
-    case MapOp::round: return chunk.apply([](T a) { return std::nearbyint(a); });
-    case MapOp::to_int8: return chunk.apply([](T a) { return ir::round_to(ir::Code::int8, static_cast<float>(a)); });
-    case MapOp::to_uint8: return chunk.apply([](T a) { return ir::round_to(ir::Code::uint8, static_cast<float>(a)); });
-    case MapOp::to_e4m3: return chunk.apply([](T a) { return ir::round_to(ir::Code::e4m3, static_cast<float>(a)); });
-    case MapOp::sqrt: return chunk.apply([](T a) { return std::sqrt(a); });
-    case MapOp::exp: return chunk.apply([](T a) { return std::exp(a); });
-    case MapOp::expm1: return chunk.apply([](T a) { return std::expm1(a); });
-    case MapOp::log: return chunk.apply([](T a) { return std::log(a); });
-    case MapOp::log1p: return chunk.apply([](T a) { return std::log1p(a); });
-    case MapOp::sin: return chunk.apply([](T a) { return std::sin(a); });
-    case MapOp::cos: return chunk.apply([](T a) { return std::cos(a); });
-    case MapOp::tan: return chunk.apply([](T a) { return std::tan(a); });
-    case MapOp::asin: return chunk.apply([](T a) { return std::asin(a); });
-    case MapOp::acos: return chunk.apply([](T a) { return std::acos(a); });
-    case MapOp::atan: return chunk.apply([](T a) { return std::atan(a); });
-    case MapOp::sinh: return chunk.apply([](T a) { return std::sinh(a); });
-    case MapOp::cosh: return chunk.apply([](T a) { return std::cosh(a); });
-    case MapOp::tanh: return chunk.apply([](T a) { return std::tanh(a); });
-    case MapOp::asinh: return chunk.apply([](T a) { return std::asinh(a); });
-    case MapOp::acosh: return chunk.apply([](T a) { return std::acosh(a); });
-    case MapOp::atanh: return chunk.apply([](T a) { return std::atanh(a); });
-    case MapOp::erf: return chunk.apply([](T a) { return std::erf(a); });
-    case MapOp::sigmoid: return chunk.apply([](T a) { return 1 / (1 + std::exp(-a)); });
-    case MapOp::div: return chunk.apply([](T a, T b) { return a / b; });
-    case MapOp::rem: return chunk.apply([](T a, T b) { return std::fmod(a, b); });
-    case MapOp::pow: return chunk.apply([](T a, T b) { return std::pow(a, b); });
-    default: fail("{} is not defined for floats", name_of(op));
-  }
-}
-
-// Elements were `width` bits wide before they were loaded, and storing wraps them to that again.
-template <class T>
-void apply_integer(MapOp op, Chunk<T>& chunk, uint64_t width) {
+void apply(MapOp op, Chunk<T>& chunk, uint64_t width) {
+  // These lambdas take `auto`, so that each is compiled only for the kind of number that it is meant for.
+  const auto by_type = [&]([[maybe_unused]] auto for_floats, [[maybe_unused]] auto for_integers) {
+    if constexpr (std::is_floating_point_v<T>) {
+      chunk.apply(for_floats);
+    } else {
+      chunk.apply(for_integers);
+    }
+  };
+  const auto floats = [&]([[maybe_unused]] auto function) {
+    if constexpr (std::is_floating_point_v<T>) return chunk.apply(function);
+    fail("{} is not defined for integers", name_of(op));
+  };
+  const auto integers = [&]([[maybe_unused]] auto function) {
+    if constexpr (std::is_integral_v<T>) return chunk.apply(function);
+    fail("{} is not defined for floats", name_of(op));
+  };
   const uint64_t mask = ~uint64_t{0} >> (64 - width);
   switch (op) {
-    case MapOp::abs: return chunk.apply([](T a) { return std::is_unsigned_v<T> || a > 0 ? a : negated(a); });
-    case MapOp::div: return chunk.apply([](T a, T b) { return b == 0 ? 0 : (is_minus_one(b) ? negated(a) : a / b); });
-    case MapOp::rem: return chunk.apply([](T a, T b) { return b == 0 || is_minus_one(b) ? 0 : a % b; });
-    case MapOp::pow: return chunk.apply([](T a, T b) { return integer_power(a, b); });
-    case MapOp::bit_and: return chunk.apply([](uint64_t a, uint64_t b) { return a & b; });
-    case MapOp::bit_or: return chunk.apply([](uint64_t a, uint64_t b) { return a | b; });
-    case MapOp::bit_xor: return chunk.apply([](uint64_t a, uint64_t b) { return a ^ b; });
-    case MapOp::shift_left: return chunk.apply([=](uint64_t a, uint64_t b) { return b < width ? a << b : 0; });
-    case MapOp::shift_right:
-      return chunk.apply([=](uint64_t a, uint64_t b) { return b < width ? (a & mask) >> b : 0; });
-    default: fail("{} is not defined for integers", name_of(op));
-  }
-}
-
-template <class T>
-void apply(MapOp op, Chunk<T>& chunk, DType dtype) {
-  switch (op) {
     case MapOp::copy:
-    case MapOp::cast: return;  // Storing converts.
+    case MapOp::cast: return;  // Storing the chunk converts it.
+    case MapOp::bitcast: fail("internal error: a bitcast loads no numbers");
     case MapOp::neg: return chunk.apply([](T a) { return negated(a); });
+    case MapOp::abs:
+      return by_type([](auto a) { return std::abs(a); },
+                     [](auto a) { return std::is_unsigned_v<T> || a > 0 ? a : negated(a); });
+    case MapOp::floor: return floats([](T a) { return std::floor(a); });
+    case MapOp::ceil: return floats([](T a) { return std::ceil(a); });
+    case MapOp::round: return floats([](T a) { return std::nearbyint(a); });
+    case MapOp::to_int8: return floats([](T a) { return ir::round_to(ir::QuantType::int8, static_cast<float>(a)); });
+    case MapOp::to_uint8: return floats([](T a) { return ir::round_to(ir::QuantType::uint8, static_cast<float>(a)); });
+    case MapOp::to_e4m3: return floats([](T a) { return ir::round_to(ir::QuantType::e4m3, static_cast<float>(a)); });
+    case MapOp::sqrt: return floats([](T a) { return std::sqrt(a); });
+    case MapOp::exp: return floats([](T a) { return std::exp(a); });
+    case MapOp::expm1: return floats([](T a) { return std::expm1(a); });
+    case MapOp::log: return floats([](T a) { return std::log(a); });
+    case MapOp::log1p: return floats([](T a) { return std::log1p(a); });
+    case MapOp::sin: return floats([](T a) { return std::sin(a); });
+    case MapOp::cos: return floats([](T a) { return std::cos(a); });
+    case MapOp::tan: return floats([](T a) { return std::tan(a); });
+    case MapOp::asin: return floats([](T a) { return std::asin(a); });
+    case MapOp::acos: return floats([](T a) { return std::acos(a); });
+    case MapOp::atan: return floats([](T a) { return std::atan(a); });
+    case MapOp::sinh: return floats([](T a) { return std::sinh(a); });
+    case MapOp::cosh: return floats([](T a) { return std::cosh(a); });
+    case MapOp::tanh: return floats([](T a) { return std::tanh(a); });
+    case MapOp::asinh: return floats([](T a) { return std::asinh(a); });
+    case MapOp::acosh: return floats([](T a) { return std::acosh(a); });
+    case MapOp::atanh: return floats([](T a) { return std::atanh(a); });
+    case MapOp::erf: return floats([](T a) { return std::erf(a); });
+    case MapOp::sigmoid: return floats([](T a) { return 1 / (1 + std::exp(-a)); });
     case MapOp::add: return chunk.apply([](T a, T b) { return sum_of(a, b); });
     case MapOp::sub: return chunk.apply([](T a, T b) { return sum_of(a, negated(b)); });
     case MapOp::mul: return chunk.apply([](T a, T b) { return product_of(a, b); });
+    case MapOp::div:
+      return by_type([](auto a, auto b) { return a / b; },
+                     [](auto a, auto b) { return b == 0 ? 0 : (is_minus_one(b) ? negated(a) : a / b); });
+    case MapOp::rem:
+      return by_type([](auto a, auto b) { return std::fmod(a, b); },
+                     [](auto a, auto b) { return b == 0 || is_minus_one(b) ? 0 : a % b; });
+    case MapOp::pow:
+      return by_type([](auto a, auto b) { return std::pow(a, b); }, [](auto a, auto b) { return integer_power(a, b); });
     case MapOp::min: return chunk.apply([](T a, T b) { return smaller(a, b); });
     case MapOp::max: return chunk.apply([](T a, T b) { return larger(a, b); });
+    case MapOp::bit_and: return integers([](uint64_t a, uint64_t b) { return a & b; });
+    case MapOp::bit_or: return integers([](uint64_t a, uint64_t b) { return a | b; });
+    case MapOp::bit_xor: return integers([](uint64_t a, uint64_t b) { return a ^ b; });
+    case MapOp::shift_left: return integers([=](uint64_t a, uint64_t b) { return b < width ? a << b : 0; });
+    case MapOp::shift_right: return integers([=](uint64_t a, uint64_t b) { return b < width ? (a & mask) >> b : 0; });
     case MapOp::equal: return chunk.apply([](T a, T b) { return a == b; });
     case MapOp::less: return chunk.apply([](T a, T b) { return a < b; });
     case MapOp::less_equal: return chunk.apply([](T a, T b) { return a <= b; });
     case MapOp::select: return chunk.apply([](T condition, T a, T b) { return condition != 0 ? a : b; });
-    default:
-      if constexpr (std::is_floating_point_v<T>) {
-        apply_float(op, chunk);
-      } else {
-        apply_integer(op, chunk, uint64_t{8} * size_of(dtype));
-      }
   }
 }
 
@@ -165,7 +164,7 @@ Tensor map_as(MapOp op, std::span<const Tensor> operands, DType dtype) {
   for (int64_t first = 0; first < result.count(); first += Chunk<T>::kCapacity) {
     chunk.count = std::min(Chunk<T>::kCapacity, result.count() - first);
     for (size_t i = 0; i < operands.size(); ++i) load<T>(operands[i], first, {chunk.operands[i].data(), chunk.count});
-    apply(op, chunk, dtype);
+    apply(op, chunk, uint64_t{8} * size_of(dtype));
     store<T>(result, first, {chunk.operands[0].data(), chunk.count});
   }
   return result;
@@ -235,10 +234,13 @@ Tensor evaluate_scan(const ir::Scan& scan, const Tensor& x) {
   return x.dtype() == DType::u64 ? scan_as<uint64_t>(scan, x) : scan_as<int64_t>(scan, x);
 }
 
-Tensor evaluate_scatter(const ir::Scatter& scatter, std::span<const Tensor> x) {
-  if (is_float(x[0].dtype())) return scatter_as<double>(scatter, x[0], x[1], x[2]);
-  if (x[0].dtype() == DType::u64) return scatter_as<uint64_t>(scatter, x[0], x[1], x[2]);
-  return scatter_as<int64_t>(scatter, x[0], x[1], x[2]);
+Tensor evaluate_scatter(const ir::Scatter& scatter, std::span<const Tensor> operands) {
+  const Tensor& data = operands[ir::Scatter::kData];
+  const Tensor& indices = operands[ir::Scatter::kIndices];
+  const Tensor& updates = operands[ir::Scatter::kUpdates];
+  if (is_float(data.dtype())) return scatter_as<double>(scatter, data, indices, updates);
+  if (data.dtype() == DType::u64) return scatter_as<uint64_t>(scatter, data, indices, updates);
+  return scatter_as<int64_t>(scatter, data, indices, updates);
 }
 
 Tensor evaluate_map(MapOp op, std::span<const Tensor> operands, DType dtype) {

@@ -27,9 +27,9 @@ Tensor stack(const ir::Type& type, const Dims& dims, const Tensors& parts) {
 }
 
 Tensor checked(const ir::Check& check, const Tensors& x) {
-  const size_t failed = x[1].bytes().text().find('\0');
-  if (failed == std::string_view::npos) return x[0];
-  const int64_t number = x.size() == 3 ? x[2].integer_at(static_cast<int64_t>(failed)) : 0;
+  const size_t failed = x[ir::Check::kCondition].bytes().text().find('\0');
+  if (failed == std::string_view::npos) return x[ir::Check::kValue];
+  const int64_t number = check.has_number() ? x[ir::Check::kNumber].integer_at(static_cast<int64_t>(failed)) : 0;
   throw Error(fault_message({check.message}, static_cast<uint32_t>(number + 1)));
 }
 
@@ -46,7 +46,7 @@ class Interpreter {
     wanted.insert(wanted.end(), graph_.checks.begin(), graph_.checks.end());
     for (Value value = 0; value < graph_.size(); ++value) {
       // Unused inputs are checked too.
-      if (ir::is_control(graph_[value]) || graph_[value].is<ir::Input>()) wanted.push_back(value);
+      if (!ir::is_pure(graph_[value]) || graph_[value].is<ir::Input>()) wanted.push_back(value);
     }
     Tensors tensors = run(wanted);
     tensors.resize(graph_.outputs.size());
@@ -117,18 +117,16 @@ class Interpreter {
   }
 
   Tensors run_branch(const ir::If& op, std::span<const Tensor> x) {
-    const bool taken = x[0].integer_at(0) != 0;
-    const ir::Graph& body = *op.branches.at(taken ? 0 : 1);
-    const std::span<const Tensor> inputs = taken ? x.subspan(1, body.inputs.size()) : x.last(body.inputs.size());
-    Tensors results = Interpreter(model_, body, sizes_, inputs).run_whole();
+    const size_t side = x[ir::If::kCondition].integer_at(0) != 0 ? 0 : 1;
+    Tensors results = Interpreter(model_, *op.branches.at(side), sizes_, ir::branch_inputs(op, side, x)).run_whole();
     adopt(op.results, results);
     return results;
   }
 
   Tensors run_loop(const ir::Loop& op, Tensors x) {
-    bool again = !op.conditional || x.back().integer_at(0) != 0;
+    bool again = !op.conditional || ir::Loop::start_condition(x).integer_at(0) != 0;
     x.resize(op.body->inputs.size());
-    adopt(op.results, std::span(x).first(op.carried));
+    adopt(op.results, op.initial_values(x));
     if (!op.trips.empty()) set(op.trips, 0);
     std::vector<Tensors> stacks(op.results.size());
     const int64_t limit = evaluate(op.limit, sizes_);
@@ -137,7 +135,7 @@ class Interpreter {
       const Tensors next = Interpreter(model_, *op.body, sizes_, x).run_whole();
       if (!op.trips.empty()) set(op.trips, iteration + 1);
       std::copy_n(next.begin(), op.carried, x.begin());
-      adopt(op.results, std::span(x).first(op.carried));
+      adopt(op.results, op.initial_values(x));
       for (size_t i = op.carried; i < stacks.size(); ++i) stacks[i].push_back(next[i]);
       again = !op.conditional || next.back().integer_at(0) != 0;
     }
@@ -163,56 +161,60 @@ class Interpreter {
     const Dims dims = dims_of(node.shape);
     // So the functions for the operations never meet an empty result.
     if (element_count(dims) == 0 && !node.is<ir::Input>()) return {node.dtype, dims};
-    return std::visit(ir::Overloaded{
-                          [&](const ir::Input& input) {
-                            if (!inputs_.contains(value)) fail("the input '{}' has no value", input.name);
-                            const Tensor& tensor = inputs_.at(value);
-                            if (tensor.dtype() != node.dtype || tensor.dims() != dims) {
-                              fail("the input '{}' should be {}{}, but is {}{}", input.name, name_of(node.dtype),
-                                   to_string(dims), name_of(tensor.dtype()), to_string(tensor.dims()));
-                            }
-                            return tensor;
-                          },
-                          [&](const ir::Constant& constant) { return constant.value; },
-                          [&](const ir::Index& index) { return evaluate_index({bound({index.value}, dims)[0]}, dims); },
-                          [&](const ir::Map& map) { return evaluate_map(map.op, x, node.dtype); },
-                          [&](const ir::View& view) {
-                            return evaluate_view({bound(view.source, dims), view.fill}, x[0], dims);
-                          },
-                          [&](const ir::Concat& concat) { return evaluate_concat(concat, x, dims); },
-                          [&](const ir::Gather& gather) {
-                            return evaluate_gather({gather.axes, bound(gather.source, dims)}, x, dims);
-                          },
-                          [&](const ir::Reduce& reduce) { return evaluate_reduce(reduce, x[0], dims); },
-                          [&](const ir::Scan& scan) { return evaluate_scan(scan, x[0]); },
-                          [&](const ir::Scatter& scatter) { return evaluate_scatter(scatter, x); },
-                          [&](const ir::Sort& sort) { return evaluate_sort(sort, x[0], dims); },
-                          [&](const ir::Merge& merge) { return evaluate_merge(merge, x[0], x[1], dims); },
-                          [&](const ir::Table&) { return Tensor(node.dtype, dims); },
-                          [&](const ir::Find&) { return evaluate_find(x[1], x[2]); },
-                          [&](const ir::Compact&) { return evaluate_compact(x[0], dims); },
-                          [&](const ir::Check& check) { return checked(check, x); },
-                          [&](const ir::Measure& measure) {
-                            set(measure.size, x[0].integer_at(0));
-                            return Tensor();
-                          },
-                          [&](const ir::If& branch) {
-                            results_[value] = run_branch(branch, x);
-                            return Tensor();
-                          },
-                          [&](const ir::Loop& loop) {
-                            results_[value] = run_loop(loop, x);
-                            return Tensor();
-                          },
-                          [&](const ir::External&) -> Tensor { fail("only an engine can run an external kernel"); },
-                          [&](const ir::Result& result) { return results_.at(node.operands[0])[result.index]; },
-                          [&](const ir::MatMul&) { return evaluate_matmul(x[0], x[1], dims); },
-                          [&](const ir::Conv& conv) { return evaluate_conv(conv, x[0], x[1], dims); },
-                          [&](const ir::SparseConv&) { return evaluate_sparse_conv(x[0], x[1], x[2], dims); },
-                          [&](const ir::Attention& attention) { return evaluate_attention(attention, x, dims); },
-                          [&](const ir::Gemm& gemm) { return evaluate_gemm(gemm, x, node.dtype, dims); },
-                      },
-                      node.op);
+    return ir::match(node.op,
+                     ir::Overloaded{
+                         [&](const ir::Input& input) {
+                           if (!inputs_.contains(value)) fail("the input '{}' has no value", input.name);
+                           const Tensor& tensor = inputs_.at(value);
+                           if (tensor.dtype() != node.dtype || tensor.dims() != dims) {
+                             fail("the input '{}' should be {}{}, but is {}{}", input.name, name_of(node.dtype),
+                                  to_string(dims), name_of(tensor.dtype()), to_string(tensor.dims()));
+                           }
+                           return tensor;
+                         },
+                         [&](const ir::Constant& constant) { return constant.value; },
+                         [&](const ir::Index& index) { return evaluate_index({bound({index.value}, dims)[0]}, dims); },
+                         [&](const ir::Map& map) { return evaluate_map(map.op, x, node.dtype); },
+                         [&](const ir::View& view) {
+                           return evaluate_view({bound(view.source, dims), view.fill}, x[0], dims);
+                         },
+                         [&](const ir::Concat& concat) { return evaluate_concat(concat, x, dims); },
+                         [&](const ir::Gather& gather) {
+                           return evaluate_gather({gather.axes, bound(gather.source, dims)}, x, dims);
+                         },
+                         [&](const ir::Reduce& reduce) { return evaluate_reduce(reduce, x[0], dims); },
+                         [&](const ir::Scan& scan) { return evaluate_scan(scan, x[0]); },
+                         [&](const ir::Scatter& scatter) { return evaluate_scatter(scatter, x); },
+                         [&](const ir::Sort& sort) { return evaluate_sort(sort, x[0], dims); },
+                         [&](const ir::Merge& merge) {
+                           return evaluate_merge(merge, x[ir::Merge::kKeys], x[ir::Merge::kRuns], dims);
+                         },
+                         [&](const ir::Table&) { return Tensor(node.dtype, dims); },
+                         [&](const ir::Find&) { return evaluate_find(x[ir::Find::kKeys], x[ir::Find::kWanted]); },
+                         [&](const ir::Compact&) { return evaluate_compact(x[ir::Compact::kKeys], dims); },
+                         [&](const ir::Check& check) { return checked(check, x); },
+                         [&](const ir::Measure& measure) {
+                           set(measure.size, x[0].integer_at(0));
+                           return Tensor();
+                         },
+                         [&](const ir::If& branch) {
+                           results_[value] = run_branch(branch, x);
+                           return Tensor();
+                         },
+                         [&](const ir::Loop& loop) {
+                           results_[value] = run_loop(loop, x);
+                           return Tensor();
+                         },
+                         [&](const ir::External&) -> Tensor { fail("only an engine can run an external kernel"); },
+                         [&](const ir::Result& result) { return results_.at(node.operands[0])[result.index]; },
+                         [&](const ir::MatMul&) { return evaluate_matmul(x[ir::kData], x[ir::kWeights], dims); },
+                         [&](const ir::Conv& conv) { return evaluate_conv(conv, x[ir::kData], x[ir::kWeights], dims); },
+                         [&](const ir::SparseConv&) {
+                           return evaluate_sparse_conv(x[ir::kData], x[ir::kSources], x[ir::kWeights], dims);
+                         },
+                         [&](const ir::Attention& attention) { return evaluate_attention(attention, x, dims); },
+                         [&](const ir::Gemm& gemm) { return evaluate_gemm(gemm, x, node.dtype, dims); },
+                     });
   }
 
   const ir::Graph& model_;

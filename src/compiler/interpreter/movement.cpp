@@ -189,7 +189,7 @@ Tensor evaluate_concat(const ir::Concat& concat, std::span<const Tensor> parts, 
 }
 
 Tensor evaluate_gather(const ir::Gather& gather, std::span<const Tensor> operands, const Dims& dims) {
-  const Tensor& data = operands[0];
+  const Tensor& data = operands[ir::Gather::kData];
   Tensor result(data.dtype(), dims);
   const int64_t size = size_of(data.dtype());
   ExprProgram program(gather.source, dims.size());
@@ -199,7 +199,7 @@ Tensor evaluate_gather(const ir::Gather& gather, std::span<const Tensor> operand
     for (size_t axis = 0; axis < source.size(); ++axis) source[axis] = program.result(axis);
     for (size_t i = 0; i < gather.axes.size(); ++i) {
       const int axis = gather.axes[i];
-      const int64_t index = operands[i + 1].integer_at(position);
+      const int64_t index = operands[ir::Gather::kFirstIndex + i].integer_at(position);
       const int64_t extent = data.dims()[axis];
       if (index < -extent || index >= extent) {
         fail("the index {} is out of range for axis {} of {}", index, axis, to_string(data.dims()));

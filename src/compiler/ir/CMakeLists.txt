@@ -2,13 +2,15 @@ add_library(ingot_ir STATIC
   builder.cpp
   builder_control.cpp
   builder_sizes.cpp
-  codes.cpp
   decompose.cpp
   external.cpp
+  graph.cpp
   infer.cpp
   ops.cpp
   print.cpp
+  quant_type.cpp
   subgraph.cpp
+  traits.cpp
   verify.cpp
   ../interpreter/contractions.cpp
   ../interpreter/elements.cpp
@@ -21,6 +23,8 @@ add_library(ingot_ir STATIC
   ../interpreter/slabs.cpp
 )
 target_link_libraries(ingot_ir PUBLIC ingot_runtime_core)
+# An elementwise operation that lacks its traits or its interpreter must not compile.
+target_compile_options(ingot_ir PRIVATE -Werror=switch)
 
 # Every weight of a model passes through these loops, which GCC vectorises only at -O3.
 set_source_files_properties(

@@ -218,7 +218,7 @@ Value Builder::matmul(Value a, Value b) {
     fail("a matrix product needs operands of rank 2 or more, but has {} and {}", to_string(left), to_string(right));
   }
   const Shape batch = broadcast_shapes({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
-  const Expr& depth = right[right.size() - 2];
+  const Expr& k = right[right.size() - 2];
   const auto batched = [&](Value x, const Shape& own, const Expr& rows, const Expr& columns) {
     Shape to = batch;
     to.insert(to.end(), own.end() - 2, own.end());
@@ -226,8 +226,7 @@ Value Builder::matmul(Value a, Value b) {
     due.insert(due.end(), {rows, columns});
     return conform(broadcast(x, std::move(to)), due);
   };
-  return infer_and_add(MatMul{},
-                       {batched(a, left, left[left.size() - 2], depth), batched(b, right, depth, right.back())});
+  return infer_and_add(MatMul{}, {batched(a, left, left[left.size() - 2], k), batched(b, right, k, right.back())});
 }
 
 Value Builder::conv(Value x, Value weights, Conv conv) { return infer_and_add(std::move(conv), {x, weights}); }
@@ -238,10 +237,12 @@ Value Builder::attention(Value q, Value k, Value v, std::optional<Value> bias, A
     v = conform(v, {shape(q)[0], shape(k)[1], shape(k)[2], shape(v)[3]});
   }
   std::vector<Value> operands{q, k, v};
+  attention.biased = false;
   if (bias) {
     Shape scores = infer(graph_, Node{attention, operands}).shape;
     scores.back() = graph_[k].shape[2];
     operands.push_back(broadcast(*bias, std::move(scores)));
+    attention.biased = true;
   }
   return infer_and_add(attention, std::move(operands));
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/ir/graph.h"
+#include "compiler/ir/traits.h"
 
 namespace ingot::ir {
 
@@ -22,12 +23,12 @@ class Builder {
   explicit Builder(Graph& graph) : graph_(graph) {}
 
   const Graph& graph() const { return graph_; }
-  // By value, since adding a node moves the others.
+  // This returns a copy, because adding a node moves the others.
   Shape shape(Value x) const { return graph_[x].shape; }
   DType dtype(Value x) const { return graph_[x].dtype; }
   int rank(Value x) const { return graph_[x].rank(); }
 
-  // The origins of the nodes added from now on.
+  // Sets the origins of the nodes that are added from now on.
   void set_origins(std::vector<int> origins) { origins_ = std::move(origins); }
 
   // Adds a node as it is, without inference.
@@ -36,7 +37,7 @@ class Builder {
   Value input(std::string name, DType dtype, Shape shape);
   void output(std::string name, Value x);
   Value constant(Tensor value);
-  // Of rank 0, converted to `dtype`.
+  // Adds a constant of rank 0, converted to `dtype`.
   Value scalar(DType dtype, Scalar value);
   Value scalar_like(Value x, double value) { return scalar(dtype(x), value); }
   Value index(Shape shape, Expr value);
@@ -46,7 +47,8 @@ class Builder {
   bool agree(const Expr& a, const Expr& b);
   // Throws if the size is negative, or has a run check that it isn't.
   void expect_not_negative(const Expr& size);
-  // Gives the axes that agree with those of `shape` its very expressions, and leaves the others.
+  // Where an axis of `x` agrees with that of `shape`, the result has the very expression that `shape` has. Other axes
+  // stay as they are.
   Value conform(Value x, const Shape& shape);
   // The shape that both broadcast to, as in NumPy.
   Shape broadcast_shapes(const Shape& a, const Shape& b);
@@ -84,12 +86,12 @@ class Builder {
   // The caller sees to it that `count` never exceeds a row's length.
   Value sort(Value keys, const Expr& count, bool descending);
 
-  // Of rows [S, C] and positions in them, where -1 stands for a row of `fill`: [positions' axes..., C].
+  // Gathers from rows [S, C], and gives [positions' axes..., C]. The position -1 gives a row of `fill`.
   Value take_rows(Value rows, Value positions, Scalar fill);
 
-  // As ir::Table. It takes `spread` slots for every four keys.
+  // Adds an ir::Table with `spread` slots for every four keys.
   Value table(Value keys, int64_t spread);
-  // As ir::Find, in the keys that the table was made of.
+  // Adds an ir::Find over the keys that the table was built from.
   Value find(Value table, Value wanted) { return infer_and_add(Find{}, {table, graph_[table].operands[0], wanted}); }
   Value compact(Value keys, Value counts, const Expr& count) {
     return infer_and_add(Compact{}, {keys, counts}, DType::i64, {count});
@@ -97,19 +99,21 @@ class Builder {
 
   // `holds` and `number` are broadcast.
   Value check(Value x, Value holds, std::string message, std::optional<Value> number = {});
-  // Has every run check this, whether or not anything uses it.
+  // Makes every run check the condition, whether or not anything uses it.
   void expect(Value holds, std::string message, std::optional<Value> number = {});
-  // As int64, with negative ones counted from the end. One that is out of range for this axis fails the run.
+  // Returns the indices as int64, with negative ones counted from the end. An index that is out of range for this axis
+  // fails the run.
   Value checked_index(Value indices, const Shape& shape, int axis);
 
-  // The one element of an integer tensor, as a size. Outside its bounds it fails the run, which calls it `meaning`.
-  // Values that are computed alike give the same size.
+  // Turns the single element of an integer tensor into a size. A value outside the bounds fails the run, with an error
+  // that calls it `meaning`. Values that are computed in the same way give the same size.
   Expr measure(Value x, int64_t lowest, int64_t highest, std::string_view meaning);
-  // A size that the host need not read, of an int64 that is certain to lie in [0, highest].
+  // Turns an int64 that is certain to lie in [0, highest] into a size that stays on the device.
   Expr count(Value x, int64_t usual, int64_t highest, std::string_view meaning);
-  // A body adds its nodes through this builder, and may use any earlier value. Its own are gone once it has returned.
+  // A body adds its nodes through this builder, and may use any earlier value. The values that it adds are no longer
+  // valid once it has returned.
   Values branch(Value condition, const std::function<Values()>& then, const std::function<Values()>& otherwise);
-  // Gives the carried values, then the stacks. The body is built again if a carried value changes its shape.
+  // Returns the carried values, then the stacked ones. The body is built again if a carried value changes its shape.
   using Body = std::function<Iteration(const Expr& counter, const Values& carried)>;
   Values loop(const Expr& limit, std::optional<Value> condition, const Values& initial, const Body& body);
 
@@ -117,9 +121,9 @@ class Builder {
   Value matmul(Value a, Value b);
   Value conv(Value x, Value weights, Conv conv);
   Value sparse_conv(Value features, Value sources, Value weights) {
-    return infer_and_add(SparseConv{}, {features, sources, weights});
+    return infer_and_add(SparseConv{}, {features, weights, sources});
   }
-  // The bias is broadcast.
+  // The bias is broadcast, and decides `Attention::biased`.
   Value attention(Value q, Value k, Value v, std::optional<Value> bias, Attention attention);
 
  private:
@@ -150,7 +154,7 @@ std::vector<Expr> dense_strides(const Shape& shape);
 Expr flatten(std::span<const Expr> coordinates, const Shape& shape);
 std::vector<Expr> unflatten(const Expr& position, const Shape& shape);
 
-// Spells a composite in simpler operations, with `operands` in the builder's graph. MatMul, Conv and Gemm become
+// Expresses a composite in simpler operations, with `operands` in the builder's graph. MatMul, Conv and Gemm become
 // primitives; SparseConv becomes a Gather and a MatMul; Attention becomes primitives and two MatMuls.
 Value decompose(Builder& builder, const Node& composite, const std::vector<Value>& operands);
 

@@ -11,13 +11,14 @@ namespace {
 
 // Kernels are chosen for a computed size of about this, since its bound is usually far above its value.
 constexpr int64_t kUsualSize = 256;
-// A higher limit on a loop stands for none. What grows with each iteration then has room for kMostOpenIterations.
+// A loop with a higher limit than this counts as unlimited. Whatever grows with each iteration then gets the capacity
+// for kMostOpenIterations.
 constexpr int64_t kHighestRealLimit = 1 << 24;
 constexpr int64_t kMostOpenIterations = 4096;
 
 bool same_operation(const Node& a, const Node& b) {
   if (a.dtype != b.dtype || a.shape != b.shape || a.operands.size() != b.operands.size()) return false;
-  if (a.is<Input>() || is_control(a) || to_string(a.op) != to_string(b.op)) return false;
+  if (a.is<Input>() || !is_pure(a) || to_string(a.op) != to_string(b.op)) return false;
   return !a.is<Constant>() || a.as<Constant>()->value.bytes().text() == b.as<Constant>()->value.bytes().text();
 }
 
@@ -40,7 +41,7 @@ Extract cut_body(Graph& graph, Value first, const Values& parameters, const Valu
   const std::vector<bool> contained = find_self_contained(graph);
   Values effects;
   for (Value value = first; value < graph.size(); ++value) {
-    if (is_control(graph[value])) effects.push_back(value);
+    if (!is_pure(graph[value])) effects.push_back(value);
   }
   Extract body = extract(graph, parameters, results, effects, [&](Value x) { return x < first && !contained[x]; });
   graph.nodes.resize(first);

@@ -1,4 +1,4 @@
-// The composites, spelled in simpler operations.
+// Expresses each composite in simpler operations.
 #include <limits>
 
 #include "base/error.h"
@@ -85,7 +85,7 @@ Value decompose_gemm(Builder& b, const Node& node, const Gemm& gemm, Value data,
   return sum_of_products(b, node, windows, b.view(weights, domain, weight_source));
 }
 
-// [M, T * C]
+// Gathers each output row's sources into one row of a matrix [M, T * C].
 Value rows_side_by_side(Builder& b, Value rows, Value sources) {
   const Value taken = b.take_rows(rows, b.transpose(sources, {1, 0}), 0.0);
   const Shape shape = b.shape(taken);
@@ -93,13 +93,15 @@ Value rows_side_by_side(Builder& b, Value rows, Value sources) {
 }
 
 Value decompose_sparse_conv(Builder& b, const Node& node) {
-  const Value rows = rows_side_by_side(b, node.operands[0], node.operands[1]);
-  return b.matmul(rows, b.transpose(b.reshape(node.operands[2], {node.shape[1], b.shape(rows)[1]}), {1, 0}));
+  const Value rows = rows_side_by_side(b, node.operands[kData], node.operands[kSources]);
+  return b.matmul(rows, b.transpose(b.reshape(node.operands[kWeights], {node.shape[1], b.shape(rows)[1]}), {1, 0}));
 }
 
-Value data_of_gemm(Builder& b, const Values& x) {
-  if (x.size() == 2) return x[0];
-  const Value rows = rows_side_by_side(b, b.reshape(x[0], {b.shape(x[0])[1], b.shape(x[0])[2]}), x[2]);
+Value data_of_gemm(Builder& b, const Node& gemm) {
+  const Value data = gemm.operands[kData];
+  if (!is_sparse_gemm(gemm)) return data;
+  const Value rows =
+      rows_side_by_side(b, b.reshape(data, {b.shape(data)[1], b.shape(data)[2]}), gemm.operands[kSources]);
   return b.reshape(rows, {1, b.shape(rows)[0], b.shape(rows)[1]});
 }
 
@@ -107,23 +109,24 @@ Value decompose_attention(Builder& b, const Node& node, const Attention& attenti
   constexpr double kHidden = -std::numeric_limits<double>::infinity();
   const DType wide = arithmetic_dtype(node.dtype);
   for (Value& operand : operands) operand = b.cast(operand, wide);
-  const Shape q = b.shape(operands[0]);
-  const Shape k = b.shape(operands[1]);
+  const Shape q = b.shape(operands[Attention::kQuery]);
+  const Shape k = b.shape(operands[Attention::kKey]);
   const Shape scores_shape{q[0], q[1], q[2], k[2]};
   // The query heads that share a key head become more rows of one product.
   const Expr rows = q[1] == k[1] ? q[2] : floordiv(q[1], k[1]) * q[2];
 
-  const Value queries = b.reshape(operands[0], {q[0], k[1], rows, q[3]});
-  Value scores = b.reshape(b.matmul(queries, b.transpose(operands[1], {0, 1, 3, 2})), scores_shape);
+  const Value queries = b.reshape(operands[Attention::kQuery], {q[0], k[1], rows, q[3]});
+  Value scores = b.reshape(b.matmul(queries, b.transpose(operands[Attention::kKey], {0, 1, 3, 2})), scores_shape);
   scores = b.mul(scores, b.scalar(wide, attention.scale));
-  if (operands.size() == 4) scores = b.add(scores, operands[3]);
+  if (attention.biased) scores = b.add(scores, operands[Attention::kBias]);
   if (attention.causal) {
     const Value ahead = b.index({q[2], k[2]}, coordinate(1, k[2]) - coordinate(0, q[2]));
     const Value visible = b.map(MapOp::less_equal, {ahead, b.scalar(DType::i64, 0)});
     scores = b.select(visible, scores, b.scalar(wide, kHidden));
   }
 
-  // With a finite peak a hidden row has the weights 0. Any other row's sum is at least 1, the weight of its peak.
+  // The row's maximum is kept finite, so a fully masked row gets the weights 0 and not NaN. Any other row sums to at
+  // least 1, which is the weight of its maximum, so clamping the sum to 1 leaves it unchanged.
   const double lowest =
       wide == DType::f64 ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest();
   Value peak = b.reduce(ReduceOp::max, scores, {3});
@@ -131,19 +134,20 @@ Value decompose_attention(Builder& b, const Node& node, const Attention& attenti
   Value weights = b.map(MapOp::exp, {b.sub(scores, peak)});
   const Value total = b.reduce(ReduceOp::sum, weights, {3});
   weights = b.div(weights, b.map(MapOp::max, {total, b.scalar(wide, 1.0)}));
-  const Value result = b.matmul(b.reshape(weights, {q[0], k[1], rows, k[2]}), operands[2]);
+  const Value result = b.matmul(b.reshape(weights, {q[0], k[1], rows, k[2]}), operands[Attention::kValue]);
   return b.cast(b.reshape(result, node.shape), node.dtype);
 }
 
 }  // namespace
 
 Value decompose(Builder& builder, const Node& composite, const std::vector<Value>& operands) {
-  // Both may lie in the builder's graph, whose nodes are about to move.
+  // The node and the operands are copied, because they may lie in the builder's graph, whose nodes are about to move.
   const Node node{composite.op, operands, composite.dtype, composite.shape};
   const std::vector<Value>& x = node.operands;
-  if (node.is<MatMul>()) return decompose_matmul(builder, node, x[0], x[1]);
-  if (const auto* conv = node.as<Conv>()) return decompose_conv(builder, node, *conv, x[0], x[1]);
-  if (const auto* gemm = node.as<Gemm>()) return decompose_gemm(builder, node, *gemm, data_of_gemm(builder, x), x[1]);
+  if (node.is<MatMul>()) return decompose_matmul(builder, node, x[kData], x[kWeights]);
+  if (const auto* conv = node.as<Conv>()) return decompose_conv(builder, node, *conv, x[kData], x[kWeights]);
+  if (const auto* gemm = node.as<Gemm>())
+    return decompose_gemm(builder, node, *gemm, data_of_gemm(builder, node), x[kWeights]);
   if (node.is<SparseConv>()) return decompose_sparse_conv(builder, node);
   INGOT_CHECK(node.is<Attention>());
   return decompose_attention(builder, node, *node.as<Attention>(), x);

@@ -14,12 +14,13 @@ struct ExternalCode {
 
   Language language = Language::cuda;
   Bytes content;
-  Requirements needs;  // Of a binary.
+  Requirements needs;  // Only a binary has these.
 };
 
 // A pointer to a uint32, which fails the run if the kernel makes it anything but 0.
 struct FaultArgument {
-  bool overflow = false;  // The word for a value that its 16-bit tensor can't hold, not the one for other faults.
+  // It reports a value that overflows its 16-bit tensor, and not any other run-time error.
+  bool overflow = false;
 };
 
 // A number takes the type of the kernel's parameter.
@@ -33,10 +34,10 @@ struct ExternalLaunch {
   std::array<Expr, 3> grid{1, 1, 1};        // On the CPU, the first counts tasks.
   Block block;
   int cluster = 1;
-  bool dependent = false;  // As in Launch.
+  bool dependent = false;  // Whether it takes part in programmatic dependent launch (PDL).
 };
 
-// It is dense and row-major.
+// A tensor that an external kernel reads or writes. It is dense and row-major.
 struct ExternalTensor {
   std::string name;
   Type type;
@@ -44,7 +45,7 @@ struct ExternalTensor {
 };
 
 struct ExternalKernel {
-  std::string name;                     // For people: "acme::Gelu".
+  std::string name;                     // The name in messages, such as "acme::Gelu".
   std::string fingerprint;              // Equal only if equal operands give equal results.
   std::vector<ExternalTensor> tensors;  // The operands, the outputs, then scratch memory.
   size_t operands = 0;
@@ -57,7 +58,7 @@ struct ExternalKernel {
   bool maps(size_t tensor) const;
 };
 
-// Gives the outputs.
+// Adds an External node, and returns a Result for each of its outputs.
 Values add_external(Builder& builder, ExternalKernel kernel, Values operands);
 
 }  // namespace ingot::ir

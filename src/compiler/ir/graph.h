@@ -1,6 +1,7 @@
-// What to compute: tensors in SSA form.
+// The graph IR: tensors in SSA form.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,9 +18,9 @@ using Values = std::vector<Value>;
 // How a tensor lies in memory, if it is stored at all. The layout pass decides; until then nodes have none.
 struct Storage {
   DType dtype = DType::f32;
-  std::vector<Expr> strides;  // In elements.
-  bool required = false;      // Fusion must store this tensor: a kernel or the caller addresses it directly.
-  std::optional<Code> code;   // Of a float that is stored in a byte; the dtype is then u8.
+  std::vector<Expr> strides;       // In elements.
+  bool required = false;           // Fusion must store this tensor: a kernel or the caller addresses it directly.
+  std::optional<QuantType> quant;  // Set if a float is stored in a byte. The dtype is then u8.
 };
 
 struct Node {
@@ -52,13 +53,27 @@ struct Graph {
   std::vector<Output> outputs;
   std::vector<Dimension> dimensions;
   std::vector<Origin> origins;
-  std::vector<Value> checks;  // Computed like outputs, but only for the faults that they raise.
+  // These are computed like outputs, but only for the run-time errors that they raise.
+  std::vector<Value> checks;
   std::vector<Condition> conditions;
   std::vector<Output> tensors;  // The model's names for its inputs and its nodes' results. Passes drop them.
 
   const Node& operator[](Value value) const { return nodes[value]; }
   Value size() const { return static_cast<Value>(nodes.size()); }
 };
+
+// Starts a graph from another. The result has the same dimensions, conditions and origins, and no nodes or ports.
+Graph empty_like(const Graph& graph);
+// Gives `to` the inputs, outputs and checks of `from`, whose value v has become `renamed[v]`.
+void copy_ports(const Graph& from, std::span<const Value> renamed, Graph& to);
+
+// Given a list that has an item for each operand of an If, returns those for one branch. Side 0 is the branch for true.
+auto branch_inputs(const If& op, size_t side, const auto& operands) {
+  const size_t first = If::kFirstInput + (side == 0 ? 0 : op.branches[0]->inputs.size());
+  return std::span(operands).subspan(first, op.branches.at(side)->inputs.size());
+}
+
+inline bool is_sparse_gemm(const Node& node) { return node.is<Gemm>() && node.as<Gemm>()->sparse; }
 
 // Throws unless every node's operands, attributes, dtype and shape agree.
 void verify(const Graph& graph);

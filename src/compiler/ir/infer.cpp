@@ -10,12 +10,15 @@ namespace ingot::ir {
 namespace {
 
 bool takes(MapOp op, DType dtype) {
-  if (code_of(op)) return dtype == DType::f32;
-  if (op >= MapOp::floor && op <= MapOp::sigmoid) return is_float(dtype);
-  if (op >= MapOp::bit_and && op <= MapOp::bit_xor) return !is_float(dtype);
-  if (op == MapOp::shift_left || op == MapOp::shift_right) return !is_float(dtype) && dtype != DType::boolean;
-  const bool arithmetic = op == MapOp::neg || op == MapOp::abs || (op >= MapOp::add && op <= MapOp::pow);
-  return !arithmetic || dtype != DType::boolean;
+  switch (traits(op).domain) {
+    case MapTraits::Domain::any: return true;
+    case MapTraits::Domain::numbers: return dtype != DType::boolean;
+    case MapTraits::Domain::floats: return is_float(dtype);
+    case MapTraits::Domain::float32: return dtype == DType::f32;
+    case MapTraits::Domain::integers: return !is_float(dtype) && dtype != DType::boolean;
+    case MapTraits::Domain::bits: return !is_float(dtype);
+  }
+  return false;
 }
 
 void check_window(const Window& window) {
@@ -87,7 +90,7 @@ class Rules {
   }
 
   Type operator()(const Map& map) const {
-    expect_operands(arity_of(map.op));
+    expect_operands(traits(map.op).arity);
     const size_t first = map.op == MapOp::select ? 1 : 0;
     if (first == 1 && operand(0).dtype != DType::boolean) {
       fail("a condition must be bool, but is {}", name_of(operand(0).dtype));
@@ -102,7 +105,7 @@ class Rules {
       fail("the bits of {} cannot be read as {}", name_of(dtype), name_of(node_.dtype));
     }
     if (map.op == MapOp::cast || map.op == MapOp::bitcast) return {node_.dtype, shape};
-    return {map.op >= MapOp::equal && map.op <= MapOp::less_equal ? DType::boolean : dtype, shape};
+    return {traits(map.op).kind == MapTraits::Kind::comparison ? DType::boolean : dtype, shape};
   }
 
   Type operator()(const View& view) const {
@@ -224,10 +227,11 @@ class Rules {
   }
 
   Type operator()(const Check& check) const {
-    expect_operands(check.message.ends_with("{}") ? 3 : 2);
-    if (count() == 3) check_type("the number", operand(2), {DType::i64, operand(0).shape});
-    check_type("the condition", operand(1), {DType::boolean, operand(0).shape});
-    return {operand(0).dtype, operand(0).shape};
+    expect_operands(check.has_number() ? 3 : 2);
+    const Node& value = operand(Check::kValue);
+    if (check.has_number()) check_type("the number", operand(Check::kNumber), {DType::i64, value.shape});
+    check_type("the condition", operand(Check::kCondition), {DType::boolean, value.shape});
+    return {value.dtype, value.shape};
   }
 
   Type operator()(const Measure& /*op*/) const {
@@ -239,7 +243,7 @@ class Rules {
   Type operator()(const If& op) const {
     expect_operands(1 + op.branches[0]->inputs.size() + op.branches[1]->inputs.size());
     check_type("the condition", operand(0), {DType::boolean, {}});
-    size_t next = 1;
+    size_t next = If::kFirstInput;
     for (const Subgraph& body : op.branches) {
       for (const Value input : body->inputs) check_passed(next++, (*body)[input]);
       if (body->outputs.size() != op.results.size()) fail("a branch has the wrong number of results");
@@ -258,7 +262,7 @@ class Rules {
     }
     for (size_t i = 0; i < op.carried; ++i) check_type("a carried value", body[body.inputs[i]], op.results[i]);
     for (size_t i = op.carried; i < body.inputs.size(); ++i) check_passed(i, body[body.inputs[i]]);
-    check_results(graph_, std::span(node_.operands).first(op.carried), op.results);
+    check_results(graph_, op.initial_values(node_.operands), op.results);
     check_results(body, std::span(next).first(op.carried), op.results);
     for (size_t i = op.carried; i < op.results.size(); ++i) {
       const Shape& stack = op.results[i].shape;
@@ -266,7 +270,7 @@ class Rules {
       check_type("a stacked result", body[next[i]], {op.results[i].dtype, {stack.begin() + 1, stack.end()}});
     }
     if (op.conditional) {
-      check_type("the condition", operand(count() - 1), {DType::boolean, {}});
+      check_type("the condition", graph_[Loop::start_condition(node_.operands)], {DType::boolean, {}});
       check_type("the body's condition", body[next.back()], {DType::boolean, {}});
     }
     return {DType::boolean, {}};
@@ -309,7 +313,7 @@ class Rules {
     }
     Shape shape = a;
     shape.back() = b.back();
-    return {product_dtype(), shape};
+    return {matmul_dtype(), shape};
   }
 
   Type operator()(const Conv& conv) const {
@@ -336,27 +340,27 @@ class Rules {
       }
       shape.push_back(window_positions(conv.window[i], x[i + 2]));
     }
-    return {product_dtype(), shape};
+    return {matmul_dtype(), shape};
   }
 
   Type operator()(const SparseConv& /*op*/) const {
     expect_operands(3);
     const Shape& features = operand(0).shape;
-    const Shape& sources = sources_of(1);
-    const Shape& weights = operand(2).shape;
+    const Shape& sources = sources_shape();
+    const Shape& weights = operand(1).shape;
     if (features.size() != 2 || weights.size() != 3 || weights[1] != sources[0] || weights[2] != features[1]) {
       fail("a sparse convolution of {} taps needs features [S,C] and a weight [O,{},C], but has {} and {}",
            to_string(sources[0]), to_string(sources[0]), to_string(features), to_string(weights));
     }
-    if (!is_float(operand(0).dtype) || operand(2).dtype != operand(0).dtype) {
+    if (!is_float(operand(0).dtype) || operand(1).dtype != operand(0).dtype) {
       fail("the features and the weight must be floats of one type, but are {} and {}", name_of(operand(0).dtype),
-           name_of(operand(2).dtype));
+           name_of(operand(1).dtype));
     }
     return {operand(0).dtype, {sources[1], weights[0]}};
   }
 
-  Type operator()(const Attention& /*op*/) const {
-    if (count() != 4) expect_operands(3);
+  Type operator()(const Attention& attention) const {
+    expect_operands(attention.biased ? 4 : 3);
     const Shape& q = operand(0).shape;
     const Shape& k = operand(1).shape;
     const Shape& v = operand(2).shape;
@@ -369,7 +373,7 @@ class Rules {
       fail("{} query heads do not divide among {} key heads", to_string(q[1]), to_string(k[1]));
     }
     const Shape scores{q[0], q[1], q[2], k[2]};
-    if (count() == 4 && operand(3).shape != scores) {
+    if (attention.biased && operand(3).shape != scores) {
       fail("the bias is {}, but the scores are {}", to_string(operand(3).shape), to_string(scores));
     }
     const DType dtype = common_dtype(0, 3);
@@ -380,12 +384,12 @@ class Rules {
   }
 
   Type operator()(const Gemm& gemm) const {
-    if (count() != 3) expect_operands(2);
+    expect_operands(gemm.sparse ? 3 : 2);
     check_window(gemm.window);
     Shape data = operand(0).shape;
-    if (count() == 3) {
+    if (gemm.sparse) {
       if (data.size() != 3 || data[0] != 1) fail("gemm gathers from data [1,S,C], but has {}", to_string(data));
-      data = {1, sources_of(2)[1], sources_of(2)[0] * data[2]};
+      data = {1, sources_shape()[1], sources_shape()[0] * data[2]};
     }
     const Shape& weights = operand(1).shape;
     if (data.size() != gemm.window.size() + 3 || weights.size() != 5 || node_.shape.empty()) {
@@ -407,7 +411,7 @@ class Rules {
     }
     // Operands may already be narrowed for tensor cores.
     const bool floats = is_float(operand(0).dtype) && is_float(operand(1).dtype) && is_float(node_.dtype);
-    return {floats ? node_.dtype : product_dtype(), shape};
+    return {floats ? node_.dtype : matmul_dtype(), shape};
   }
 
  private:
@@ -418,8 +422,8 @@ class Rules {
     if (count() != expected) fail("expected {} operands, but found {}", expected, count());
   }
 
-  const Shape& sources_of(size_t i) const {
-    const Node& sources = operand(i);
+  const Shape& sources_shape() const {
+    const Node& sources = operand(kSources);
     if (sources.dtype != DType::i32 || sources.rank() != 2 || !sources.shape[0].is_constant()) {
       fail("the sources must be int32[T,M], but are {}{}", name_of(sources.dtype), to_string(sources.shape));
     }
@@ -440,7 +444,7 @@ class Rules {
     return dtype;
   }
 
-  DType product_dtype() const {
+  DType matmul_dtype() const {
     const DType dtype = common_dtype(0, 2);
     if (dtype == DType::boolean) fail("a product is not defined for bool");
     return dtype;
@@ -453,7 +457,7 @@ class Rules {
 }  // namespace
 
 Type infer(const Graph& graph, const Node& node) {
-  Type type = std::visit(Rules(graph, node), node.op);
+  Type type = match(node.op, Rules(graph, node));
   for (const Expr& extent : type.shape) {
     if (extent.highest() < 0) fail("the shape {} has a negative size", to_string(type.shape));
   }

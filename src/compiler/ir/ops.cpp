@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "compiler/ir/traits.h"
 
 namespace ingot::ir {
 namespace {
@@ -55,28 +56,16 @@ Expr window_positions(const WindowAxis& axis, const Expr& extent) {
   return max(floordiv(extent + (axis.pad_before + axis.pad_after - span), axis.stride) + 1, 0);
 }
 
-MapOp rounding_to(Code code) { return static_cast<MapOp>(static_cast<int>(MapOp::to_int8) + static_cast<int>(code)); }
+MapOp rounding_to(QuantType quant) {
+  return static_cast<MapOp>(static_cast<int>(MapOp::to_int8) + static_cast<int>(quant));
+}
 
-std::optional<Code> code_of(MapOp op) {
+std::optional<QuantType> quant_type_of(MapOp op) {
   if (op < MapOp::to_int8 || op > MapOp::to_e4m3) return std::nullopt;
-  return static_cast<Code>(static_cast<int>(op) - static_cast<int>(MapOp::to_int8));
+  return static_cast<QuantType>(static_cast<int>(op) - static_cast<int>(MapOp::to_int8));
 }
 
-int arity_of(MapOp op) {
-  if (op == MapOp::select) return 3;
-  return op < MapOp::add ? 1 : 2;
-}
-
-std::string_view name_of(MapOp op) {
-  static constexpr auto kNames = std::to_array<std::string_view>(
-      {"copy",    "cast",       "bitcast",     "neg",   "abs",  "floor",      "ceil",  "round", "to_int8", "to_uint8",
-       "to_e4m3", "sqrt",       "exp",         "expm1", "log",  "log1p",      "sin",   "cos",   "tan",     "asin",
-       "acos",    "atan",       "sinh",        "cosh",  "tanh", "asinh",      "acosh", "atanh", "erf",     "sigmoid",
-       "add",     "sub",        "mul",         "div",   "rem",  "pow",        "min",   "max",   "bit_and", "bit_or",
-       "bit_xor", "shift_left", "shift_right", "equal", "less", "less_equal", "select"});
-  static_assert(kNames.size() == static_cast<size_t>(MapOp::select) + 1);
-  return kNames.at(static_cast<size_t>(op));
-}
+std::string_view name_of(MapOp op) { return traits(op).name; }
 
 std::string_view name_of(ReduceOp op) {
   static constexpr auto kNames = std::to_array<std::string_view>({"sum", "prod", "min", "max"});

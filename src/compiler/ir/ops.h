@@ -1,16 +1,20 @@
-// The operations of a graph. Each gives one tensor.
+// The operations of a graph. Each gives one tensor. An operation with several operands names their positions, as in
+// `node.operands[Scatter::kUpdates]`, and ir/traits.h lists each operation's properties.
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "base/expr.h"
 #include "base/tensor.h"
-#include "compiler/ir/codes.h"
+#include "compiler/ir/quant_type.h"
 
 namespace ingot::ir {
 
@@ -18,7 +22,7 @@ namespace ingot::ir {
 using Scalar = std::variant<double, int64_t>;
 // The element at a row-major position.
 Scalar scalar_at(const Tensor& tensor, int64_t position);
-// Of rank 0, converted to `dtype`.
+// Makes a tensor of rank 0, converting the value to `dtype`.
 Tensor scalar_tensor(DType dtype, Scalar value);
 
 // Expressions in operations are over the graph's dimensions and these symbols, whose names start with '$'.
@@ -35,13 +39,16 @@ struct Type {
 
 struct Input {
   std::string name;
-  std::string fixed_value;  // For people, if the graph has a constant in its place, and checks that it equals that.
+  // If the graph has a constant in this input's place and checks that the two are equal, this spells the constant for
+  // messages.
+  std::string fixed_value;
 };
 
 struct Constant {
   Tensor value;
-  // Even if it is one number, kernels load it. Layers that differ only in such numbers, as in their scales, share code.
-  bool opaque = false;
+  // Kernels load the constant even if it is a single number, and never have it as a literal. Layers that differ only in
+  // such numbers, like their quantisation scales, then share a kernel.
+  bool in_memory = false;
 };
 
 // An int64 tensor whose elements are an expression of their coordinates.
@@ -124,7 +131,8 @@ struct Concat {
 // A view with some source coordinates read from tensors. The operands are the data, then one int32 or int64 tensor of
 // the result's shape for each of `axes`. A negative index counts from the end; one out of range fails the run.
 struct Gather {
-  std::vector<int> axes;     // Of the data.
+  enum Operand : uint8_t { kData, kFirstIndex };
+  std::vector<int> axes;     // The data's axes whose coordinates are read from tensors.
   std::vector<Expr> source;  // One for each axis of the data; unused, and 0, for those in `axes`.
 };
 
@@ -144,48 +152,60 @@ struct Scan {
   int axis = 0;
 };
 
-// Of data [B, D, W], integer indices [B, U] and updates [B, U, W]: for each u in turn, updates[b, u] replaces
-// data[b, indices[b, u]] or is combined with it. One whose index is outside [0, D) is dropped, so a model's own indices
-// go through Builder::checked_index first.
+// Takes data [B, D, W], integer indices [B, U] and updates [B, U, W]. For each u in turn, updates[b, u] replaces
+// data[b, indices[b, u]] or is combined with it. An update whose index is outside [0, D) is dropped, so a model's own
+// indices go through Builder::checked_index first.
 struct Scatter {
+  enum Operand : uint8_t { kData, kIndices, kUpdates };
   std::optional<ReduceOp> op;
-  bool sorted = false;  // The indices are known never to fall along U.
+  bool sorted = false;  // The indices are known never to decrease along U.
 };
 
-// Of keys [R, N]: the int32 positions [R, K] of the first K <= N in order. Equal keys keep theirs, and NaN is greatest.
+// A stable top-K argsort. It takes keys [R, N] and gives the int32 positions [R, K] of the first K <= N in sorted
+// order. NaN is the greatest key.
 struct Sort {
   bool descending = false;
 };
 
-// What Sort becomes. Of keys [R, N] and pairs of sorted runs of positions [R, M, 2, W]: the first K <= 2 W of each
-// pair's merge, [R, M, K].
+// One round of the merge sort that Sort is lowered to. It takes keys [R, N] and pairs of sorted runs of positions [R,
+// M, 2, W], and gives the first K <= 2 W positions of each merged pair, as [R, M, K].
 struct Merge {
+  enum Operand : uint8_t { kKeys, kRuns };
   bool descending = false;
 };
 
-// The next three work on int64 keys, of which a negative one stands for none.
+// The next three work on int64 keys. A negative key stands for no key.
 
-// A hash table of keys [N]: int32 [slots], a multiple of four that is above N. Only Find gives them a meaning.
+// Builds a hash table of keys [N]. It is int32 [slots], where slots is a multiple of four above N. Only Find can
+// interpret the slots.
 struct Table {};
 
-// Of a Table, its keys, and keys of the result's shape: the int32 position of the first that equals each, or -1.
-struct Find {};
+// Takes a Table, the keys that it was built from, and the wanted keys. For each wanted key it gives the int32 position
+// of the first equal key, or -1.
+struct Find {
+  enum Operand : uint8_t { kTable, kKeys, kWanted };
+};
 
-// Of keys [B, kWidth] and the int32 number of keys in each row, [B]: the first K in row-major order, [K]. There must be
-// that many.
+// Stream compaction. It takes keys [B, kWidth] and the int32 number of keys in each row, [B], and gives the first K
+// keys in row-major order, [K]. There must be at least K.
 struct Compact {
+  enum Operand : uint8_t { kKeys, kCounts };
   static constexpr int64_t kWidth = 1024;
 };
 
-// Its first operand. Wherever that is used and the second, a boolean, is false, the run fails with the message.
-// A third operand is an int64 that is not negative, and takes the place of the "{}" that the message then ends in.
+// An assertion, which passes its value on. Wherever the value is used and the boolean condition is false, the run fails
+// with the message. If the message ends in "{}", a non-negative int64 operand fills that in.
 struct Check {
+  enum Operand : uint8_t { kValue, kCondition, kNumber };
   std::string message;
-  bool deferred = false;  // As the plan's Fault.
+  bool deferred = false;  // The caller isn't made to wait for this check. See the plan's Fault.
+
+  bool has_number() const { return message.ends_with("{}"); }
 };
 
-// The next three are control nodes, for which the host steps in. They have no value of their own. They define computed
-// dimensions, which any later node may use. A subgraph has the dimensions and the origins of the model's graph.
+// The next three are control nodes, which the host runs between kernels. They have no value of their own. They define
+// computed dimensions, which any later node may use. A subgraph shares the dimensions and the origins of the model's
+// graph.
 struct Graph;
 using Subgraph = std::shared_ptr<const Graph>;
 
@@ -194,10 +214,12 @@ struct Measure {
   std::string size;
 };
 
-// The operands are a boolean scalar, the inputs of the branch for true, and those of the branch for false.
+// The operands are a boolean scalar, the inputs of the branch for true, and the inputs of the branch for false.
+// `branch_inputs` in ir/graph.h takes them apart.
 struct If {
+  enum Operand : uint8_t { kCondition, kFirstInput };
   std::array<Subgraph, 2> branches;
-  std::vector<Type> results;  // With a computed dimension wherever the branches differ.
+  std::vector<Type> results;  // They have a computed dimension wherever the branches' sizes differ.
 };
 
 // The operands are the body's inputs, of which the first `carried` are replaced by its first outputs after each
@@ -209,8 +231,16 @@ struct Loop {
   size_t carried = 0;
   bool conditional = false;
   std::string counter;
-  std::string trips;          // A dimension for the length of the stacks; empty if that is the limit.
-  std::vector<Type> results;  // With a computed dimension wherever a carried value changes its size.
+  // The dimension for the length of the stacked outputs. It is empty if that length is the limit.
+  std::string trips;
+  std::vector<Type> results;  // They have a computed dimension wherever a carried value changes its size.
+
+  // These take apart a list that has an item for each operand, such as its value, its tensor or its buffer.
+  auto initial_values(const auto& operands) const { return std::span(operands).first(carried); }
+  auto body_inputs(const auto& operands) const {
+    return std::span(operands).first(operands.size() - (conditional ? 1 : 0));
+  }
+  static const auto& start_condition(const auto& operands) { return operands.back(); }
 };
 
 // Kernels from outside Ingot, as ir/external.h describes them. It has no value of its own, and gives the same results
@@ -239,7 +269,11 @@ using Window = std::vector<WindowAxis>;
 // How many positions the window takes along an axis of this extent.
 Expr window_positions(const WindowAxis& axis, const Expr& extent);
 
-// The rest are composites: they have tuned kernels, and `decompose` spells each in the primitives above.
+// The rest are composites: they have tuned kernels, and `decompose` expresses each in the primitives above.
+
+// The operands of MatMul, Conv, SparseConv and Gemm. A MatMul's right matrix counts as its weights even if it isn't
+// constant. Only SparseConv and a sparse Gemm have sources.
+enum MatMulOperand : uint8_t { kData, kWeights, kSources };
 
 // [batch..., M, K] x [batch..., K, N], with equal batch axes.
 struct MatMul {};
@@ -250,39 +284,42 @@ struct Conv {
   int64_t groups = 1;
 };
 
-// softmax(scale * Q K^T + bias) V, of Q [B, H, S, D], K [B, G, T, D], V [B, G, T, E] and optionally bias [B, H, S, T].
-// Query head h uses key head h / (H / G). A row whose scores are all minus infinity gives zeros.
+// softmax(scale * Q K^T + bias) V, with Q [B, H, S, D], K [B, G, T, D], V [B, G, T, E] and bias [B, H, S, T]. Query
+// head h uses key head h / (H / G), as in grouped-query attention. A row whose scores are all minus infinity gives
+// zeros.
 struct Attention {
+  enum Operand : uint8_t { kQuery, kKey, kValue, kBias };
   double scale = 1;
   bool causal = false;  // Query s sees only the keys t <= s.
+  bool biased = false;  // It has the operand kBias.
 };
 
-// Of features [S, C], int32 sources [T, M] and weights [O, T, C]: [M, O], where row m sums over the taps t the products
-// of weights[:, t] and features[sources[t, m]]. A source of -1 adds nothing, and all others are in range.
+// Takes features [S, C], weights [O, T, C] and int32 sources [T, M], and gives [M, O]. Row m is the sum over the taps t
+// of weights[:, t] times features[sources[t, m]]. A source of -1 adds nothing, and all others are in range.
 struct SparseConv {};
 
-// What the three products become once their operands are arranged for a kernel. The operands are
+// The implicit GEMM that MatMul, Conv and SparseConv become once their operands are arranged for a kernel. It takes
 //   data     [G, M, spatial..., C]
 //   weights  [G, ceil(N / n), taps * ceil(C / c), n, c]   in blocks of n columns by c channels, padded with zeros
-// and the result is [G, M, positions..., N]. Taps are the window's cells in row-major order. Without a window this is
-// G matrix products.
-// With a third operand, SparseConv's sources, the data is [1, S, C] and has no window. The result is then that of
-// [1, M, T * C], whose row m is the rows sources[:, m] side by side.
+// and gives [G, M, positions..., N]. A tap is a cell of the window, and taps are in row-major order. Without a window
+// this is a batch of G matmuls.
 struct Gemm {
   Window window;
   // Column 32a + 8b + 2d + e of the result (b, d < 4; e < 2) lies at 32a + 8d + 2b + e in the weights, so that the
   // accumulators of one tensor-core thread are eight neighbouring columns. n is then a multiple of 32.
   bool interleaved = false;
+  // It has SparseConv's sources as the operand kSources, data [1, S, C] and no window. It multiplies the gathered
+  // matrix [1, M, T * C], whose row m is the data's rows sources[:, m] side by side.
+  bool sparse = false;
 };
 
 using Op =
     std::variant<Input, Constant, Index, Map, View, Concat, Gather, Reduce, Scan, Scatter, Sort, Merge, Table, Find,
                  Compact, Check, Measure, If, Loop, External, Result, MatMul, Conv, SparseConv, Attention, Gemm>;
 
-MapOp rounding_to(Code code);
-std::optional<Code> code_of(MapOp op);
+MapOp rounding_to(QuantType quant);
+std::optional<QuantType> quant_type_of(MapOp op);
 
-int arity_of(MapOp op);
 std::string_view name_of(MapOp op);
 std::string_view name_of(ReduceOp op);
 Scalar identity_of(ReduceOp op, DType dtype);
@@ -294,5 +331,24 @@ struct Overloaded : Visitors... {
 };
 template <class... Visitors>
 Overloaded(Visitors...) -> Overloaded<Visitors...>;
+
+namespace detail {
+struct UnlistedOp {};
+template <class Visitor, class Variant>
+inline constexpr bool kTakesAll = false;
+template <class Visitor, class... Ops>
+inline constexpr bool kTakesAll<Visitor, std::variant<Ops...>> = (std::invocable<Visitor, const Ops&> && ...);
+}  // namespace detail
+
+// A visitor that has a case for each operation, and no catch-all that would silently take a new one.
+template <class Visitor, class Variant = Op>
+concept Exhaustive = detail::kTakesAll<Visitor, Variant> && !std::invocable<Visitor, const detail::UnlistedOp&>;
+
+// The traits, the printer, type inference and the interpreter all go through this, so a new operation doesn't compile
+// until each of them handles it.
+template <Exhaustive Visitor>
+decltype(auto) match(const Op& op, Visitor&& visitor) {
+  return std::visit(std::forward<Visitor>(visitor), op);
+}
 
 }  // namespace ingot::ir

@@ -44,7 +44,7 @@ std::string line_of(const Graph& model, const Graph& graph, Value value, const s
   line += strformat(" : {}{}", name_of(node.dtype), to_string(node.shape));
   if (node.storage) {
     line += strformat(" {} {} strides {}", node.storage->required ? "stored as" : "if stored",
-                      node.storage->code ? name_of(*node.storage->code) : name_of(node.storage->dtype),
+                      node.storage->quant ? name_of(*node.storage->quant) : name_of(node.storage->dtype),
                       to_string(node.storage->strides));
   }
   if (!node.origins.empty()) {
@@ -71,54 +71,57 @@ std::string body_of(const Graph& model, const Graph& graph, const std::string& i
 }  // namespace
 
 std::string to_string(const Op& op) {
-  return std::visit(
-      Overloaded{
-          [](const Input& input) { return strformat("input '{}'", input.name); },
-          [](const Constant&) { return std::string("constant"); },
-          [](const Index& index) { return "index " + to_string(index.value); },
-          [](const Map& map) { return std::string(name_of(map.op)); },
-          [](const View& view) {
-            return "view " + to_string(view.source) + (view.fill ? " fill " + text_of(*view.fill) : "");
-          },
-          [](const Concat& concat) { return strformat("concat axis {}", concat.axis); },
-          [](const Gather& gather) {
-            return strformat("gather axes [{}] {}", join(gather.axes, ","), to_string(gather.source));
-          },
-          [](const Reduce& reduce) {
-            return strformat("reduce {} axes [{}]", name_of(reduce.op), join(reduce.axes, ","));
-          },
-          [](const Scan& scan) { return strformat("scan {} axis {}", name_of(scan.op), scan.axis); },
-          [](const Scatter& scatter) {
-            return strformat("scatter {}{}", scatter.op ? name_of(*scatter.op) : "replace",
-                             scatter.sorted ? " sorted" : "");
-          },
-          [](const Sort& sort) { return std::string(sort.descending ? "sort descending" : "sort"); },
-          [](const Merge& merge) { return std::string(merge.descending ? "merge descending" : "merge"); },
-          [](const Table&) { return std::string("table"); },
-          [](const Find&) { return std::string("find"); },
-          [](const Compact&) { return std::string("compact"); },
-          [](const Check& check) {
-            return strformat("check \"{}\"{}", check.message, check.deferred ? " deferred" : "");
-          },
-          [](const Measure& measure) { return "measure " + measure.size; },
-          [](const If&) { return std::string("if"); },
-          [](const Loop& loop) {
-            return strformat("loop {} below {} carrying {}{}", loop.counter, to_string(loop.limit), loop.carried,
-                             loop.conditional ? " conditional" : "");
-          },
-          [](const External& op) { return strformat("external '{}' {}", op.kernel->name, op.kernel->fingerprint); },
-          [](const Result& result) { return strformat("result {}", result.index); },
-          [](const MatMul&) { return std::string("matmul"); },
-          [](const Conv& conv) {
-            return "conv" + text_of(conv.window) + (conv.groups == 1 ? "" : strformat(" groups {}", conv.groups));
-          },
-          [](const SparseConv&) { return std::string("sparse conv"); },
-          [](const Attention& attention) {
-            return strformat("attention scale {}{}", attention.scale, attention.causal ? " causal" : "");
-          },
-          [](const Gemm& gemm) { return "gemm" + text_of(gemm.window) + (gemm.interleaved ? " interleaved" : ""); },
-      },
-      op);
+  return match(
+      op, Overloaded{
+              [](const Input& input) { return strformat("input '{}'", input.name); },
+              [](const Constant&) { return std::string("constant"); },
+              [](const Index& index) { return "index " + to_string(index.value); },
+              [](const Map& map) { return std::string(name_of(map.op)); },
+              [](const View& view) {
+                return "view " + to_string(view.source) + (view.fill ? " fill " + text_of(*view.fill) : "");
+              },
+              [](const Concat& concat) { return strformat("concat axis {}", concat.axis); },
+              [](const Gather& gather) {
+                return strformat("gather axes [{}] {}", join(gather.axes, ","), to_string(gather.source));
+              },
+              [](const Reduce& reduce) {
+                return strformat("reduce {} axes [{}]", name_of(reduce.op), join(reduce.axes, ","));
+              },
+              [](const Scan& scan) { return strformat("scan {} axis {}", name_of(scan.op), scan.axis); },
+              [](const Scatter& scatter) {
+                return strformat("scatter {}{}", scatter.op ? name_of(*scatter.op) : "replace",
+                                 scatter.sorted ? " sorted" : "");
+              },
+              [](const Sort& sort) { return std::string(sort.descending ? "sort descending" : "sort"); },
+              [](const Merge& merge) { return std::string(merge.descending ? "merge descending" : "merge"); },
+              [](const Table&) { return std::string("table"); },
+              [](const Find&) { return std::string("find"); },
+              [](const Compact&) { return std::string("compact"); },
+              [](const Check& check) {
+                return strformat("check \"{}\"{}", check.message, check.deferred ? " deferred" : "");
+              },
+              [](const Measure& measure) { return "measure " + measure.size; },
+              [](const If&) { return std::string("if"); },
+              [](const Loop& loop) {
+                return strformat("loop {} below {} carrying {}{}", loop.counter, to_string(loop.limit), loop.carried,
+                                 loop.conditional ? " conditional" : "");
+              },
+              [](const External& op) { return strformat("external '{}' {}", op.kernel->name, op.kernel->fingerprint); },
+              [](const Result& result) { return strformat("result {}", result.index); },
+              [](const MatMul&) { return std::string("matmul"); },
+              [](const Conv& conv) {
+                return "conv" + text_of(conv.window) + (conv.groups == 1 ? "" : strformat(" groups {}", conv.groups));
+              },
+              [](const SparseConv&) { return std::string("sparse conv"); },
+              [](const Attention& attention) {
+                return strformat("attention scale {}{}{}", attention.scale, attention.causal ? " causal" : "",
+                                 attention.biased ? " biased" : "");
+              },
+              [](const Gemm& gemm) {
+                return "gemm" + text_of(gemm.window) + (gemm.interleaved ? " interleaved" : "") +
+                       (gemm.sparse ? " sparse" : "");
+              },
+          });
 }
 
 std::string to_string(const Graph& graph) {

@@ -16,10 +16,6 @@ bool any_dimension_in(std::span<const Expr> exprs) {
 
 }  // namespace
 
-bool is_control(const Node& node) { return node.is<Measure>() || node.is<If>() || node.is<Loop>(); }
-
-bool is_opaque(const Node& node) { return is_control(node) || node.is<External>(); }
-
 bool uses_dimensions(const Node& node) {
   if (const auto* index = node.as<Index>(); index != nullptr && any_dimension_in({&index->value, 1})) return true;
   if (const auto* view = node.as<View>(); view != nullptr && any_dimension_in(view->source)) return true;
@@ -30,7 +26,7 @@ bool uses_dimensions(const Node& node) {
 std::vector<bool> find_self_contained(const Graph& graph) {
   std::vector<bool> contained;
   for (const Node& node : graph.nodes) {
-    contained.push_back(!node.is<Input>() && !is_opaque(node) &&
+    contained.push_back(!is_opaque(node) &&
                         std::ranges::all_of(node.operands, [&](Value operand) { return contained[operand]; }));
   }
   return contained;

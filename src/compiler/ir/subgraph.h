@@ -4,23 +4,19 @@
 #include <functional>
 
 #include "compiler/ir/graph.h"
+#include "compiler/ir/traits.h"
 
 namespace ingot::ir {
 
-// Measure, If and Loop. They run in the graph's order, whether or not a node uses them, since they define sizes.
-bool is_control(const Node& node);
-
-// A control node or an External: only a run can tell what it gives.
-bool is_opaque(const Node& node);
-// In its shape or its own expressions, whatever its operands do.
+// Whether a dimension occurs in the node's shape or its own expressions. Its operands don't count.
 bool uses_dimensions(const Node& node);
 
-// For each value, whether it can be computed anywhere: it depends on no input and no opaque node.
+// For each value, whether it can be computed anywhere, because it depends on no opaque node such as an input.
 std::vector<bool> find_self_contained(const Graph& graph);
 
 struct Extract {
-  Graph graph;                  // Without dimensions or origins.
-  std::vector<Value> captures;  // What its inputs stand for, after the parameters.
+  Graph graph;                  // It has no dimensions or origins of its own.
+  std::vector<Value> captures;  // The outer values that its inputs stand for, after the parameters.
 };
 
 // Copies `results`, `effects` and their ancestors, as far back as the parameters and the values that are outside.
@@ -30,7 +26,8 @@ Extract extract(const Graph& graph, const std::vector<Value>& parameters, const 
 std::vector<Shape> shapes_of(const Graph& graph, std::span<const Value> values);
 std::vector<Value> output_values(const Graph& graph);
 
-// Where a control node's result has a symbol for an axis, in place of what a tensor has: the symbol's new value.
+// A control node's result may have a symbol where a tensor that stands for it has a size. This returns the value that
+// each such symbol takes.
 std::vector<Assignment> bind_sizes(std::span<const Type> results, std::span<const Shape> shapes);
 
 }  // namespace ingot::ir

@@ -79,7 +79,7 @@ void check_node(const Graph& model, const Graph& graph, Value value) {
   const Node& node = graph[value];
   for (const Value operand : node.operands) {
     if (operand < 0 || operand >= value) fail("the operand %{} does not come before it", operand);
-    if (is_opaque(graph[operand]) && !node.is<Result>()) fail("the operand %{} has no value", operand);
+    if (!has_value(graph[operand]) && !node.is<Result>()) fail("the operand %{} has no value", operand);
   }
   check_control(model, node);
   const Type type = infer(graph, node);

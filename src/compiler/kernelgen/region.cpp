@@ -22,10 +22,10 @@ constexpr const char* kAfter = "after";
 
 void check_generable(const ir::Graph& graph) {
   for (const ir::Node& node : graph.nodes) {
-    if (!ir::is_opaque(node)) continue;
+    if (ir::has_value(node)) continue;
     fail("{} {}, so kernelgen can't generate the region; leave that node out, or write the plugin by hand",
          node.origins.empty() ? "a node" : describe(graph.origins[node.origins[0]]),
-         node.is<ir::External>() ? "has a kernel of its own" : "needs the host between kernels");
+         ir::needs_host(node) ? "needs the host between kernels" : "has a kernel of its own");
   }
   if (!graph.checks.empty()) fail("the value of an input decides a shape, so kernelgen can't generate the region");
 }
@@ -110,7 +110,7 @@ LoweredRegion::LoweredRegion(const Region& region, passes::Formats formats) : fo
 bool LoweredRegion::lower(const Region& region, const std::vector<std::optional<Tensor>>& stand_ins,
                           std::vector<bool>& copied) {
   const ir::Graph& old = region.graph;
-  ir::Graph graph{.dimensions = old.dimensions, .origins = old.origins};
+  ir::Graph graph = ir::empty_like(old);
   ir::Builder builder(graph);
   ports_ = {.signature = region.signature, .conditions = conditions_of(old)};
 

@@ -59,7 +59,7 @@ class Writer {
     if (operand.role == codegen::Operand::Role::overflow) return "overflow";
     const ir::Node& node = graph_[operand.value];
     INGOT_CHECK(node.storage.has_value());
-    if (node.storage->code) fail("it has tensors of 8 bits, which kernelgen can't generate");
+    if (node.storage->quant) fail("it has tensors of 8 bits, which kernelgen can't generate");
     const auto stored_as = [&](std::string name) {
       return spec_of(std::move(name), node.storage->dtype, node.shape, passes::memory_order(node));
     };

@@ -84,7 +84,9 @@ Interval of_operation(const ir::Graph& graph, const ir::Node& node, std::span<co
   }
   if (const auto* scan = node.as<ir::Scan>()) return of_reduction(scan->op, x[0], extent(0, scan->axis));
   if (const auto* scatter = node.as<ir::Scatter>()) {
-    const Interval updates = scatter->op ? of_reduction(*scatter->op, x[2], extent(1, 1)) : x[2];
+    const Interval updates =
+        scatter->op ? of_reduction(*scatter->op, x[ir::Scatter::kUpdates], extent(ir::Scatter::kIndices, 1))
+                    : x[ir::Scatter::kUpdates];
     return scatter->op == ir::ReduceOp::sum ? x[0] + updates : hull(x[0], updates);
   }
   if (node.is<ir::Sort>()) return hull({}, of_size(extent(0, 1)));

@@ -130,13 +130,14 @@ const KnownValues::Sources& KnownValues::sources_of(ir::Value value) {
   for (auto next = static_cast<ir::Value>(sources_.size()); next <= value; ++next) {
     const ir::Node& node = graph_[next];
     Sources sources{.dimensions = !graph_.dimensions.empty() && uses_dimensions(node)};
-    sources.data = node.is<ir::Input>() || is_opaque(node);
+    sources.data = is_opaque(node);
     for (const ir::Value operand : node.operands) {
       sources.data |= sources_[operand].data;
       sources.summary |= sources_[operand].summary;
       sources.dimensions |= sources_[operand].dimensions;
     }
-    sources.summary |= sources.data && (node.is<ir::Reduce>() || node.is<ir::Scan>() || node.is<ir::Sort>());
+    const ir::Category category = category_of(node);
+    sources.summary |= sources.data && (category == ir::Category::reduction || category == ir::Category::sorting);
     sources_.push_back(sources);
   }
   return sources_[value];
@@ -155,7 +156,7 @@ ir::Values KnownValues::data_behind(ir::Value value) {
     pending.pop_back();
     if (!sources_of(next).data || !seen.insert(next).second) continue;
     const ir::Node& node = graph_[next];
-    if (node.is<ir::Input>() || is_opaque(node)) {
+    if (is_opaque(node)) {
       found.push_back(next);
     } else {
       pending.insert(pending.end(), node.operands.begin(), node.operands.end());
@@ -386,7 +387,7 @@ Expr KnownValues::trace_element(const ir::Node& node, int64_t position) {
   std::vector<Expr> source = view != nullptr ? view->source : gather->source;
   for (Expr& coordinate : source) coordinate = ir::at_coordinates(coordinate, at);
   for (size_t i = 0; gather != nullptr && i < gather->axes.size(); ++i) {
-    const Expr& index = integers(node.operands[i + 1])[position];
+    const Expr& index = integers(node.operands[ir::Gather::kFirstIndex + i])[position];
     source[gather->axes[i]] = index + is_less(index, 0) * from[gather->axes[i]];
   }
   for (size_t axis = 0; axis < source.size(); ++axis) {

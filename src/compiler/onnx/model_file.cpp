@@ -103,7 +103,7 @@ ir::Value ModelFile::add_constant(const TensorProto& tensor, ir::Builder& builde
   const Tensor bytes = read_as(tensor, DType::u8);
   Tensor numbers(DType::f32, bytes.dims());
   std::ranges::transform(bytes.values<uint8_t>(), numbers.mutable_values<float>().begin(),
-                         [](uint8_t byte) { return ir::decode(ir::Code::e4m3, byte); });
+                         [](uint8_t byte) { return ir::decode(ir::QuantType::e4m3, byte); });
   return builder.map(ir::MapOp::to_e4m3, {builder.constant(numbers)});
 }
 

@@ -13,11 +13,6 @@ using ir::Value;
 
 namespace {
 
-bool is_static(const ir::Node& node) {
-  // Only kernels know how a Table's slots are laid out.
-  return !node.is<ir::Input>() && !node.is<ir::External>() && !node.is<ir::Table>() && !ir::uses_dimensions(node);
-}
-
 std::string coordinate_name(int axis) { return ir::coordinate(axis, 2).name(); }
 
 SymbolValues sizes(const ir::Graph& graph, int64_t Dimension::*which) {
@@ -32,7 +27,7 @@ bool Constants::contains(const ir::Graph& graph, Value value) {
   while (std::ssize(known_) <= value) {
     const ir::Node& node = graph.nodes[known_.size()];
     known_.push_back(std::ranges::all_of(node.operands, [&](Value operand) { return known_[operand]; }) &&
-                     is_static(node));
+                     ir::is_foldable(node) && !ir::uses_dimensions(node));
   }
   return known_[value];
 }
@@ -48,7 +43,6 @@ std::vector<std::vector<Value>> find_users(const ir::Graph& graph) {
   return users;
 }
 
-bool is_map(const ir::Node& node, ir::MapOp op) { return node.is<ir::Map>() && node.as<ir::Map>()->op == op; }
 bool is_required(const ir::Node& node) { return node.storage && node.storage->required; }
 
 std::vector<bool> find_summands(const ir::Graph& graph) {
@@ -67,7 +61,7 @@ std::vector<bool> find_summands(const ir::Graph& graph) {
   for (Value value = 0; value < graph.size(); ++value) {
     const ir::Node& node = graph[value];
     const bool squares = is_map(node, ir::MapOp::mul) && node.operands[0] == node.operands[1];
-    const bool grows = squares || is_map(node, ir::MapOp::pow) || is_map(node, ir::MapOp::exp);
+    const bool grows = squares || is_map(node, ir::MapOp::pow, ir::MapOp::exp);
     // What follows a square may be an activation again, such as a GELU, which windows would compute many times over.
     const bool follows = node.is<ir::Map>() && std::ranges::any_of(node.operands, [&](Value x) { return summands[x]; });
     summands[value] =
@@ -121,7 +115,7 @@ bool is_expanding_view(const ir::Graph& graph, Value value) {
 std::optional<ir::Scalar> uniform_value(const ir::Graph& graph, Value value) {
   while (graph[value].is<ir::View>() && !graph[value].as<ir::View>()->fill) value = graph[value].operands[0];
   const auto* constant = graph[value].as<ir::Constant>();
-  if (constant == nullptr || constant->opaque || constant->value.count() != 1) return std::nullopt;
+  if (constant == nullptr || constant->in_memory || constant->value.count() != 1) return std::nullopt;
   return ir::scalar_at(constant->value, 0);
 }
 

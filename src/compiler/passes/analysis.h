@@ -1,6 +1,7 @@
 // Questions that passes and code generation ask about a graph.
 #pragma once
 
+#include <concepts>
 #include <optional>
 #include <vector>
 
@@ -8,7 +9,8 @@
 
 namespace ingot::passes {
 
-// Which values the compiler can compute: those that depend on no input and no dimension. The graph may grow.
+// Says which values the compiler can compute: those that depend on no dimension, and only on foldable nodes. The graph
+// may grow between calls.
 class Constants {
  public:
   bool contains(const ir::Graph& graph, ir::Value value);
@@ -21,14 +23,19 @@ class Constants {
 constexpr ir::Value kOutside = -1;
 std::vector<std::vector<ir::Value>> find_users(const ir::Graph& graph);
 
-bool is_map(const ir::Node& node, ir::MapOp op);
+// Whether the node is any of these elementwise operations.
+bool is_map(const ir::Node& node, std::same_as<ir::MapOp> auto... ops) {
+  const auto* map = node.as<ir::Map>();
+  return map != nullptr && ((map->op == ops) || ...);
+}
+// Whether the node's storage says that it must be in memory.
 bool is_required(const ir::Node& node);
 
 // Which values are squares, powers or exponentials on their way into a reduction, and nowhere else. They may be far
 // larger than any activation, so they must never be stored in 16 bits.
 std::vector<bool> find_summands(const ir::Graph& graph);
 
-// The sizes that kernels are chosen for, and the largest ones.
+// These give each dimension the size that kernels are tuned for, or its largest size.
 SymbolValues tuned_sizes(const ir::Graph& graph);
 SymbolValues largest_sizes(const ir::Graph& graph);
 
@@ -40,7 +47,7 @@ struct Access {
 
 // Follows an element through views, until one that has a fill or must be stored.
 Access look_through_views(const ir::Graph& graph, Access access);
-// The same, from the value's own coordinates.
+// This does the same, starting from the value's own coordinates.
 Access look_through_views(const ir::Graph& graph, ir::Value value);
 
 std::vector<Expr> at_coordinates(std::vector<Expr> exprs, std::span<const Expr> values);
@@ -51,7 +58,8 @@ bool repeats_along(const ir::Graph& graph, ir::Value value, int axis);
 // Whether it is a view with more elements than its operand, through repeats, overlapping windows or padding.
 bool is_expanding_view(const ir::Graph& graph, ir::Value value);
 
-// The one number that a constant, or a broadcast of one, holds everywhere, unless it is opaque.
+// If the value is a single number or a broadcast of one, returns that number. A constant that is marked `in_memory`
+// doesn't count.
 std::optional<ir::Scalar> uniform_value(const ir::Graph& graph, ir::Value value);
 
 // The position of an element in its tensor's storage, in elements.
@@ -66,7 +74,7 @@ struct Strided {
   Expr offset;
   std::vector<Expr> strides;  // 0 for an axis of size 1.
 };
-// Nothing if the position is not linear in the coordinates.
+// Returns nothing if the position is not linear in the coordinates.
 std::optional<Strided> as_strided(const ir::Graph& graph, ir::Value value);
 
 }  // namespace ingot::passes

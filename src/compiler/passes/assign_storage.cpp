@@ -7,9 +7,9 @@
 
 #include "compiler/ir/axes.h"
 #include "compiler/ir/external.h"
-#include "compiler/passes/codes.h"
 #include "compiler/passes/masks.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/quantized.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/view_chains.h"
 
@@ -48,16 +48,14 @@ std::vector<Expr> strides_in(const Shape& shape, const std::vector<int>& order) 
 std::span<Value> pointed_at(Node& node) {
   const std::span operands(node.operands);
   if (node.is<ir::Table>() || node.is<ir::Compact>()) return operands;
-  if (node.is<ir::Find>()) return operands.first(2);
-  return node.is<ir::Gemm>() ? operands.subspan(2) : std::span<Value>();
+  if (node.is<ir::Find>()) return operands.first(ir::Find::kWanted);
+  return ir::is_sparse_gemm(node) ? operands.subspan(ir::kSources) : std::span<Value>();
 }
 
 class Assigner {
  public:
   Assigner(const ir::Graph& old, const Formats& formats)
-      : graph_{{}, old.inputs, old.outputs, old.dimensions, old.origins},
-        formats_(formats),
-        sizes_(largest_sizes(old)) {
+      : graph_(ir::empty_like(old)), formats_(formats), sizes_(largest_sizes(old)) {
     const std::vector<bool> summands = find_summands(old);
     const std::vector<bool> masked = find_masked(old);
     std::vector<Value> renamed;
@@ -65,7 +63,7 @@ class Assigner {
       for (Value& operand : node.operands) operand = renamed[operand];
       renamed.push_back(add(std::move(node), summands[renamed.size()], masked[renamed.size()]));
     }
-    renumber_ports(graph_, renamed);
+    ir::copy_ports(old, renamed, graph_);
     const std::vector<std::vector<Value>> users = find_users(graph_);
     for (ir::Output& output : graph_.outputs) {
       if (users[output.value].size() == 1 && can_be_port(output.value)) continue;
@@ -86,7 +84,7 @@ class Assigner {
 
   Value append(Node node, DType stored, const std::vector<int>& order, Facts facts) {
     node.storage = {stored, strides_in(node.shape, order)};
-    if (is_float(node.dtype) && stored == DType::u8) node.storage->code = code_of(graph_, node);
+    if (is_float(node.dtype) && stored == DType::u8) node.storage->quant = quant_type_of(graph_, node);
     if (facts.steps.empty()) {
       for (const Expr& stride : node.storage->strides) facts.steps.push_back(evaluate(stride, sizes_));
     }
@@ -123,7 +121,7 @@ class Assigner {
     const Access access = look_through_views(graph_, x);
     const Node& source = graph_[access.value];
     if (is_constant(access.value) || (mapped && source.is<ir::Input>())) return false;
-    if (source.storage->dtype != stored || source.storage->code) return false;
+    if (source.storage->dtype != stored || source.storage->quant) return false;
     return storage_offset(graph_, access) == ir::flatten(ir::coordinates(graph_[x].shape), graph_[x].shape);
   }
 
@@ -165,10 +163,10 @@ class Assigner {
     const std::vector<int> order = node.is<ir::View>() ? order_of(facts.steps) : choose_order(node);
     // A row's statistics may be far larger than its elements, and take little room.
     const bool statistic = summand || (node.is<ir::Reduce>() && !reduces_windows(node)) || node.is<ir::Scan>();
-    const bool unscaled_sums = node.is<ir::Gemm>() && product_code(graph_, node);
+    const bool unscaled_sums = node.is<ir::Gemm>() && matmul_quant_type(graph_, node);
     const bool narrow = (facts.approximate && !statistic && !unscaled_sums && !masked) || is_map(node, ir::MapOp::copy);
     DType stored = narrow ? formats_.narrowed(node) : node.dtype;
-    if (code_of(graph_, node)) stored = DType::u8;
+    if (quant_type_of(graph_, node)) stored = DType::u8;
     const Value value = append(std::move(node), stored, order, {facts.steps, facts.approximate && !statistic});
     if (graph_[value].is<ir::Table>() || graph_[value].is<ir::Compact>()) graph_.nodes[value].storage->required = true;
     if (ends_long_chain(graph_, value)) cut_chain_at(value);

@@ -9,17 +9,22 @@ namespace {
 
 using ir::Value;
 
-// With hidden keys up to a whole number of vectors, so that the rows of scores are aligned.
-std::vector<Value> with_whole_vectors(ir::Builder& b, std::vector<Value> operands, int64_t lanes) {
-  const Expr keys = b.shape(operands[1])[2];
-  if (provably_multiple(keys, lanes) || keys.highest() < 4 * lanes) return operands;
+// Pads the keys to a whole number of vectors, so that each row of scores is aligned. The bias hides the new keys.
+ir::Node with_whole_vectors(ir::Builder& b, ir::Node node, int64_t lanes) {
+  using enum ir::Attention::Operand;
+  const ir::Values& x = node.operands;
+  const Expr keys = b.shape(x[kKey])[2];
+  if (provably_multiple(keys, lanes) || keys.highest() < 4 * lanes) return node;
   const Expr extra = ceildiv(keys, lanes) * lanes - keys;
-  Shape scores = b.shape(operands[0]);
-  const Value bias = operands.size() == 4 ? operands[3] : b.broadcast(b.scalar_like(operands[0], 0), {keys});
+  Shape scores = b.shape(x[kQuery]);
+  auto& attention = std::get<ir::Attention>(node.op);
+  const Value bias = attention.biased ? x[kBias] : b.broadcast(b.scalar_like(x[kQuery], 0), {keys});
   const Value hidden = b.pad(bias, b.rank(bias) - 1, 0, extra, -std::numeric_limits<double>::infinity());
   scores[3] = keys + extra;
-  return {operands[0], b.pad(operands[1], 2, 0, extra, 0.0), b.pad(operands[2], 2, 0, extra, 0.0),
-          b.broadcast(hidden, scores)};
+  attention.biased = true;
+  node.operands = {x[kQuery], b.pad(x[kKey], 2, 0, extra, 0.0), b.pad(x[kValue], 2, 0, extra, 0.0),
+                   b.broadcast(hidden, scores)};
+  return node;
 }
 
 }  // namespace
@@ -30,7 +35,8 @@ ir::Graph decompose_unsupported(const ir::Graph& graph, const Formats& formats) 
     if (node.is<ir::SparseConv>() && !Formats::has_gemm(b.graph(), node)) return ir::decompose(b, node, node.operands);
     if (!node.is<ir::Attention>() || formats.has_fused_attention(b.graph(), node)) return std::nullopt;
     const int lanes = formats.target.backend == Backend::cuda ? 8 : formats.target.vector_bytes / 4;
-    return ir::decompose(b, node, with_whole_vectors(b, node.operands, lanes));
+    const ir::Node padded = with_whole_vectors(b, node, lanes);
+    return ir::decompose(b, padded, padded.operands);
   });
   Constants constants;
   return rewrite(plain, [&](ir::Builder& b, const ir::Node& node, Value old) -> std::optional<Value> {

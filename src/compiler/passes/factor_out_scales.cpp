@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "compiler/ir/axes.h"
-#include "compiler/passes/codes.h"
 #include "compiler/passes/linear.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/quantized.h"
 #include "compiler/passes/rewrite.h"
 
 namespace ingot::passes {
@@ -25,7 +25,7 @@ Value weight_sums(ir::Builder& b, const ir::Node& node, Value weights, const Sha
   if (std::ranges::none_of(conv->window, padded)) {
     return b.reshape(b.reduce(ReduceOp::sum, weights, ir::axes_between(1, node.rank())), column_shape);
   }
-  Shape plane = b.shape(node.operands[0]);
+  Shape plane = b.shape(node.operands[ir::kData]);
   plane[0] = plane[1] = 1;
   const std::vector operands{b.broadcast(b.scalar(DType::f32, 1.0), plane), b.reduce(ReduceOp::sum, weights, {1})};
   // In primitives, which keep these large sums in fp32 even where the image's size varies.
@@ -33,10 +33,11 @@ Value weight_sums(ir::Builder& b, const ir::Node& node, Value weights, const Sha
   return ir::decompose(b, b.graph()[table], operands);
 }
 
-Value factor(ir::Builder& b, const ir::Node& node, const ScaledProduct& scaled) {
+Value factor(ir::Builder& b, const ir::Node& node, const ScaledMatMul& scaled) {
   const auto* conv = node.as<ir::Conv>();
-  const Value data = b.view(scaled.data.codes.value, b.shape(node.operands[0]), scaled.data.codes.at);
-  const Value weights = b.view(scaled.weights.codes.value, b.shape(node.operands[1]), scaled.weights.codes.at);
+  const Value data = b.view(scaled.data.values.value, b.shape(node.operands[ir::kData]), scaled.data.values.at);
+  const Value weights =
+      b.view(scaled.weights.values.value, b.shape(node.operands[ir::kWeights]), scaled.weights.values.at);
   const Value sums = conv != nullptr ? b.conv(data, weights, *conv) : b.matmul(data, weights);
 
   Shape column_shape(conv != nullptr ? node.rank() - 1 : 1, 1);
@@ -61,7 +62,8 @@ std::optional<Value> round_by_reciprocal(ir::Builder& b, Constants& constants, c
   if (!is_map(quotient, MapOp::div)) return std::nullopt;
   const Access divisor = look_through_views(b.graph(), quotient.operands[1]);
   const auto* constant = b.graph()[divisor.value].as<ir::Constant>();
-  if (constant == nullptr || !constant->opaque || constants.contains(b.graph(), node.operands[0])) return std::nullopt;
+  if (constant == nullptr || !constant->in_memory || constants.contains(b.graph(), node.operands[0]))
+    return std::nullopt;
   const Value reciprocal = b.div(b.scalar(node.dtype, 1.0), divisor.value);
   return b.map(node.as<ir::Map>()->op, {b.mul(quotient.operands[0], reciprocal)});
 }
@@ -72,10 +74,10 @@ ir::Graph factor_out_scales(const ir::Graph& graph, const Formats& formats) {
   Constants constants;
   return rewrite(graph, [&](ir::Builder& b, const ir::Node& node, Value /*old*/) -> std::optional<Value> {
     if (const auto* map = node.as<ir::Map>()) {
-      const bool rounds = map->op == MapOp::round || ir::code_of(map->op);
+      const bool rounds = map->op == MapOp::round || ir::quant_type_of(map->op);
       return rounds && formats.narrowed(node) != node.dtype ? round_by_reciprocal(b, constants, node) : std::nullopt;
     }
-    const std::optional<ScaledProduct> scaled = as_scaled_product(b.graph(), constants, node);
+    const std::optional<ScaledMatMul> scaled = as_scaled_matmul(b.graph(), constants, node);
     return scaled ? std::optional(factor(b, node, *scaled)) : std::nullopt;
   });
 }

@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "compiler/channel_ranges.h"
-#include "compiler/passes/codes.h"
 #include "compiler/passes/linear.h"
 #include "compiler/passes/quantize.h"
+#include "compiler/passes/quantized.h"
 
 namespace ingot::passes {
 namespace {
@@ -16,12 +16,14 @@ using ir::Value;
 // Whether 8 bits pay for the rounding and the scales. A tensor-core instruction takes 32 channels, in pieces of 16; a
 // small layer waits on latency either way; and few rows gain only by reading less of many weights.
 bool gains_from_codes(const ir::Graph& graph, Constants& constants, const ir::Node& node, const SymbolValues& sizes) {
-  if (!Formats::has_gemm(graph, node) || constants.contains(graph, look_through_views(graph, node.operands[0]).value)) {
+  if (!Formats::has_gemm(graph, node) ||
+      constants.contains(graph, look_through_views(graph, node.operands[ir::kData]).value)) {
     return false;
   }
   const bool conv = node.is<ir::Conv>();
-  const Shape& right = graph[node.operands[1]].shape;
-  const std::optional<Access> matrix = conv ? Access{node.operands[1]} : shared_matrix(graph, node.operands[1]);
+  const Shape& right = graph[node.operands[ir::kWeights]].shape;
+  const std::optional<Access> matrix =
+      conv ? Access{node.operands[ir::kWeights]} : shared_matrix(graph, node.operands[ir::kWeights]);
   if (!matrix || !constants.contains(graph, matrix->value)) return false;
   const Expr channels = conv ? right[1] : right.end()[-2];
   const Expr columns = conv ? right[0] : right.back();
@@ -32,7 +34,7 @@ bool gains_from_codes(const ir::Graph& graph, Constants& constants, const ir::No
 }
 
 int64_t flops_of(const ir::Graph& graph, const ir::Node& node, const SymbolValues& sizes) {
-  const Shape& right = graph[node.operands[1]].shape;
+  const Shape& right = graph[node.operands[ir::kWeights]].shape;
   Expr depth = node.is<ir::Conv>() ? product(std::span(right).subspan(1)) : right.end()[-2];
   if (node.is<ir::Attention>())
     return 2 * evaluate(product(std::span(node.shape).first(3)) * depth * (right[3] + node.shape[3]), sizes);
@@ -73,18 +75,18 @@ std::vector<Product> find_products(const ir::Graph& graph, const Formats& format
     if (!node.is<ir::MatMul>() && !node.is<ir::Conv>() && !node.is<ir::Attention>()) continue;
     if (!is_float(node.dtype) || node.origins.empty() || constants.contains(graph, value)) continue;
     const Precision wanted = formats.precision_of(node);
-    products.push_back({value, {node.origins[0], flops_of(graph, node, sizes)}, node.operands[0]});
+    products.push_back({value, {node.origins[0], flops_of(graph, node, sizes)}, node.operands[ir::kData]});
     Product& found = products.back();
     found.layer.precision = is_quantized(wanted) ? Precision::fp16 : wanted;
-    if (const std::optional<ScaledProduct> scaled = as_scaled_product(graph, constants, node)) {
-      const Precision own = precision_for(scaled->code);
+    if (const std::optional<ScaledMatMul> scaled = as_scaled_matmul(graph, constants, node)) {
+      const Precision own = precision_for(scaled->quant);
       if (formats.target.backend == Backend::cpu || formats.has_tensor_cores(own)) found.layer.precision = own;
       continue;
     }
     if (node.is<ir::Attention>() || !gains_from_codes(graph, constants, node, sizes)) continue;
 
     // A slice or a padding lies within the range of what it is taken from.
-    for (Value x = node.operands[0];; x = graph[x].operands[0]) {
+    for (Value x = node.operands[ir::kData];; x = graph[x].operands[0]) {
       const auto [first, end] = names.equal_range(x);
       for (auto name = first; name != end; ++name) found.layer.tensors.push_back(name->second);
       const auto* view = graph[x].as<ir::View>();
@@ -104,7 +106,7 @@ std::vector<Product> find_products(const ir::Graph& graph, const Formats& format
     if (range < 1e-30F) continue;
     found.range = range;
     found.layer.precision = wanted;
-    const Value data = node.operands[0];
+    const Value data = node.operands[ir::kData];
     const Value named = std::ranges::find(graph.tensors, *name, &ir::Output::name)->value;
     if (wanted == Precision::int8 && node.is<ir::MatMul>() && keeps_channels(graph, data, found.source) &&
         keeps_channels(graph, data, named)) {

@@ -1,5 +1,5 @@
-#include "compiler/passes/codes.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/quantized.h"
 #include "compiler/passes/rewrite.h"
 
 namespace ingot::passes {
@@ -39,7 +39,7 @@ std::optional<BiasedConv> as_biased_conv(ir::Builder& b, Constants& constants, V
     if (!*term) return std::nullopt;
     found.conv = graph[found.conv].operands[0];
   }
-  if (!graph[found.conv].is<ir::Conv>() || (found.scale && !product_code(graph, graph[found.conv])))
+  if (!graph[found.conv].is<ir::Conv>() || (found.scale && !matmul_quant_type(graph, graph[found.conv])))
     return std::nullopt;
   return found;
 }
@@ -67,7 +67,7 @@ ir::Graph fold_scales(const ir::Graph& graph) {
       const Value term = node.operands[1 - side];
       const std::optional<Value> column = per_channel(b, constants, term, node.rank());
       const ir::Node conv = b.graph()[found->conv];
-      if (!column || !constants.contains(b.graph(), conv.operands[1])) continue;
+      if (!column || !constants.contains(b.graph(), conv.operands[ir::kWeights])) continue;
 
       b.set_origins(merge_origins(merge_origins(conv.origins, b.graph()[node.operands[side]].origins), node.origins));
       const Shape shape = b.shape(*column);
@@ -77,10 +77,10 @@ ir::Graph fold_scales(const ir::Graph& graph) {
         bias = bias ? b.add(*bias, row) : row;
       } else {
         if (bias) bias = b.mul(*bias, row);
-        if (product_code(b.graph(), conv)) {
+        if (matmul_quant_type(b.graph(), conv)) {
           scale = scale ? b.mul(*scale, row) : row;
         } else {
-          result = b.conv(conv.operands[0], b.mul(conv.operands[1], *column), *conv.as<ir::Conv>());
+          result = b.conv(conv.operands[ir::kData], b.mul(conv.operands[ir::kWeights], *column), *conv.as<ir::Conv>());
         }
       }
       if (scale) result = b.mul(result, *scale);

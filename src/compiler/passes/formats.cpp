@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "compiler/passes/codes.h"
+#include "compiler/passes/quantized.h"
 
 namespace ingot::passes {
 namespace {
@@ -20,7 +20,7 @@ constexpr std::array kNarrowestFirst{Precision::int8, Precision::fp8,  Precision
 
 }  // namespace
 
-Precision precision_for(ir::Code code) { return code == ir::Code::e4m3 ? Precision::fp8 : Precision::int8; }
+Precision precision_for(ir::QuantType quant) { return quant == ir::QuantType::e4m3 ? Precision::fp8 : Precision::int8; }
 
 Precision Formats::precision_of(const ir::Node& node) const {
   const Precision* widest = nullptr;
@@ -41,24 +41,31 @@ DType Formats::narrowed(const ir::Node& node) const {
 
 bool Formats::has_gemm(const ir::Graph& graph, const ir::Node& node) {
   if (node.is<ir::SparseConv>()) {
-    const Expr weights = product(graph[node.operands[2]].shape);
+    const Expr weights = product(graph[node.operands[ir::kWeights]].shape);
     return node.dtype != DType::f64 && weights.is_constant() && weights != 0 && product(node.shape) != 0 &&
-           product(graph[node.operands[0]].shape) != 0;
+           product(graph[node.operands[ir::kData]].shape) != 0;
   }
-  const Shape& right = graph[node.operands[1]].shape;
+  const Shape& right = graph[node.operands[ir::kWeights]].shape;
   if (!is_float(node.dtype) || node.dtype == DType::f64 || product(right).lowest() == 0 || product(node.shape) == 0)
     return false;
   const Expr columns = node.is<ir::MatMul>() ? node.shape.back() : node.shape[1];
   if (product(node.shape) == columns && product(right).highest() <= kMostRowWeights) return false;
   if (node.is<ir::MatMul>()) return right.end()[-2].highest() >= kLeastDepth;
   const ir::Conv& conv = *node.as<ir::Conv>();
-  if (product(graph[node.operands[0]].shape) == 0) return false;
+  if (product(graph[node.operands[ir::kData]].shape) == 0) return false;
   return conv.groups == 1 || right[1].highest() >= kLeastGroupChannels;
 }
 
 bool Formats::has_tensor_cores(Precision of) const {
-  if (target.backend != Backend::cuda || of == Precision::fp32) return false;
-  return target.sm >= (of == Precision::fp8 ? 89 : (of == Precision::fp16 || of == Precision::int8 ? 75 : 80));
+  switch (of) {
+    case Precision::fp32: return false;
+    case Precision::tf32: return target.features.has(Feature::tf32_mma);
+    case Precision::fp16: return target.features.has(Feature::fp16_mma);
+    case Precision::bf16: return target.features.has(Feature::bf16_mma);
+    case Precision::int8: return target.features.has(Feature::int8_mma);
+    case Precision::fp8: return target.features.has(Feature::fp8_mma);
+  }
+  return false;
 }
 
 bool Formats::tensor_cores_take(const ir::Node& node) const {
@@ -73,9 +80,9 @@ GemmFormat Formats::gemm(const ir::Graph& graph, const ir::Node& node) const {
     return GemmFormat{operand, true, 16 / size_of(operand), 128 / size_of(operand)};
   };
   // Elsewhere codes are multiplied as floats, any of which holds them exactly.
-  const bool is_sparse = node.operands.size() == 3;
-  const std::optional<ir::Code> code = is_sparse ? std::nullopt : product_code(graph, node);
-  if (code && has_tensor_cores(precision_for(*code))) return for_tensor_cores(DType::u8);
+  const bool is_sparse = node.is<ir::SparseConv>() || ir::is_sparse_gemm(node);
+  const std::optional<ir::QuantType> quant = is_sparse ? std::nullopt : matmul_quant_type(graph, node);
+  if (quant && has_tensor_cores(precision_for(*quant))) return for_tensor_cores(DType::u8);
   if (target.backend == Backend::cpu) return {narrowed(node)};
   return tensor_cores_take(node) ? for_tensor_cores(narrowed(node)) : GemmFormat{DType::f32, false, 4, 1};
 }
@@ -98,7 +105,7 @@ bool Formats::has_fused_attention(const ir::Graph& graph, const ir::Node& attent
   const auto fits = [](const Expr& width) {
     return width.is_constant() && width.value() > 0 && width.value() % 8 == 0 && width.value() <= 128;
   };
-  const Shape& keys = graph[attention.operands[1]].shape;
+  const Shape& keys = graph[attention.operands[ir::Attention::kKey]].shape;
   return size_of(operand) == 2 && tensor_cores_take(attention) && fits(keys[3]) && fits(attention.shape[3]) &&
          keys[2].lowest() > 0 && !is_on_device(graph.dimensions, product(attention.shape) + product(keys));
 }

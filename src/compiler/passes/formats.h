@@ -1,4 +1,4 @@
-// What a target's kernels take, in the precision of each node.
+// Says which operand types and layouts a target's kernels take, given each node's precision.
 #pragma once
 
 #include <map>
@@ -10,27 +10,28 @@ namespace ingot::passes {
 
 // How a Gemm's operands are arranged.
 struct GemmFormat {
-  DType operand = DType::f32;  // u8 for the bytes of codes.
-  bool tensor_cores = false;   // Then the weights' columns are interleaved.
-  int channel_multiple = 1;    // Of the data, whose rows also start at such multiples.
-  int channel_block = 1;       // Of the weights.
+  DType operand = DType::f32;  // It is u8 for a quantised type.
+  bool tensor_cores = false;   // If set, the weights' columns are interleaved.
+  // The data's channels are padded to a multiple of this, and its rows are aligned to it.
+  int channel_multiple = 1;
+  int channel_block = 1;  // The number of channels in one block of packed weights.
 };
 
-Precision precision_for(ir::Code code);
+Precision precision_for(ir::QuantType quant);
 
 struct Formats {
   Target target;
   Precision precision = Precision::fp32;
-  std::map<int, Precision> pinned;  // By origin.
+  std::map<int, Precision> pinned;  // The key is an origin.
 
-  // The widest that any of its origins is pinned to, if any is.
+  // Returns the widest precision that any of the node's origins is pinned to, or else the default.
   Precision precision_of(const ir::Node& node) const;
-  // How its result, or a product's operand, is stored if it may lose precision.
+  // The dtype in which the node's result, or a matmul's operand, is stored if it may lose precision.
   DType narrowed(const ir::Node& node) const;
 
-  // Whether a MatMul, a Conv or a SparseConv is worth a matrix kernel.
+  // Whether a MatMul, a Conv or a SparseConv is large enough to be worth a GEMM kernel.
   static bool has_gemm(const ir::Graph& graph, const ir::Node& node);
-  // Of one of those, or a Gemm.
+  // The node is a MatMul, a Conv, a SparseConv or a Gemm.
   GemmFormat gemm(const ir::Graph& graph, const ir::Node& node) const;
   // The columns in one block of weights.
   Expr column_block(const GemmFormat& format, const Expr& columns) const;

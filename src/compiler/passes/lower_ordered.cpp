@@ -1,9 +1,10 @@
 // A thread runs each of these operations' kernels sequentially, so long axes are cut up until there is enough to share.
+#include <limits>
+
+#include "base/error.h"
 #include "compiler/passes/analysis.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
-
-#include <limits>
 
 namespace ingot::passes {
 namespace {
@@ -19,8 +20,10 @@ ir::MapOp map_of(ir::ReduceOp op) {
   switch (op) {
     case ir::ReduceOp::sum: return ir::MapOp::add;
     case ir::ReduceOp::prod: return ir::MapOp::mul;
-    default: return op == ir::ReduceOp::min ? ir::MapOp::min : ir::MapOp::max;
+    case ir::ReduceOp::min: return ir::MapOp::min;
+    case ir::ReduceOp::max: return ir::MapOp::max;
   }
+  fail("internal error: unknown reduction");
 }
 
 // Each block is scanned alone, and then takes in the scanned totals of the blocks before it.
@@ -68,15 +71,16 @@ Value sort_by_merging(ir::Builder& b, Value keys, const Expr& count, bool descen
 
 // The sort is stable, so updates to one place keep their order.
 Value scatter_sorted(ir::Builder& b, const ir::Node& node) {
-  const Value indices = node.operands[1];
-  const Value updates = node.operands[2];
+  const Value indices = node.operands[ir::Scatter::kIndices];
+  const Value updates = node.operands[ir::Scatter::kUpdates];
   const Shape shape = b.shape(updates);
   const Value order = sort_by_merging(b, indices, shape[1], false);
   const std::vector<Expr> at = ir::coordinates(shape);
   const Value sorted_indices = b.gather(indices, {order}, {{1}, {at[0], 0}}, b.shape(indices));
   const Value sorted_updates =
       b.gather(updates, {b.reshape(order, {shape[0], shape[1], 1})}, {{1}, {at[0], 0, at[2]}}, shape);
-  return b.scatter(node.operands[0], sorted_indices, sorted_updates, {node.as<ir::Scatter>()->op, true});
+  return b.scatter(node.operands[ir::Scatter::kData], sorted_indices, sorted_updates,
+                   {node.as<ir::Scatter>()->op, true});
 }
 
 }  // namespace
@@ -92,8 +96,9 @@ ir::Graph lower_ordered(const ir::Graph& graph) {
     }
     const auto* scatter = node.as<ir::Scatter>();
     if (scatter == nullptr) return std::nullopt;
-    if (product(b.shape(node.operands[2])) == 0) return node.operands[0];
-    if (scatter->sorted || b.shape(node.operands[1])[1].highest() <= kMostUnsortedUpdates) return std::nullopt;
+    if (product(b.shape(node.operands[ir::Scatter::kUpdates])) == 0) return node.operands[ir::Scatter::kData];
+    if (scatter->sorted || b.shape(node.operands[ir::Scatter::kIndices])[1].highest() <= kMostUnsortedUpdates)
+      return std::nullopt;
     return scatter_sorted(b, node);
   });
 }

@@ -41,9 +41,9 @@ Value gemm(ir::Builder& b, const Formats& formats, const ir::Node& node, Value d
 }
 
 Value lower_matmul(ir::Builder& b, const Formats& formats, const ir::Node& node) {
-  const Expr depth = b.shape(node.operands[0]).back();
+  const Expr depth = b.shape(node.operands[ir::kData]).back();
   const Expr& columns = node.shape.back();
-  Value right = node.operands[1];
+  Value right = node.operands[ir::kWeights];
   Expr groups = product(std::span(node.shape).first(node.rank() - 2));
   Expr rows = node.shape.end()[-2];
   if (const std::optional<Access> matrix = shared_matrix(b.graph(), right)) {
@@ -52,18 +52,19 @@ Value lower_matmul(ir::Builder& b, const Formats& formats, const ir::Node& node)
     groups = 1;
   }
   const Value weights = b.transpose(b.reshape(right, {groups, depth, columns, 1}), {0, 2, 1, 3});
-  return b.reshape(gemm(b, formats, node, b.reshape(node.operands[0], {groups, rows, depth}), weights, {}), node.shape);
+  return b.reshape(gemm(b, formats, node, b.reshape(node.operands[ir::kData], {groups, rows, depth}), weights, {}),
+                   node.shape);
 }
 
 Value lower_conv(ir::Builder& b, const Formats& formats, const ir::Node& node) {
   const ir::Conv& conv = *node.as<ir::Conv>();
-  const Shape kernel = b.shape(node.operands[1]);
-  const Value weights = b.reshape(node.operands[1], {conv.groups, floordiv(kernel[0], conv.groups), kernel[1],
-                                                     product(std::span(kernel).subspan(2))});
+  const Shape kernel = b.shape(node.operands[ir::kWeights]);
+  const Value weights = b.reshape(node.operands[ir::kWeights], {conv.groups, floordiv(kernel[0], conv.groups),
+                                                                kernel[1], product(std::span(kernel).subspan(2))});
 
   // [M, G * C, spatial...] to [G, M, spatial..., C]. TMA's windows are 2-D, so a line becomes an image of one row.
   ir::Window window = conv.window;
-  Shape split = b.shape(node.operands[0]);
+  Shape split = b.shape(node.operands[ir::kData]);
   if (window.size() == 1) {
     window.insert(window.begin(), ir::WindowAxis{});
     split.insert(split.begin() + 2, 1);
@@ -74,7 +75,7 @@ Value lower_conv(ir::Builder& b, const Formats& formats, const ir::Node& node) {
   std::vector<int> order{1, 0};
   for (int axis = 3; axis < rank; ++axis) order.push_back(axis);
   order.push_back(2);
-  const Value data = b.transpose(b.reshape(node.operands[0], split), order);
+  const Value data = b.transpose(b.reshape(node.operands[ir::kData], split), order);
 
   Value result = 0;
   if (conv.groups == 1 && std::ranges::count(window, ir::WindowAxis{}) == std::ssize(window)) {
@@ -90,15 +91,17 @@ Value lower_conv(ir::Builder& b, const Formats& formats, const ir::Node& node) {
 
 Value lower_sparse_conv(ir::Builder& b, const Formats& formats, const ir::Node& node) {
   const GemmFormat format = formats.gemm(b.graph(), node);
-  const Shape kernel = b.shape(node.operands[2]);
+  const Shape kernel = b.shape(node.operands[ir::kWeights]);
   const Expr channels = ceildiv(kernel[2], format.channel_multiple) * format.channel_multiple;
   const Expr depth = kernel[1] * channels;
-  const Value rows = b.pad(node.operands[0], 1, 0, channels - kernel[2], 0.0);
+  const Value rows = b.pad(node.operands[ir::kData], 1, 0, channels - kernel[2], 0.0);
   const Value data = b.reshape(rows, {1, b.shape(rows)[0], channels});
-  Value weights = b.reshape(b.pad(node.operands[2], 2, 0, channels - kernel[2], 0.0), {1, kernel[0], depth, 1});
+  Value weights =
+      b.reshape(b.pad(node.operands[ir::kWeights], 2, 0, channels - kernel[2], 0.0), {1, kernel[0], depth, 1});
   weights = pack_weights(b, weights, depth, formats.column_block(format, kernel[0]), format);
-  const Value result = b.add_node(ir::Gemm{{}, format.tensor_cores}, {data, weights, node.operands[1]}, node.dtype,
-                                  {1, node.shape[0], node.shape[1]});
+  const Value result =
+      b.add_node(ir::Gemm{.interleaved = format.tensor_cores, .sparse = true},
+                 {data, weights, node.operands[ir::kSources]}, node.dtype, {1, node.shape[0], node.shape[1]});
   return b.reshape(result, node.shape);
 }
 

@@ -25,11 +25,6 @@ bool has_huge_element(const Tensor& tensor) {
   return false;
 }
 
-template <class... Ops>
-bool is_any(const Node& node, Ops... ops) {
-  return (is_map(node, ops) || ...);
-}
-
 class MaskFinder {
  public:
   explicit MaskFinder(const ir::Graph& graph)
@@ -38,8 +33,8 @@ class MaskFinder {
     for (Value value = 0; value < graph.size(); ++value) {
       const Node& node = graph[value];
       if (!is_float(node.dtype)) continue;
-      const bool looks_up = node.is<ir::Gather>() && is_constant(node.operands[0]);
-      learned_[value] = node.is<ir::Gemm>() || node.is<ir::Attention>() || looks_up ||
+      const bool looks_up = node.is<ir::Gather>() && is_constant(node.operands[ir::Gather::kData]);
+      learned_[value] = (ir::is_contraction(node) && !is_constant(value)) || looks_up ||
                         std::ranges::any_of(node.operands, [&](Value x) -> bool { return learned_[x]; });
       masked_[value] = is_masked(value);
     }
@@ -54,7 +49,7 @@ class MaskFinder {
   ir::Values passed_on(const Node& node) {
     ir::Values operands = operands_that_show(node);
     std::erase_if(operands, [&](Value x) {
-      if (!is_any(node, MapOp::min, MapOp::max) && !node.is<ir::Gather>()) return false;
+      if (!is_map(node, MapOp::min, MapOp::max) && !node.is<ir::Gather>()) return false;
       const Value source = look_through_views(graph_, x).value;
       const auto* table = node.is<ir::Gather>() ? graph_[source].as<ir::Constant>() : nullptr;
       return is_constant(source) && (table == nullptr || table->value.count() > kLargestTableOfMasks);
@@ -67,16 +62,18 @@ class MaskFinder {
     if (mixed_in_[value] || !is_constant(value)) {
       for (const Value operand : passed_on(node)) mixed_in_[operand] = true;
     }
-    if (node.is<ir::Attention>() && node.operands.size() == 4) scores_[node.operands[3]] = true;
+    if (const auto* attention = node.as<ir::Attention>(); attention != nullptr && attention->biased) {
+      scores_[node.operands[ir::Attention::kBias]] = true;
+    }
     const auto* reduce = node.as<ir::Reduce>();
-    const bool picks = node.is<ir::Sort>() || node.is<ir::Merge>() ||
+    const bool picks = ir::category_of(node) == ir::Category::sorting ||
                        (reduce != nullptr && (reduce->op == ir::ReduceOp::max || reduce->op == ir::ReduceOp::min));
     // A product with anything but one number, as in a normalisation, is the start of the scores.
-    const bool scales = is_any(node, MapOp::mul, MapOp::div) && std::ranges::any_of(node.operands, [&](Value x) {
+    const bool scales = is_map(node, MapOp::mul, MapOp::div) && std::ranges::any_of(node.operands, [&](Value x) {
                           return uniform_value(graph_, x).has_value();
                         });
     const bool shifts = node.is<ir::View>() || node.is<ir::Concat>() ||
-                        is_any(node, MapOp::add, MapOp::sub, MapOp::select, MapOp::min, MapOp::max, MapOp::neg);
+                        is_map(node, MapOp::add, MapOp::sub, MapOp::select, MapOp::min, MapOp::max, MapOp::neg);
     if (!picks && !(scores_[value] && (scales || shifts))) return;
     for (const Value operand : node.operands) scores_[operand] = true;
   }
@@ -84,14 +81,14 @@ class MaskFinder {
   bool is_masked(Value value) {
     const Node& node = graph_[value];
     if (const auto* constant = node.as<ir::Constant>()) {
-      return mixed_in_[value] && !constant->opaque && has_huge_element(constant->value);
+      return mixed_in_[value] && !constant->in_memory && has_huge_element(constant->value);
     }
     if (const auto* view = node.as<ir::View>(); view != nullptr && view->fill) {
       // Max pooling pads with minus infinity, which never wins.
       const auto* fill = std::get_if<double>(&*view->fill);
       if (fill != nullptr && is_huge(*fill) && std::isfinite(*fill)) return true;
     }
-    const bool takes_callers_mask = scores_[value] && is_any(node, MapOp::add, MapOp::sub, MapOp::select);
+    const bool takes_callers_mask = scores_[value] && is_map(node, MapOp::add, MapOp::sub, MapOp::select);
     return std::ranges::any_of(passed_on(node), [&](Value x) {
       const bool callers =
           is_float(graph_[x].dtype) && !learned_[x] && !is_constant(look_through_views(graph_, x).value);
@@ -112,9 +109,9 @@ class MaskFinder {
 
 ir::Values operands_that_show(const Node& node) {
   if (is_map(node, MapOp::div) || node.is<ir::Gather>()) return {node.operands[0]};
-  const bool passes = node.is<ir::View>() || node.is<ir::Concat>() || node.is<ir::Scatter>() || node.is<ir::Reduce>() ||
-                      node.is<ir::Scan>() || node.is<ir::Check>() ||
-                      is_any(node, MapOp::cast, MapOp::neg, MapOp::abs, MapOp::add, MapOp::sub, MapOp::mul, MapOp::min,
+  const ir::Category category = ir::category_of(node);
+  const bool passes = category == ir::Category::movement || category == ir::Category::reduction ||
+                      is_map(node, MapOp::cast, MapOp::neg, MapOp::abs, MapOp::add, MapOp::sub, MapOp::mul, MapOp::min,
                              MapOp::max, MapOp::select);
   return passes ? node.operands : ir::Values{};
 }

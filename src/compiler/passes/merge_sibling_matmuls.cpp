@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <map>
 
-#include "compiler/passes/codes.h"
 #include "compiler/passes/linear.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/quantized.h"
 #include "compiler/passes/rewrite.h"
 
 namespace ingot::passes {
@@ -41,14 +41,15 @@ std::optional<Access> take_columns(const ir::Graph& graph, Constants& constants,
 
 std::optional<Linear> find_linear(const ir::Graph& graph, Constants& constants, const Users& users, Value value) {
   const ir::Node& node = graph[value];
-  if (!node.is<ir::MatMul>() || constants.contains(graph, node.operands[0])) return std::nullopt;
-  const std::optional<Access> weights = shared_matrix(graph, node.operands[1]);
+  if (!node.is<ir::MatMul>() || constants.contains(graph, node.operands[ir::kData])) return std::nullopt;
+  const std::optional<Access> weights = shared_matrix(graph, node.operands[ir::kWeights]);
   // Slices must stay aligned for the kernels that read them.
   if (!weights || !constants.contains(graph, weights->value) || !provably_multiple(node.shape.back(), 8)) {
     return std::nullopt;
   }
   Linear linear{value, value, *weights};
-  if (product_code(graph, node)) linear.scale = take_columns(graph, constants, users, ir::MapOp::mul, linear.result);
+  if (matmul_quant_type(graph, node))
+    linear.scale = take_columns(graph, constants, users, ir::MapOp::mul, linear.result);
   linear.bias = take_columns(graph, constants, users, ir::MapOp::add, linear.result);
   return linear;
 }
@@ -56,7 +57,7 @@ std::optional<Linear> find_linear(const ir::Graph& graph, Constants& constants, 
 // Constants move to the front, so that a merged product can use those of siblings that came later.
 ir::Graph constants_first(const ir::Graph& graph) {
   Constants constants;
-  ir::Graph result{{}, graph.inputs, graph.outputs, graph.dimensions, graph.origins};
+  ir::Graph result = ir::empty_like(graph);
   std::vector<Value> renamed(graph.size());
   for (const bool wanted : {true, false}) {
     for (Value value = 0; value < graph.size(); ++value) {
@@ -65,7 +66,7 @@ ir::Graph constants_first(const ir::Graph& graph) {
       for (Value& operand : result.nodes.emplace_back(graph[value]).operands) operand = renamed[operand];
     }
   }
-  renumber_ports(result, renamed);
+  ir::copy_ports(graph, renamed, result);
   return result;
 }
 
@@ -104,7 +105,7 @@ ir::Graph merge_sibling_matmuls(const ir::Graph& unordered, const Formats& forma
   const Users users = find_users(graph);
   Constants constants;
   const auto family_of = [&](const ir::Node& product) {
-    return std::tuple(product.operands[0], formats.precision_of(product), product_code(graph, product));
+    return std::tuple(product.operands[ir::kData], formats.precision_of(product), matmul_quant_type(graph, product));
   };
   std::map<decltype(family_of({})), std::vector<Linear>> families;
   for (Value value = 0; value < graph.size(); ++value) {
@@ -124,7 +125,7 @@ ir::Graph merge_sibling_matmuls(const ir::Graph& unordered, const Formats& forma
   return rewrite(graph, [&](ir::Builder& b, const ir::Node& node, Value old) -> std::optional<Value> {
     const auto family = node.is<ir::MatMul>() ? families.find(family_of(graph[old])) : families.end();
     if (family != families.end() && family->second.size() > 1 && family->second[0].product == old) {
-      Part part{merge(b, graph, node.operands[0], family->second), 0};
+      Part part{merge(b, graph, node.operands[ir::kData], family->second), 0};
       for (const Linear& linear : family->second) {
         parts.emplace(linear.result, part);
         part.first_column = part.first_column + graph[linear.result].shape.back();

@@ -10,12 +10,14 @@
 namespace ingot::passes {
 namespace {
 
-using ir::Code;
 using ir::MapOp;
+using ir::QuantType;
 using ir::Value;
 
 // The code that the end of a calibrated range gets. A float loses nothing by leaving room for larger values.
-float top_of_range(Code code) { return code == Code::int8 ? 127 : (code == Code::uint8 ? 255 : 448 / 4); }
+float top_of_range(QuantType quant) {
+  return quant == QuantType::int8 ? 127 : (quant == QuantType::uint8 ? 255 : 448 / 4);
+}
 
 bool is_maximum(const ir::Node& node) {
   return node.is<ir::Reduce>() && node.as<ir::Reduce>()->op == ir::ReduceOp::max;
@@ -27,7 +29,6 @@ std::vector<bool> find_non_negative(const ir::Graph& graph) {
   for (Value value = 0; value < graph.size(); ++value) {
     const ir::Node& node = graph[value];
     if (!is_float(node.dtype)) continue;
-    const auto is_any = [&](auto... ops) { return (is_map(node, ops) || ...); };
     if (const auto* constant = node.as<ir::Constant>()) {
       result[value] = constant->value.count() == 1 && constant->value.double_at(0) >= 0;
     } else if (const auto* view = node.as<ir::View>()) {
@@ -36,48 +37,43 @@ std::vector<bool> find_non_negative(const ir::Graph& graph) {
       Value cells = node.operands[0];  // Padding never wins.
       while (graph[cells].is<ir::View>()) cells = graph[cells].operands[0];
       result[value] = holds(cells);
-    } else if (is_any(MapOp::max)) {
+    } else if (is_map(node, MapOp::max)) {
       result[value] = std::ranges::any_of(node.operands, holds);
-    } else if (is_any(MapOp::cast, MapOp::min, MapOp::add, MapOp::mul, MapOp::div) || node.is<ir::Reduce>() ||
+    } else if (is_map(node, MapOp::cast, MapOp::min, MapOp::add, MapOp::mul, MapOp::div) || node.is<ir::Reduce>() ||
                node.is<ir::Concat>()) {
       result[value] = std::ranges::all_of(node.operands, holds);
     } else {
-      result[value] = is_any(MapOp::abs, MapOp::exp, MapOp::sigmoid, MapOp::sqrt);
+      result[value] = is_map(node, MapOp::abs, MapOp::exp, MapOp::sigmoid, MapOp::sqrt);
     }
   }
   return result;
 }
 
 struct Rounding {
-  Code code = Code::int8;
+  QuantType quant = QuantType::int8;
   float scale = 1;
   std::vector<float> shares;  // If any, each channel is first divided by its own, which the weights make up for.
 
   bool operator<(const Rounding& other) const {
-    return std::tie(code, scale, shares) < std::tie(other.code, other.scale, other.shares);
+    return std::tie(quant, scale, shares) < std::tie(other.quant, other.scale, other.shares);
   }
 };
 
 class Quantizer {
  public:
   Quantizer(const ir::Graph& old, const Formats& formats, std::span<const Product> products)
-      : old_(old),
-        formats_(formats),
-        users_(find_users(old)),
-        graph_{{}, old.inputs, old.outputs, old.dimensions, old.origins, old.checks, old.conditions},
-        b_(graph_) {
+      : old_(old), formats_(formats), users_(find_users(old)), graph_(ir::empty_like(old)), b_(graph_) {
     const std::vector<bool> non_negative = find_non_negative(old);
     for (const Product& product : products) {
       if (!product.range) continue;
-      Code code = non_negative[product.source] ? Code::uint8 : Code::int8;
-      if (product.layer.precision == Precision::fp8) code = Code::e4m3;
-      const Rounding rounding{code, *product.range / top_of_range(code), product.shares};
+      QuantType quant = non_negative[product.source] ? QuantType::uint8 : QuantType::int8;
+      if (product.layer.precision == Precision::fp8) quant = QuantType::e4m3;
+      const Rounding rounding{quant, *product.range / top_of_range(quant), product.shares};
       products_.emplace(product.value, std::pair(product.source, rounding));
-      if (code == Code::uint8 && old[product.value].is<ir::Conv>()) residuals_.emplace(product.source, rounding);
+      if (quant == QuantType::uint8 && old[product.value].is<ir::Conv>()) residuals_.emplace(product.source, rounding);
     }
     for (Value value = 0; value < old.size(); ++value) add(value);
-    renumber_ports(graph_, renamed_);
-    for (Value& check : graph_.checks) check = renamed_[check];
+    ir::copy_ports(old, renamed_, graph_);
   }
 
   ir::Graph take() { return std::move(graph_); }
@@ -93,9 +89,9 @@ class Quantizer {
     }
     if (const auto found = products_.find(value); found != products_.end()) {
       const auto& [source, rounding] = found->second;
-      node.operands[0] = through_views(old_[value].operands[0], source, scaled(source, rounding));
+      node.operands[ir::kData] = through_views(old_[value].operands[ir::kData], source, scaled(source, rounding));
       b_.set_origins(node.origins);
-      node.operands[1] = rounded_weights(node, rounding);
+      node.operands[ir::kWeights] = rounded_weights(node, rounding);
     }
     renamed_.push_back(graph_.size());
     graph_.nodes.push_back(std::move(node));
@@ -128,7 +124,7 @@ class Quantizer {
 
   Value codes(Value x, const Rounding& rounding) {
     const ir::Node& node = old_[x];
-    const MapOp round = ir::rounding_to(rounding.code);
+    const MapOp round = ir::rounding_to(rounding.quant);
     // Rounding keeps the order, so it can come before a max pooling, whose input is then stored narrow.
     if (is_maximum(node) && rounding.shares.empty()) {
       Value cells = node.operands[0];
@@ -142,7 +138,7 @@ class Quantizer {
     }
     b_.set_origins(node.origins);
     // Saturating does a ReLU's work.
-    const bool relu = rounding.code == Code::uint8 && is_map(node, MapOp::max) &&
+    const bool relu = rounding.quant == QuantType::uint8 && is_map(node, MapOp::max) &&
                       uniform_value(old_, node.operands[1]) == ir::Scalar(0.0);
     const Value exact = b_.cast(renamed_[relu ? node.operands[0] : x], DType::f32);
     return b_.map(round, {b_.mul(exact, factor_of(rounding))});
@@ -159,8 +155,8 @@ class Quantizer {
 
   // Each column's largest weight gets the largest code.
   Value rounded_weights(const ir::Node& product, const Rounding& data) {
-    const Code code = data.code == Code::e4m3 ? Code::e4m3 : Code::int8;
-    Value weights = product.operands[1];
+    const QuantType quant = data.quant == QuantType::e4m3 ? QuantType::e4m3 : QuantType::int8;
+    Value weights = product.operands[ir::kWeights];
     const Shape shape = b_.shape(weights);
     std::vector<int> depth{0};
     if (product.is<ir::Conv>()) {
@@ -172,8 +168,8 @@ class Quantizer {
     if (!data.shares.empty()) weights = b_.mul(weights, numbers(data.shares, {std::ssize(data.shares), 1}));
     Value largest = b_.reduce(ir::ReduceOp::max, b_.map(MapOp::abs, {weights}), depth);
     largest = b_.map(MapOp::max, {largest, b_.scalar(DType::f32, 1e-30)});
-    const Value scale = b_.div(largest, b_.scalar(DType::f32, code == Code::e4m3 ? 448.0 : 127.0));
-    const Value rounded = b_.map(ir::rounding_to(code), {b_.div(weights, scale)});
+    const Value scale = b_.div(largest, b_.scalar(DType::f32, quant == QuantType::e4m3 ? 448.0 : 127.0));
+    const Value rounded = b_.map(ir::rounding_to(quant), {b_.div(weights, scale)});
     return b_.broadcast(b_.cast(b_.mul(rounded, scale), product.dtype), shape);
   }
 

@@ -22,7 +22,7 @@ class Matcher {
 
   std::optional<Value> match(const ir::Node& product) {
     origins_ = product.origins;
-    const std::optional<Value> scores = softmax_operand(without_nan_guard(product.operands[0]));
+    const std::optional<Value> scores = softmax_operand(without_nan_guard(product.operands[ir::kData]));
     if (!scores || graph_[*scores].rank() < 3) return std::nullopt;
     const std::optional<Value> first = peel_scores(*scores);
     if (!first || graph_[*first].shape != graph_[*scores].shape) return std::nullopt;
@@ -34,7 +34,7 @@ class Matcher {
     for (const Value term : biases_) bias = bias ? b_.add(*bias, term) : term;
     if (bias) bias = as_heads(*bias);
     const Value keys = b_.transpose(as_heads(k), {0, 1, 3, 2});
-    return b_.attention(as_heads(q), keys, as_heads(product.operands[1]), bias, {scale_});
+    return b_.attention(as_heads(q), keys, as_heads(product.operands[ir::kWeights]), bias, {scale_});
   }
 
  private:
@@ -154,10 +154,11 @@ ir::Graph recognize_causal_masks(const ir::Graph& graph) {
   std::map<Value, bool> causal;  // Layers share their mask.
   return rewrite(graph, [&](ir::Builder& b, const ir::Node& node, Value /*old*/) -> std::optional<Value> {
     const std::vector<Value>& x = node.operands;
-    if (!node.is<ir::Attention>() || x.size() < 4) return std::nullopt;
-    if (!causal.contains(x[3])) causal[x[3]] = is_causal_mask(b, constants, x[3]);
-    if (!causal[x[3]]) return std::nullopt;
-    return b.attention(x[0], x[1], x[2], {}, {node.as<ir::Attention>()->scale, true});
+    using enum ir::Attention::Operand;
+    if (!node.is<ir::Attention>() || !node.as<ir::Attention>()->biased) return std::nullopt;
+    if (!causal.contains(x[kBias])) causal[x[kBias]] = is_causal_mask(b, constants, x[kBias]);
+    if (!causal[x[kBias]]) return std::nullopt;
+    return b.attention(x[kQuery], x[kKey], x[kValue], {}, {node.as<ir::Attention>()->scale, true});
   });
 }
 

@@ -6,13 +6,8 @@ namespace ingot::passes {
 
 using ir::Value;
 
-void renumber_ports(ir::Graph& graph, const std::vector<Value>& renamed) {
-  for (Value& input : graph.inputs) input = renamed[input];
-  for (ir::Output& output : graph.outputs) output.value = renamed[output.value];
-}
-
 ir::Graph rewrite(const ir::Graph& graph, const Rule& rule) {
-  ir::Graph result{{}, graph.inputs, graph.outputs, graph.dimensions, graph.origins};
+  ir::Graph result = ir::empty_like(graph);
   ir::Builder builder(result);
   std::vector<Value> renamed;
   for (Value old = 0; old < graph.size(); ++old) {
@@ -29,7 +24,7 @@ ir::Graph rewrite(const ir::Graph& graph, const Rule& rule) {
       result.nodes.push_back(std::move(node));
     }
   }
-  renumber_ports(result, renamed);
+  ir::copy_ports(graph, renamed, result);
   return remove_dead_nodes(std::move(result));
 }
 
@@ -37,21 +32,22 @@ ir::Graph remove_dead_nodes(ir::Graph graph) {
   std::vector<bool> live(graph.size());
   for (const Value input : graph.inputs) live[input] = true;
   for (const ir::Output& output : graph.outputs) live[output.value] = true;
+  for (const Value check : graph.checks) live[check] = true;
   for (Value value = graph.size() - 1; value >= 0; --value) {
+    if (!ir::is_pure(graph[value])) live[value] = true;
     if (!live[value]) continue;
     for (const Value operand : graph[value].operands) live[operand] = true;
   }
-  std::vector<ir::Node> kept;
+  ir::Graph result = ir::empty_like(graph);
   std::vector<Value> renamed(graph.size());
   for (Value value = 0; value < graph.size(); ++value) {
     if (!live[value]) continue;
-    renamed[value] = static_cast<Value>(kept.size());
-    ir::Node& node = kept.emplace_back(std::move(graph.nodes[value]));
+    renamed[value] = result.size();
+    ir::Node& node = result.nodes.emplace_back(std::move(graph.nodes[value]));
     for (Value& operand : node.operands) operand = renamed[operand];
   }
-  graph.nodes = std::move(kept);
-  renumber_ports(graph, renamed);
-  return graph;
+  ir::copy_ports(graph, renamed, result);
+  return result;
 }
 
 std::vector<int> merge_origins(const std::vector<int>& a, const std::vector<int>& b) {

@@ -1,4 +1,4 @@
-// The frame that passes share: copy a graph node by node, and let a rule replace some.
+// The rewriter that most passes use. It copies a graph node by node, and lets a rule replace some of them.
 #pragma once
 
 #include <functional>
@@ -8,18 +8,15 @@
 
 namespace ingot::passes {
 
-// Sees each node with its operands already in the new graph, and the builder set to its origins. `old` is its value
-// in the old graph. Returns the replacement, or nothing to keep the node.
+// A rule sees each node with its operands already in the new graph, and with the builder set to the node's origins.
+// `old` is the node's value in the old graph. The rule returns the replacement, or nothing to keep the node.
 using Rule = std::function<std::optional<ir::Value>(ir::Builder& builder, const ir::Node& node, ir::Value old)>;
 
 // The result has no dead nodes.
 ir::Graph rewrite(const ir::Graph& graph, const Rule& rule);
 
-// Keeps the inputs and what the outputs need.
+// Keeps the inputs, the nodes with effects, and whatever those, the outputs and the checks need.
 ir::Graph remove_dead_nodes(ir::Graph graph);
-
-// Points the inputs and outputs at their nodes' new positions.
-void renumber_ports(ir::Graph& graph, const std::vector<ir::Value>& renamed);
 
 std::vector<int> merge_origins(const std::vector<int>& a, const std::vector<int>& b);
 

@@ -26,6 +26,7 @@ class Simplifier {
       : builder_(builder), graph_(builder.graph()), constants_(constants), seen_(seen) {}
 
   Value add(Node node) {
+    if (!ir::is_pure(node)) return builder_.add_node(std::move(node.op), node.operands, node.dtype, node.shape);
     if (is_map(node, ir::MapOp::copy)) return node.operands[0];
     if (auto* reduce = std::get_if<ir::Reduce>(&node.op)) {
       std::erase_if(reduce->axes, [&](int axis) { return graph_[node.operands[0]].shape[axis] == 1; });
@@ -60,7 +61,7 @@ class Simplifier {
     if (const auto* constant = node.as<ir::Constant>()) {
       // Weights that merely happen to be equal stay apart, so that retraining doesn't change the kernels.
       const Bytes& bytes = constant->value.bytes();
-      const bool weights = constant->opaque || (is_float(node.dtype) && constant->value.count() > 1);
+      const bool weights = constant->in_memory || (is_float(node.dtype) && constant->value.count() > 1);
       key += weights ? strformat("@{}", static_cast<const void*>(bytes.data())) : "=" + content_hash(bytes.text());
     }
     return key;
@@ -103,16 +104,16 @@ class Simplifier {
   // An index that is a formula of the coordinates needs no load. A Gather with none left becomes a View.
   void resolve_known_indices(Node& node) {
     auto& gather = std::get<ir::Gather>(node.op);
-    Value data = node.operands[0];
+    Value data = node.operands[ir::Gather::kData];
     for (int i = static_cast<int>(gather.axes.size()) - 1; i >= 0; --i) {
-      const Access access = look_through_views(graph_, node.operands[1 + i]);
+      const Access access = look_through_views(graph_, node.operands[ir::Gather::kFirstIndex + i]);
       const auto* index = graph_[access.value].as<ir::Index>();
       if (index == nullptr) continue;
       const Expr position = ir::at_coordinates(index->value, access.at);
       if (!within(position, graph_[data].shape[gather.axes[i]])) continue;
       gather.source[gather.axes[i]] = position;
       gather.axes.erase(gather.axes.begin() + i);
-      node.operands.erase(node.operands.begin() + 1 + i);
+      node.operands.erase(node.operands.begin() + ir::Gather::kFirstIndex + i);
     }
     for (int axis = 0; axis < graph_[data].rank(); ++axis) {
       if (!repeats_along(graph_, data, axis) || std::ranges::count(gather.axes, axis) > 0) continue;
@@ -121,7 +122,7 @@ class Simplifier {
       data = narrowed(data, shape);
       gather.source[axis] = 0;
     }
-    node.operands[0] = data;
+    node.operands[ir::Gather::kData] = data;
     if (gather.axes.empty()) node.op = ir::View{std::vector(gather.source)};
   }
 
@@ -151,7 +152,7 @@ class Simplifier {
     if (const auto* concat = node.as<ir::Concat>()) walked = concat->axis;
     if (const auto* scan = node.as<ir::Scan>()) walked = scan->axis;
     if (!node.is<ir::Map>() && gather == nullptr && index == nullptr && !walked) return shape;
-    const auto elementwise = std::span(node.operands).subspan(gather != nullptr ? 1 : 0);
+    const auto elementwise = std::span(node.operands).subspan(gather != nullptr ? ir::Gather::kFirstIndex : 0);
     for (int axis = 0; axis < node.rank(); ++axis) {
       if (shape[axis].highest() <= 1 || (index != nullptr && uses_axis({&index->value, 1}, axis))) continue;
       if (axis == walked || (gather != nullptr && uses_axis(gather->source, axis))) continue;
@@ -168,7 +169,7 @@ class Simplifier {
 
   Value narrow(const Node& node, const Shape& shape) {
     Node small{node.op, node.operands, node.dtype, shape};
-    for (Value& operand : std::span(small.operands).subspan(node.is<ir::Gather>() ? 1 : 0)) {
+    for (Value& operand : std::span(small.operands).subspan(node.is<ir::Gather>() ? ir::Gather::kFirstIndex : 0)) {
       Shape own = shape;
       if (const auto* concat = node.as<ir::Concat>()) own[concat->axis] = graph_[operand].shape[concat->axis];
       operand = narrowed(operand, own);
@@ -192,15 +193,15 @@ class Simplifier {
     const std::string_view bytes = tensor.bytes().text();
     const size_t size = size_of(node.dtype);
     const Shape shape = node.shape;
-    const bool opaque = std::ranges::any_of(node.operands, [&](Value x) {
+    const bool in_memory = std::ranges::any_of(node.operands, [&](Value x) {
       const auto* constant = graph_[look_through_views(graph_, x).value].as<ir::Constant>();
-      return constant != nullptr && constant->opaque;
+      return constant != nullptr && constant->in_memory;
     });
     if (bytes.substr(size) != bytes.substr(0, bytes.size() - size)) {
       return add({ir::Constant{tensor}, {}, node.dtype, shape});
     }
     const Tensor first(node.dtype, {}, Bytes::copy_of(bytes.substr(0, size)));
-    return view(add({ir::Constant{first, opaque}, {}, node.dtype, {}}), shape, {});
+    return view(add({ir::Constant{first, in_memory}, {}, node.dtype, {}}), shape, {});
   }
 
   ir::Builder& builder_;

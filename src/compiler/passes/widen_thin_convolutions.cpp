@@ -32,20 +32,20 @@ struct Patches {
 
 Value widen(ir::Builder& b, const ir::Node& node, const GemmFormat& format) {
   const ir::Window& window = node.as<ir::Conv>()->window;
-  Patches patches{window[0], window[1], b.shape(node.operands[0])[1]};
+  Patches patches{window[0], window[1], b.shape(node.operands[ir::kData])[1]};
   while (!provably_multiple(patches.size(), format.channel_multiple)) patches.channels = patches.channels + 1;
   const int64_t height = ceildiv(patches.y.size, patches.y.stride).value();
   const int64_t width = ceildiv(patches.x.size, patches.x.stride).value();
 
   const Expr rows = node.shape[2] + height - 1;
   const Expr columns = node.shape[3] + width - 1;
-  Value image = patches.of(b, node.operands[0], rows, columns, patches.y.pad_before, patches.x.pad_before);
+  Value image = patches.of(b, node.operands[ir::kData], rows, columns, patches.y.pad_before, patches.x.pad_before);
   image = b.reshape(b.map(ir::MapOp::copy, {image}), {node.shape[0], rows, columns * patches.size()});
   const Shape shape{node.shape[0], width * patches.size(), rows, node.shape[3]};
   const std::vector<Expr> at = ir::coordinates(shape);
   image = b.view(image, shape, {at[0], at[2], at[3] * patches.size() + at[1]});
 
-  Value weights = patches.of(b, node.operands[1], height, width, 0, 0);
+  Value weights = patches.of(b, node.operands[ir::kWeights], height, width, 0, 0);
   weights = b.transpose(b.reshape(weights, {node.shape[1], height, 1, shape[1]}), {0, 3, 1, 2});
   return b.conv(image, weights, {{{.size = height}, {}}});
 }
@@ -60,7 +60,7 @@ ir::Graph widen_thin_convolutions(const ir::Graph& graph, const Formats& formats
       return std::nullopt;
     }
     const GemmFormat format = formats.gemm(b.graph(), node);
-    const Expr channels = b.shape(node.operands[0])[1];
+    const Expr channels = b.shape(node.operands[ir::kData])[1];
     const auto dense = [](const ir::WindowAxis& axis) { return axis.dilation == 1 && axis.size >= axis.stride; };
     if (!format.tensor_cores || !channels.is_constant() || channels.value() > kMostThinChannels ||
         conv->window[1].size == 1 || !dense(conv->window[0]) || !dense(conv->window[1])) {

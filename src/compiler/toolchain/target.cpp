@@ -13,8 +13,17 @@ namespace {
 
 constexpr std::array<std::string_view, 6> kPrecisionNames{"fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
 
+constexpr Features kTuring{Feature::fp16_mma, Feature::int8_mma};
+constexpr Features kAmpere =
+    kTuring.with({Feature::bf16_mma, Feature::tf32_mma, Feature::cp_async, Feature::packed_math});
+constexpr Features kAda = kAmpere.with({Feature::fp8_mma});
+constexpr Features kRtxBlackwell = kAda.with({Feature::pdl, Feature::clusters, Feature::tma});
+constexpr Features kHopper = kRtxBlackwell.with({Feature::wgmma});
+constexpr Features kBlackwell = kRtxBlackwell.with({Feature::tcgen05});
+
 struct Architecture {
   int sm;
+  Features features;
   int multiprocessors;  // Of the GPU named beside it.
   int shared_kibibytes;
   int oldest_cuda;             // The oldest driver that runs what Ingot generates for it.
@@ -22,17 +31,17 @@ struct Architecture {
 };
 
 constexpr std::array<Architecture, 11> kArchitectures{{
-    {75, 40, 64, 12000},          // T4
-    {80, 108, 163, 12000},        // A100
-    {86, 84, 99, 12000},          // A40
-    {87, 16, 163, 12000, true},   // Jetson AGX Orin
-    {89, 128, 99, 12000},         // RTX 4090
-    {90, 132, 227, 12030},        // H100. Graphs have had dependent launch since 12.3.
-    {100, 148, 227, 12080},       // B200
-    {103, 148, 227, 12090},       // B300
-    {110, 20, 227, 13000, true},  // Jetson Thor
-    {120, 170, 99, 12080},        // RTX 5090
-    {121, 48, 99, 12090, true},   // GB10
+    {75, kTuring, 40, 64, 12000},               // T4
+    {80, kAmpere, 108, 163, 12000},             // A100
+    {86, kAmpere, 84, 99, 12000},               // A40
+    {87, kAmpere, 16, 163, 12000, true},        // Jetson AGX Orin
+    {89, kAda, 128, 99, 12000},                 // RTX 4090
+    {90, kHopper, 132, 227, 12030},             // H100. Graphs have had dependent launch since 12.3.
+    {100, kBlackwell, 148, 227, 12080},         // B200
+    {103, kBlackwell, 148, 227, 12090},         // B300
+    {110, kBlackwell, 20, 227, 13000, true},    // Jetson Thor
+    {120, kRtxBlackwell, 170, 99, 12080},       // RTX 5090
+    {121, kRtxBlackwell, 48, 99, 12090, true},  // GB10
 }};
 
 const Architecture& architecture_of(int sm) {
@@ -69,6 +78,7 @@ void complete_for_gpu(Target& target, const ArchSpec& spec, int sm, const Machin
   }
   target.backend = Backend::cuda;
   target.sm = sm;
+  target.features = architecture.features;
   target.integrated = architecture.is_integrated;
   target.multiprocessors = architecture.multiprocessors;
   target.shared_bytes_per_block = architecture.shared_kibibytes * 1024;
@@ -145,8 +155,12 @@ Requirements requirements_of(const Target& target) {
   if (target.backend == Backend::cpu) return {.processor = target.processor, .cpu_level = target.cpu_level};
   return {.backend = Backend::cuda,
           .sm = target.sm,
-          .exact_sm = target.sm == 90,
+          .exact_sm = architecture_of(target.sm).features.has(Feature::wgmma),
           .driver = std::max(architecture_of(target.sm).oldest_cuda, target.cuda_major * 1000)};
+}
+
+Features features_of(const Requirements& requirements) {
+  return requirements.backend == Backend::cpu ? Features{} : architecture_of(requirements.sm).features;
 }
 
 }  // namespace ingot

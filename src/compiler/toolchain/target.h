@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "compiler/toolchain/features.h"
 #include "runtime/cuda/device.h"
 #include "runtime/plan.h"
 
@@ -22,19 +23,22 @@ std::string_view name_of(Precision precision);
 struct Target {
   Backend backend = Backend::cpu;
   std::string name;       // For file names: "cpu", "sm90", or the long tag as it was given.
-  std::string processor;  // Of the machine that runs the package: "x86_64" or "aarch64".
+  std::string processor;  // The CPU of the machine that runs the package: "x86_64" or "aarch64".
   int ubuntu = 0;         // That machine's release, as 2204. 0 if the spec doesn't say.
   bool present = false;   // Whether this machine can run the result.
 
-  std::string cpu_level;  // As in Requirements.
-  int vector_bytes = 0;   // cpu: 16, 32 or 64.
+  // These describe a CPU.
+  std::string cpu_level;  // It is spelled as in Requirements.
+  int vector_bytes = 0;   // 16, 32 or 64.
 
-  int sm = 0;                      // cuda: as 90.
-  int cuda_major = 0;              // cuda: which NVRTC, 12 or 13.
-  int multiprocessors = 0;         // cuda: of the GPU if it is present, else of a typical one with this sm.
-  int shared_bytes_per_block = 0;  // cuda: the most that a kernel can opt in to.
-  bool integrated = false;         // cuda: only ever part of an arm64 chip.
-  std::string device_name;         // cuda: of the GPU, if it is present.
+  // These describe a GPU.
+  int sm = 0;  // The compute capability, such as 90. It names the GPU, and `features` says what that can do.
+  Features features;
+  int cuda_major = 0;              // The version of NVRTC, 12 or 13.
+  int multiprocessors = 0;         // The SMs of the GPU if it is present, or else of a typical one.
+  int shared_bytes_per_block = 0;  // The most that a kernel can opt in to.
+  bool integrated = false;         // It only ever comes as part of an arm64 chip.
+  std::string device_name;         // It is empty unless the GPU is present.
 };
 
 // Reads an arch spec: "native", "cpu", "cpu-avx2", "sm90", "amd64-sm120-u2404-cu128-trt00", "jp61-cu126-trt103-py311".
@@ -52,5 +56,8 @@ std::vector<int> supported_sms();
 
 // sm90 is compiled as sm_90a, which runs on no other GPU.
 Requirements requirements_of(const Target& target);
+
+// The features of the GPU that code with these requirements was compiled for. A CPU has none.
+Features features_of(const Requirements& requirements);
 
 }  // namespace ingot

@@ -24,10 +24,10 @@ DType dtype_of(const ir::Graph& graph, const Operand& operand) {
   return storage->dtype;
 }
 
-std::optional<ir::Code> code_of(const ir::Graph& graph, const Operand& operand) {
+std::optional<ir::QuantType> quant_type_of(const ir::Graph& graph, const Operand& operand) {
   if (!is_tensor(operand)) return std::nullopt;
   const std::optional<ir::Storage>& storage = graph[operand.value].storage;
-  return storage ? storage->code : std::nullopt;
+  return storage ? storage->quant : std::nullopt;
 }
 
 // Each dimension is tuned at a size of its own, and no real run need have those together: a loop's counter may lie past
@@ -48,37 +48,36 @@ constexpr int64_t kLength = 16381;
 
 // Small multiples of 1/32 have exact sums of products in any order, so that candidates agree even where the epilogue
 // is ill-conditioned. Codes are smaller still, for the few bits in which fp8 products are added.
-Bytes pattern(DType dtype, std::optional<ir::Code> code, unsigned seed) {
+Bytes pattern(DType dtype, std::optional<ir::QuantType> quant, unsigned seed) {
   std::minstd_rand random(seed);
   std::vector<double> values(kLength);
   for (double& value : values) {
-    const auto number = static_cast<float>(random() % (code ? 5 : 17));
-    value = code ? ir::encode(*code, code == ir::Code::uint8 ? number : number - 2) : (number - 8) / 32;
+    const auto number = static_cast<float>(random() % (quant ? 5 : 17));
+    value = quant ? ir::encode(*quant, quant == ir::QuantType::uint8 ? number : number - 2) : (number - 8) / 32;
   }
-  if (!code) values[0] = 0.25;  // It may be a scale, which must leave something to compare.
+  if (!quant) values[0] = 0.25;  // It may be a scale, which must leave something to compare.
   return Tensor::from_doubles(dtype, {kLength}, values).bytes();
 }
 
 // If a sparse convolution takes its sources from this tensor, half of them are missing, as in a LiDAR sweep.
 std::optional<Bytes> made_up_sources(const ir::Graph& graph, ir::Value value) {
   const auto user = std::ranges::find_if(graph.nodes, [&](const ir::Node& node) {
-    return node.is<ir::Gemm>() && node.operands.size() == 3 &&
-           passes::look_through_views(graph, node.operands[2]).value == value;
+    return ir::is_sparse_gemm(node) && passes::look_through_views(graph, node.operands[ir::kSources]).value == value;
   });
   if (user == graph.nodes.end()) return std::nullopt;
-  const int64_t rows = evaluate(graph[user->operands[0]].shape[1], passes::tuned_sizes(graph));
+  const int64_t rows = evaluate(graph[user->operands[ir::kData]].shape[1], passes::tuned_sizes(graph));
   std::minstd_rand random(value + 1);
   std::vector<int64_t> sources(kLength);
   for (int64_t& source : sources) source = rows > 0 && random() % 2 == 0 ? static_cast<int64_t>(random()) % rows : -1;
   return Tensor::from_integers(DType::i32, {kLength}, sources).bytes();
 }
 
-bool agree(const Tensor& a, const Tensor& b, std::optional<ir::Code> code) {
+bool agree(const Tensor& a, const Tensor& b, std::optional<ir::QuantType> quant) {
   const auto at = [&](const Tensor& tensor, int64_t i) {
-    return code ? ir::decode(*code, tensor.values<uint8_t>()[i]) : tensor.double_at(i);
+    return quant ? ir::decode(*quant, tensor.values<uint8_t>()[i]) : tensor.double_at(i);
   };
   // The gap to the next code.
-  const auto step = [&](double y) { return code == ir::Code::e4m3 ? std::abs(y) / 8 + 0x1p-9 : (code ? 1 : 0); };
+  const auto step = [&](double y) { return quant == ir::QuantType::e4m3 ? std::abs(y) / 8 + 0x1p-9 : (quant ? 1 : 0); };
   if (a.bytes().text() == b.bytes().text()) return true;
   // Products agree exactly, but attention and reductions round in an order that depends on their tiles, and an
   // epilogue with a threshold may magnify that now and then. A misplaced element is off by a typical one's size.
@@ -116,7 +115,7 @@ Trial::Trial(const ir::Graph& graph, const codegen::Candidate& reference, const 
     if (operand.role != Operand::Role::read) continue;
     // Other integers stay zero, which is a valid index.
     if (is_float(graph[operand.value].dtype)) {
-      workbench_.fill(buffer, pattern(dtype_of(graph, operand), code_of(graph, operand), buffer + 1));
+      workbench_.fill(buffer, pattern(dtype_of(graph, operand), quant_type_of(graph, operand), buffer + 1));
     } else if (const std::optional<Bytes> sources = made_up_sources(graph, operand.value)) {
       workbench_.fill(buffer, *sources);
     }
@@ -155,7 +154,7 @@ bool Trial::is_right(const codegen::Candidate& candidate, const Bytes& binary) {
   return std::ranges::all_of(operands_, [&](const Operand& operand) {
     if (operand.role != Operand::Role::written) return true;
     const size_t position = next++;
-    return agree(results[position], expected_[position], code_of(graph_, operand));
+    return agree(results[position], expected_[position], quant_type_of(graph_, operand));
   });
 }
 

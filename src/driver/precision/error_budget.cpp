@@ -51,7 +51,8 @@ std::vector<Unit> find_units(const ir::Graph& graph, const CompileOptions& optio
 std::vector<Precision> ladder_of(const CompileOptions& options) {
   std::vector<Precision> ladder{options.precision};
   if (is_quantized(options.precision)) ladder.push_back(Precision::fp16);
-  if (options.target.present && options.target.sm >= 80 && is_wider(Precision::tf32, ladder.back())) {
+  if (options.target.present && options.target.features.has(Feature::tf32_mma) &&
+      is_wider(Precision::tf32, ladder.back())) {
     ladder.push_back(Precision::tf32);
   }
   if (ladder.back() != Precision::fp32) ladder.push_back(Precision::fp32);

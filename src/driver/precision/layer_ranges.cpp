@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/error.h"
-#include "compiler/passes/codes.h"
 #include "compiler/passes/formats.h"
+#include "compiler/passes/quantized.h"
 #include "driver/common/first_few.h"
 #include "driver/precision/graph_queries.h"
 #include "driver/precision/stand_in.h"
@@ -26,7 +26,7 @@ std::map<int, bool> find_layers_with_scales(const ir::Graph& graph) {
     const ir::Node& node = graph[value];
     if (node.origins.empty() || !passes::Formats::has_gemm(graph, node)) continue;
     if (!dequantized(node.operands[0]) || !dequantized(node.operands[1])) continue;
-    fits[node.origins[0]] = passes::as_scaled_product(graph, constants, node).has_value();
+    fits[node.origins[0]] = passes::as_scaled_matmul(graph, constants, node).has_value();
   }
   return fits;
 }

@@ -152,7 +152,7 @@ void avoid_overflow(Draft& draft) {
   const Target& target = draft.options.target;
   // An error budget is measured on the CPU if the target is absent, and that has no tf32.
   const bool measurable = target.present || !draft.report.max_error;
-  const Precision wide = target.sm >= 80 && measurable ? Precision::tf32 : Precision::fp32;
+  const Precision wide = target.features.has(Feature::tf32_mma) && measurable ? Precision::tf32 : Precision::fp32;
   std::vector<int> widened;
   std::vector<Overflow> found = look_for_overflows(draft);
   const std::vector<Overflow> at_first = found;

@@ -13,8 +13,8 @@
 namespace ingot::test {
 namespace {
 
-using ir::Code;
 using ir::MapOp;
+using ir::QuantType;
 using ir::Value;
 using testing::Each;
 using testing::ElementsAre;
@@ -136,20 +136,20 @@ TEST_P(Quantized, SiblingsKeepTheirOwnScales) {
 TEST_P(Quantized, RoundingIsExact) {
   std::vector<double> values{NAN, INFINITY, -INFINITY, 1e9, -1e9, 464, 0x1p-10, -0x1p-11};
   for (int byte = 0; byte < 256; ++byte) {
-    const double next = ir::decode(Code::e4m3, byte + 1);
-    const double number = ir::decode(Code::e4m3, byte);
+    const double next = ir::decode(QuantType::e4m3, byte + 1);
+    const double number = ir::decode(QuantType::e4m3, byte);
     values.insert(values.end(),
                   {number, (number + next) / 2, (number + 3 * next) / 4, byte - 128.5, byte + 0.5, byte - 0.3});
   }
   const int64_t count = std::ssize(values);
   Model m;
   const Value x = m.input({count});
-  for (const Code code : {Code::int8, Code::uint8, Code::e4m3}) {
+  for (const QuantType quant : {QuantType::int8, QuantType::uint8, QuantType::e4m3}) {
     for (const int64_t length : {count, count - 4, count - 2, count - 1}) {
       // The reduction's kernel stores the codes, and the concatenation's reads them.
       const Value pairs = m.b.broadcast(m.b.reshape(m.b.slice(x, 0, 0, length), {length, 1}), {length, 2});
       const Value same = m.b.reshape(m.b.reduce(ir::ReduceOp::max, pairs, {1}), {length});
-      const Value codes = m.b.map(ir::rounding_to(code), {same});
+      const Value codes = m.b.map(ir::rounding_to(quant), {same});
       m.output(codes);
       m.output(m.b.concat({codes, codes}, 0));
     }
@@ -187,13 +187,14 @@ INSTANTIATE_TEST_SUITE_P(, Quantized,
                          name_of_setting);
 
 TEST(Codes, E4m3HasTheValuesOfItsSpecification) {
-  EXPECT_EQ(ir::decode(Code::e4m3, 0x7e), 448);
-  EXPECT_EQ(ir::decode(Code::e4m3, 0x08), 0x1p-6F);
-  EXPECT_EQ(ir::decode(Code::e4m3, 0x87), -0.875F * 0x1p-6F);
-  EXPECT_EQ(ir::round_to(Code::e4m3, 17), 16);
-  EXPECT_EQ(ir::round_to(Code::e4m3, 19), 20);
-  EXPECT_EQ(ir::round_to(Code::e4m3, -1e6), -448);
-  for (int byte = 0; byte < 255; ++byte) EXPECT_EQ(ir::encode(Code::e4m3, ir::decode(Code::e4m3, byte)), byte);
+  EXPECT_EQ(ir::decode(QuantType::e4m3, 0x7e), 448);
+  EXPECT_EQ(ir::decode(QuantType::e4m3, 0x08), 0x1p-6F);
+  EXPECT_EQ(ir::decode(QuantType::e4m3, 0x87), -0.875F * 0x1p-6F);
+  EXPECT_EQ(ir::round_to(QuantType::e4m3, 17), 16);
+  EXPECT_EQ(ir::round_to(QuantType::e4m3, 19), 20);
+  EXPECT_EQ(ir::round_to(QuantType::e4m3, -1e6), -448);
+  for (int byte = 0; byte < 255; ++byte)
+    EXPECT_EQ(ir::encode(QuantType::e4m3, ir::decode(QuantType::e4m3, byte)), byte);
 }
 
 Plan plan_for(const Calibrated& m, std::string_view arch, Precision precision) {

@@ -1,4 +1,4 @@
-// Numbers that are stored in a byte, as ir/codes.h describes them. Arithmetic widens them to f32.
+// Numbers that are stored in a byte, as ir/quant_type.h describes them. Arithmetic widens them to f32.
 #pragma once
 
 #include "common/ops.h"

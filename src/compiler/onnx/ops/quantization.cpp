@@ -43,7 +43,8 @@ std::optional<double> sole_number(const Term& x) {
   const ir::Graph& graph = x.builder().graph();
   ir::Value value = x.value();
   const auto keeps_values = [](const ir::Node& node) {
-    return node.is<ir::View>() ? !node.as<ir::View>()->fill : node.is<ir::Map>() && ir::code_of(node.as<ir::Map>()->op);
+    return node.is<ir::View>() ? !node.as<ir::View>()->fill
+                               : node.is<ir::Map>() && ir::quant_type_of(node.as<ir::Map>()->op);
   };
   while (keeps_values(graph[value])) value = graph[value].operands[0];
   const auto* constant = graph[value].as<ir::Constant>();

@@ -1,4 +1,4 @@
-#include "compiler/ir/codes.h"
+#include "compiler/ir/quant_type.h"
 
 #include <algorithm>
 #include <array>
@@ -18,23 +18,23 @@ constexpr uint8_t kNanE4m3 = 0x7f;
 
 }  // namespace
 
-std::string_view name_of(Code code) {
+std::string_view name_of(QuantType quant) {
   static constexpr auto kNames = std::to_array<std::string_view>({"int8", "uint8", "e4m3"});
-  return kNames.at(static_cast<size_t>(code));
+  return kNames.at(static_cast<size_t>(quant));
 }
 
-float round_to(Code code, float value) {
-  if (std::isnan(value)) return code == Code::e4m3 ? value : 0;
-  if (code == Code::int8) return std::rint(std::clamp(value, -128.0F, 127.0F));
-  if (code == Code::uint8) return std::rint(std::clamp(value, 0.0F, 255.0F));
+float round_to(QuantType quant, float value) {
+  if (std::isnan(value)) return quant == QuantType::e4m3 ? value : 0;
+  if (quant == QuantType::int8) return std::rint(std::clamp(value, -128.0F, 127.0F));
+  if (quant == QuantType::uint8) return std::rint(std::clamp(value, 0.0F, 255.0F));
   const float magnitude = std::min(std::abs(value), kLargestE4m3);
   const auto power = std::bit_cast<float>(std::bit_cast<uint32_t>(std::max(magnitude, kLeastNormalE4m3)) & 0x7f800000);
   const float step = power / 8;
   return std::copysign(std::rint(magnitude / step) * step, value);
 }
 
-uint8_t encode(Code code, float number) {
-  if (code != Code::e4m3) return static_cast<uint8_t>(static_cast<int>(number));
+uint8_t encode(QuantType quant, float number) {
+  if (quant != QuantType::e4m3) return static_cast<uint8_t>(static_cast<int>(number));
   if (std::isnan(number)) return kNanE4m3;
   const float magnitude = std::abs(number);
   const uint32_t bits = magnitude < kLeastNormalE4m3 ? static_cast<uint32_t>(magnitude / kLeastE4m3)
@@ -42,9 +42,9 @@ uint8_t encode(Code code, float number) {
   return bits | (std::signbit(number) ? kSign : 0);
 }
 
-float decode(Code code, uint8_t byte) {
-  if (code == Code::int8) return static_cast<int8_t>(byte);
-  if (code == Code::uint8) return byte;
+float decode(QuantType quant, uint8_t byte) {
+  if (quant == QuantType::int8) return static_cast<int8_t>(byte);
+  if (quant == QuantType::uint8) return byte;
   const uint32_t bits = byte & kNanE4m3;
   if (bits == kNanE4m3) return std::numeric_limits<float>::quiet_NaN();
   const float magnitude =
