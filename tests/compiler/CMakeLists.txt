@@ -1,4 +1,10 @@
+add_library(ingot_ir_text STATIC ../support/ir_text.cpp)
+target_include_directories(ingot_ir_text PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_compile_options(ingot_ir_text PRIVATE -O0)
+target_link_libraries(ingot_ir_text PUBLIC ingot_external)
+
 add_subdirectory(ir)
 add_subdirectory(onnx)
+add_subdirectory(passes)
 add_subdirectory(toolchain)
 add_subdirectory(codegen)

@@ -32,6 +32,12 @@ std::string text_of(const Window& window) {
          window_field("pad after", window, &WindowAxis::pad_after, 0);
 }
 
+std::string text_of(const std::vector<Type>& results) {
+  std::string text = results.empty() ? "" : " giving";
+  for (const Type& type : results) text += strformat(" {}{}", name_of(type.dtype), to_string(type.shape));
+  return text;
+}
+
 std::string body_of(const Graph& model, const Graph& graph, const std::string& indent);
 
 std::string line_of(const Graph& model, const Graph& graph, Value value, const std::string& indent) {
@@ -44,7 +50,8 @@ std::string line_of(const Graph& model, const Graph& graph, Value value, const s
   line += strformat(" : {}{}", name_of(node.dtype), to_string(node.shape));
   if (node.storage) {
     line += strformat(" {} {} strides {}", node.storage->required ? "stored as" : "if stored",
-                      node.storage->quant ? name_of(*node.storage->quant) : name_of(node.storage->dtype),
+                      node.storage->quant ? strformat("quantised {}", name_of(*node.storage->quant))
+                                          : std::string(name_of(node.storage->dtype)),
                       to_string(node.storage->strides));
   }
   if (!node.origins.empty()) {
@@ -62,6 +69,7 @@ std::string line_of(const Graph& model, const Graph& graph, Value value, const s
 std::string body_of(const Graph& model, const Graph& graph, const std::string& indent) {
   std::string text;
   for (Value value = 0; value < graph.size(); ++value) text += line_of(model, graph, value, indent);
+  if (!std::ranges::is_sorted(graph.inputs)) text += strformat("{}inputs %{}\n", indent, join(graph.inputs, " %"));
   for (const Output& output : graph.outputs)
     text += strformat("{}output '{}' = %{}\n", indent, output.name, output.value);
   for (const Value check : graph.checks) text += strformat("{}keep %{}\n", indent, check);
@@ -72,62 +80,66 @@ std::string body_of(const Graph& model, const Graph& graph, const std::string& i
 
 std::string to_string(const Op& op) {
   return match(
-      op, Overloaded{
-              [](const Input& input) { return strformat("input '{}'", input.name); },
-              [](const Constant&) { return std::string("constant"); },
-              [](const Index& index) { return "index " + to_string(index.value); },
-              [](const Map& map) { return std::string(name_of(map.op)); },
-              [](const View& view) {
-                return "view " + to_string(view.source) + (view.fill ? " fill " + text_of(*view.fill) : "");
-              },
-              [](const Concat& concat) { return strformat("concat axis {}", concat.axis); },
-              [](const Gather& gather) {
-                return strformat("gather axes [{}] {}", join(gather.axes, ","), to_string(gather.source));
-              },
-              [](const Reduce& reduce) {
-                return strformat("reduce {} axes [{}]", name_of(reduce.op), join(reduce.axes, ","));
-              },
-              [](const Scan& scan) { return strformat("scan {} axis {}", name_of(scan.op), scan.axis); },
-              [](const Scatter& scatter) {
-                return strformat("scatter {}{}", scatter.op ? name_of(*scatter.op) : "replace",
-                                 scatter.sorted ? " sorted" : "");
-              },
-              [](const Sort& sort) { return std::string(sort.descending ? "sort descending" : "sort"); },
-              [](const Merge& merge) { return std::string(merge.descending ? "merge descending" : "merge"); },
-              [](const Table&) { return std::string("table"); },
-              [](const Find&) { return std::string("find"); },
-              [](const Compact&) { return std::string("compact"); },
-              [](const Check& check) {
-                return strformat("check \"{}\"{}", check.message, check.deferred ? " deferred" : "");
-              },
-              [](const Measure& measure) { return "measure " + measure.size; },
-              [](const If&) { return std::string("if"); },
-              [](const Loop& loop) {
-                return strformat("loop {} below {} carrying {}{}", loop.counter, to_string(loop.limit), loop.carried,
-                                 loop.conditional ? " conditional" : "");
-              },
-              [](const External& op) { return strformat("external '{}' {}", op.kernel->name, op.kernel->fingerprint); },
-              [](const Result& result) { return strformat("result {}", result.index); },
-              [](const MatMul&) { return std::string("matmul"); },
-              [](const Conv& conv) {
-                return "conv" + text_of(conv.window) + (conv.groups == 1 ? "" : strformat(" groups {}", conv.groups));
-              },
-              [](const SparseConv&) { return std::string("sparse conv"); },
-              [](const Attention& attention) {
-                return strformat("attention scale {}{}{}", attention.scale, attention.causal ? " causal" : "",
-                                 attention.biased ? " biased" : "");
-              },
-              [](const Gemm& gemm) {
-                return "gemm" + text_of(gemm.window) + (gemm.interleaved ? " interleaved" : "") +
-                       (gemm.sparse ? " sparse" : "");
-              },
-          });
+      op,
+      Overloaded{
+          [](const Input& input) { return strformat("input '{}'", input.name); },
+          [](const Constant& constant) { return std::string(constant.in_memory ? "constant in memory" : "constant"); },
+          [](const Index& index) { return "index " + to_string(index.value); },
+          [](const Map& map) { return std::string(name_of(map.op)); },
+          [](const View& view) {
+            return "view " + to_string(view.source) + (view.fill ? " fill " + text_of(*view.fill) : "");
+          },
+          [](const Concat& concat) { return strformat("concat axis {}", concat.axis); },
+          [](const Gather& gather) {
+            return strformat("gather axes [{}] {}", join(gather.axes, ","), to_string(gather.source));
+          },
+          [](const Reduce& reduce) {
+            return strformat("reduce {} axes [{}]", name_of(reduce.op), join(reduce.axes, ","));
+          },
+          [](const Scan& scan) { return strformat("scan {} axis {}", name_of(scan.op), scan.axis); },
+          [](const Scatter& scatter) {
+            return strformat("scatter {}{}", scatter.op ? name_of(*scatter.op) : "replace",
+                             scatter.sorted ? " sorted" : "");
+          },
+          [](const Sort& sort) { return std::string(sort.descending ? "sort descending" : "sort"); },
+          [](const Merge& merge) { return std::string(merge.descending ? "merge descending" : "merge"); },
+          [](const Table&) { return std::string("table"); },
+          [](const Find&) { return std::string("find"); },
+          [](const Compact&) { return std::string("compact"); },
+          [](const Check& check) {
+            return strformat("check \"{}\"{}", check.message, check.deferred ? " deferred" : "");
+          },
+          [](const Measure& measure) { return "measure " + measure.size; },
+          [](const If& branch) { return "if" + text_of(branch.results); },
+          [](const Loop& loop) {
+            return strformat("loop {} below {} carrying {}{}{}{}", loop.counter, to_string(loop.limit), loop.carried,
+                             loop.conditional ? " conditional" : "",
+                             loop.trips.empty() ? "" : " counting " + loop.trips, text_of(loop.results));
+          },
+          [](const External& op) { return strformat("external '{}' {}", op.kernel->name, op.kernel->fingerprint); },
+          [](const Result& result) { return strformat("result {}", result.index); },
+          [](const MatMul&) { return std::string("matmul"); },
+          [](const Conv& conv) {
+            return "conv" + text_of(conv.window) + (conv.groups == 1 ? "" : strformat(" groups {}", conv.groups));
+          },
+          [](const SparseConv&) { return std::string("sparse conv"); },
+          [](const Attention& attention) {
+            return strformat("attention scale {}{}{}", attention.scale, attention.causal ? " causal" : "",
+                             attention.biased ? " biased" : "");
+          },
+          [](const Gemm& gemm) {
+            return "gemm" + text_of(gemm.window) + (gemm.interleaved ? " interleaved" : "") +
+                   (gemm.sparse ? " sparse" : "");
+          },
+      });
 }
 
 std::string to_string(const Graph& graph) {
   std::string text;
   for (const Dimension& dimension : graph.dimensions) {
-    text += strformat("dimension {} = {}..{}..{}\n", dimension.name, dimension.min, dimension.opt, dimension.max);
+    text +=
+        strformat("dimension {} = {}..{}..{}{}{}\n", dimension.name, dimension.min, dimension.opt, dimension.max,
+                  dimension.on_device ? " on device" : "", dimension.is_computed() ? " for " + dimension.meaning : "");
   }
   for (const Condition& condition : graph.conditions) text += to_string(condition) + "\n";
   return text + body_of(graph, graph, "");

@@ -4,6 +4,9 @@
 #include <numeric>
 
 #include "compiler/codegen/harness.h"
+#include "compiler/interpreter/interpreter.h"
+#include "compiler/pipeline.h"
+#include "support/ir_text.h"
 
 namespace ingot::test {
 namespace {
@@ -168,6 +171,44 @@ class Grower {
   ir::Builder& b_;
   std::vector<Value> values_;
 };
+
+// Appends the constants whose elements the text leaves out, in the order in which it has them.
+void collect_weights(const ir::Graph& graph, std::vector<Tensor>& weights) {
+  for (const ir::Node& node : graph.nodes) {
+    if (const auto* constant = node.as<ir::Constant>(); constant != nullptr && constant->value.count() != 1) {
+      weights.push_back(constant->value);
+    }
+    if (const auto* branch = node.as<ir::If>()) {
+      for (const ir::Subgraph& body : branch->branches) collect_weights(*body, weights);
+    }
+    if (const auto* loop = node.as<ir::Loop>()) collect_weights(*loop->body, weights);
+  }
+}
+
+void expect_round_trip(const ir::Graph& graph, const NamedTensors& inputs) {
+  const std::string text = to_string(graph);
+  std::vector<Tensor> weights;
+  collect_weights(graph, weights);
+  size_t next = 0;
+  const ir::Graph parsed = parse_graph(text, {.elements = [&](DType, const Dims&) { return weights.at(next++); }});
+  verify(parsed);
+  EXPECT_EQ(to_string(parsed), text);
+  const NamedTensors results = interpret(parsed, inputs);
+  for (size_t i = 0; const auto& [name, expected] : interpret(graph, inputs)) {
+    EXPECT_TRUE(results.at(i++).tensor.bytes().text() == expected.bytes().text()) << name << " differs in\n" << text;
+  }
+}
+
+TEST(RandomGraphText, ReadsBackBeforeAndAfterThePasses) {
+  const passes::Formats formats{parse_target("cpu"), Precision::fp16};
+  for (unsigned seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    Model m(seed);
+    Grower(m).grow(6);
+    const NamedTensors inputs = m.sample();
+    expect_round_trip(m.graph, inputs);
+    if (std::ranges::none_of(m.graph.nodes, ir::needs_host)) expect_round_trip(run_passes(m.graph, formats), inputs);
+  }
+}
 
 using RandomGraphs = OnBackend;
 

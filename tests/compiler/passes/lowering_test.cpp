@@ -1,0 +1,103 @@
+// The passes that turn operations into those that have kernels.
+#include "compiler/passes/pass_support.h"
+
+namespace ingot::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+using testing::StartsWith;
+
+// %y is the operation on an input %x and a constant %w.
+std::string layer(const std::string& op, const std::string& x, const std::string& w) {
+  return "%x = input : float32" + x + "\n%w = constant : float32" + w + "\n%y = " + op + " (%x, %w)\noutput %y";
+}
+
+// %y is the operation on an input %x.
+std::string unary(const std::string& op, const std::string& x, const std::string& type = "") {
+  return "%x = input : float32" + x + "\n%y = " + op + " (%x)" + type + "\noutput %y";
+}
+
+TEST(DecomposeUnsupported, TurnsThinLayersIntoReductions) {
+  const passes::Formats gpu = formats_for("sm80");
+  EXPECT_EQ(after(passes::decompose_unsupported, layer("matmul", "[4,3]", "[3,8]"), gpu),
+            "reduce sum axes [2](mul(x, c))");
+  EXPECT_EQ(after(passes::decompose_unsupported, layer("matmul", "[4,8]", "[8,8]"), gpu), "matmul(x, c)");
+  EXPECT_THAT(after(passes::decompose_unsupported, layer("conv 3x3 groups 8", "[1,8,5,5]", "[8,1,3,3]"), gpu),
+              StartsWith("reduce sum"));
+}
+
+TEST(DecomposeUnsupported, PadsTheKeysOfAnAttentionThatHasNoKernel) {
+  const ir::Graph graph = parse_graph(R"(
+    %q = input : float32[1,2,5,8]
+    %k = input : float32[1,1,35,8]
+    %y = attention scale 0.5 (%q, %k, %k)
+    output %y)");
+  EXPECT_EQ(outline(passes::decompose_unsupported(graph, formats_for("sm80"))), "attention scale 0.5(q, k, k)");
+  const ir::Graph plain = passes::decompose_unsupported(graph, formats_for("sm80", Precision::fp32));
+  EXPECT_THAT(checked_outline(graph, plain), Not(HasSubstr("attention")));
+  EXPECT_THAT(to_string(plain), HasSubstr("float32[1,2,5,40]"));
+}
+
+TEST(SplitLongReductions, TakesTwoStepsOnlyWhereAGpuWouldIdle) {
+  const std::string pooling = unary("reduce sum axes [1,2]", "[2,64,64]");
+  EXPECT_EQ(after(passes::split_long_reductions, pooling, formats_for("sm80")),
+            "reduce sum axes [1](reduce sum axes [2](x))");
+  EXPECT_EQ(after(passes::split_long_reductions, pooling, formats_for("cpu")), "reduce sum axes [1,2](x)");
+  EXPECT_EQ(after(passes::split_long_reductions, unary("reduce sum axes [1,2]", "[2,8,64]"), formats_for("sm80")),
+            "reduce sum axes [1,2](x)");
+}
+
+TEST(WidenThinConvolutions, RewritesAStemForTensorCoresOnly) {
+  const std::string stem = layer("conv 7x7 stride 2 pad 3", "[1,3,13,16]", "[8,3,7,7]");
+  EXPECT_EQ(after(passes::widen_thin_convolutions, stem, formats_for("sm90")), "conv 4x1(copy(x), c)");
+  EXPECT_EQ(after(passes::widen_thin_convolutions, stem, formats_for("sm90", Precision::fp32)),
+            "conv 7x7 stride 2 pad 3(x, c)");
+}
+
+TEST(LowerOrdered, CutsALongScanIntoTwoLevels) {
+  EXPECT_EQ(after(passes::lower_ordered, unary("scan sum axis 0", "[256]")), "scan sum axis 0(x)");
+  EXPECT_EQ(after(passes::lower_ordered, unary("scan sum axis 0", "[300]")),
+            "add(scan sum axis 0(scan sum axis 1(x)), scan sum axis 1(x))");
+}
+
+TEST(LowerOrdered, TurnsASortIntoMerges) {
+  EXPECT_EQ(after(passes::lower_ordered, unary("sort", "[2,5]", " : int32[2,3]")), "merge(x, merge(x, merge(x, c)))");
+}
+
+TEST(LowerOrdered, SortsTheUpdatesOfALargeScatter) {
+  const auto scatter = [](const std::string& count) {
+    return "%x = input : float32[1,3,2]\n%at = input : int32[1," + count + "]\n%new = input : float32[1," + count +
+           ",2]\n%y = scatter replace (%x, %at, %new)\noutput %y";
+  };
+  EXPECT_EQ(after(passes::lower_ordered, scatter("16")), "scatter replace(x, at, new)");
+  EXPECT_THAT(after(passes::lower_ordered, scatter("17")), StartsWith("scatter replace sorted(x, gather"));
+}
+
+TEST(LowerToGemm, PacksTheWeightsForEachKindOfKernel) {
+  const std::string matmul = layer("matmul", "[5,20]", "[20,36]");
+  EXPECT_EQ(after(passes::lower_to_gemm, matmul, formats_for("sm80")), "gemm interleaved(x, c)");
+  EXPECT_EQ(after(passes::lower_to_gemm, matmul, formats_for("sm80", Precision::fp32)), "gemm(x, c)");
+  EXPECT_EQ(after(passes::lower_to_gemm, matmul, formats_for("cpu")), "gemm(x, c)");
+}
+
+TEST(LowerToGemm, KeepsAWindowUnlessItIsOnePixel) {
+  const passes::Formats gpu = formats_for("sm80");
+  EXPECT_EQ(after(passes::lower_to_gemm, layer("conv 1x1", "[2,8,3,3]", "[8,8,1,1]"), gpu), "gemm interleaved(x, c)");
+  EXPECT_EQ(after(passes::lower_to_gemm, layer("conv 3 pad 1 groups 2", "[2,16,7]", "[8,8,3]"), gpu),
+            "gemm 1x3 pad 0,1 interleaved(x, c)");
+}
+
+TEST(LowerToGemm, MarksASparseConvolution) {
+  EXPECT_EQ(after(passes::lower_to_gemm, R"(
+    %x = input : float32[3,5]
+    %w = constant : float32[8,2,5]
+    %sources = input : int32[2,6]
+    %y = sparse conv (%x, %w, %sources)
+    output %y)",
+                  formats_for("sm80")),
+            "gemm interleaved sparse(x, c, sources)");
+}
+
+}  // namespace
+}  // namespace ingot::test

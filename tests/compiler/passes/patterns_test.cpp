@@ -1,0 +1,105 @@
+// The passes that recognise a pattern: attention, batch norm after a convolution, and sibling matmuls.
+#include "compiler/passes/pass_support.h"
+
+namespace ingot::test {
+namespace {
+
+// `masking` turns %scaled into %scores.
+std::string attention_with(const std::string& masking) {
+  return R"(
+    %q = input : float32[1,2,4,8]
+    %k = input : float32[1,2,8,4]
+    %v = input : float32[1,2,4,8]
+    %qk = matmul (%q, %k)
+    %scaled = div (%qk, 4))" +
+         masking + R"(
+    %peak = reduce max axes [3] (%scores)
+    %shifted = sub (%scores, %peak)
+    %exp = exp (%shifted)
+    %total = reduce sum axes [3] (%exp)
+    %p = div (%exp, %total)
+    %y = matmul (%p, %v)
+    output %y)";
+}
+
+constexpr const char* kCallersMask = R"(
+    %mask = input : float32[4,4]
+    %scores = add (%scaled, %mask))";
+
+std::string mask_of_keys_beyond(int offset) {
+  return "\n%ahead = index $1-$0-" + std::to_string(offset) + R"( : int64[4,4]
+    %seen = less_equal (%ahead, 0)
+    %scores = select (%seen, %scaled, -inf))";
+}
+
+TEST(RecognizeAttention, TakesInTheScaleAndTheMask) {
+  EXPECT_EQ(after(passes::recognize_attention, attention_with(kCallersMask), formats_for("sm80")),
+            "attention scale 0.25 biased(q, k, v, mask)");
+}
+
+TEST(RecognizeAttention, TurnsOnlyAnExactlyCausalMaskIntoTheFlag) {
+  EXPECT_EQ(after(passes::recognize_attention, attention_with(mask_of_keys_beyond(0)), formats_for("sm80")),
+            "attention scale 0.25 causal(q, k, v)");
+  EXPECT_EQ(after(passes::recognize_attention, attention_with(mask_of_keys_beyond(1)), formats_for("sm80")),
+            "attention scale 0.25 biased(q, k, v, c)");
+}
+
+TEST(RecognizeAttention, LeavesWhatTheTargetHasNoKernelFor) {
+  const std::string text = attention_with(kCallersMask);
+  EXPECT_EQ(after(passes::recognize_attention, text, formats_for("cpu")), outline(parse_graph(text)));
+  EXPECT_EQ(after(passes::recognize_attention, text, formats_for("sm75", Precision::bf16)), outline(parse_graph(text)));
+}
+
+constexpr const char* kBatchNorm = R"(
+    %x = input : float32[1,4,6,6]
+    %w = constant : float32[8,4,3,3]
+    %bias = constant : float32[8,1,1]
+    %gamma = constant : float32[8,1,1]
+    %beta = constant : float32[8,1,1]
+    %conv = conv 3x3 (%x, %w)
+    %biased = add (%conv, %bias)
+    %scaled = mul (%biased, %gamma)
+    %y = add (%scaled, %beta)
+    output %y
+)";
+
+TEST(FoldScales, MovesABatchNormIntoTheWeightsAndTheBias) {
+  EXPECT_EQ(after(passes::fold_scales, kBatchNorm), "add(conv 3x3(x, c), c)");
+}
+
+TEST(FoldScales, NeverComputesASharedConvolutionTwice) {
+  const std::string text = std::string(kBatchNorm) + "output %conv";
+  EXPECT_EQ(after(passes::fold_scales, text), outline(parse_graph(text)));
+}
+
+constexpr const char* kSiblings = R"(
+    %x = input : float32[4,16]
+    %wq = constant : float32[16,8]
+    %q = matmul (%x, %wq)
+    %wk = constant : float32[16,24]
+    %bias = constant : float32[24]
+    %xk = matmul (%x, %wk)  # key
+    %k = add (%xk, %bias)
+    output %q
+)";
+
+int64_t count_matmuls(const std::string& text, const passes::Formats& formats) {
+  const ir::Graph graph = parse_graph(text);
+  const ir::Graph merged = passes::merge_sibling_matmuls(graph, formats);
+  checked_outline(graph, merged);
+  return std::ranges::count_if(merged.nodes, &ir::Node::is<ir::MatMul>);
+}
+
+TEST(MergeSiblingMatmuls, MakesOneOfThoseThatShareTheirData) {
+  EXPECT_EQ(count_matmuls(std::string(kSiblings) + "output %k", formats_for("sm80")), 1);
+}
+
+TEST(MergeSiblingMatmuls, LeavesOneWithAnActivationOrAnotherPrecision) {
+  passes::Formats formats = formats_for("sm80");
+  EXPECT_EQ(count_matmuls(std::string(kSiblings) + "%y = tanh (%k)\noutput %y", formats), 2);
+  formats.pinned[0] = Precision::fp32;
+  EXPECT_EQ(count_matmuls(std::string(kSiblings) + "output %k", formats), 2);
+}
+
+}  // namespace
+}  // namespace ingot::test
