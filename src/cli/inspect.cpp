@@ -56,13 +56,13 @@ std::string render(const InspectedModel& model, bool /*verbose*/) {
 
 std::string kernel_table(const Plan& plan) {
   Table table({{"launch"}, {"kernel", Align::left}, {"torch modules, else ONNX nodes", Align::left}});
-  for (size_t index = 0; index < plan.launches.size(); ++index) {
+  for (size_t index = 0; index < plan.main().launches.size(); ++index) {
     std::vector<std::string> names;
-    for (const int number : plan.launches[index].origins) {
-      const std::string name = short_name(plan.origins[number]);
+    for (const int number : plan.main().launches[index].origins) {
+      const std::string name = short_name(plan.main().origins[number]);
       if (std::ranges::count(names, name) == 0) names.push_back(name);
     }
-    table.add({std::to_string(index), plan.launches[index].label, join(names, " ")});
+    table.add({std::to_string(index), plan.main().launches[index].label, join(names, " ")});
   }
   return table.render();
 }

@@ -52,9 +52,11 @@ add_library(ingot_compiler STATIC
   partition.cpp
   precision_choices.cpp
   stored_tensors.cpp
+  codegen/ancestry.cpp
   codegen/arena.cpp
   codegen/assemble.cpp
   codegen/attention.cpp
+  codegen/branches.cpp
   codegen/conv_patch.cpp
   codegen/emitter.cpp
   codegen/epilogue.cpp
@@ -68,6 +70,7 @@ add_library(ingot_compiler STATIC
   codegen/gemm_sparse.cpp
   codegen/gemm_wgmma.cpp
   codegen/generate.cpp
+  codegen/hazards.cpp
   codegen/keys.cpp
   codegen/ordered.cpp
   codegen/provenance.cpp
@@ -77,6 +80,7 @@ add_library(ingot_compiler STATIC
   codegen/source.cpp
   codegen/spelling.cpp
   codegen/tensor_maps.cpp
+  codegen/verify_memory.cpp
   codegen/weights.cpp
   codegen/wgmma_tiling.cpp
   codegen/work.cpp

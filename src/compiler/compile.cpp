@@ -8,6 +8,7 @@
 #include "base/version.h"
 #include "compiler/codegen/assemble.h"
 #include "compiler/codegen/external.h"
+#include "compiler/codegen/verify_memory.h"
 #include "compiler/codegen/work.h"
 #include "compiler/kernels/embedded.h"
 #include "compiler/passes/passes.h"
@@ -189,12 +190,12 @@ Compilation compile_in_full(ir::Graph graph, const CompileOptions& options, Repo
     pieces.push_back(choose_kernels(std::move(piece), options, toolchain, dump, reporter));
   build(pieces, toolchain, target.backend == Backend::cuda, dump, reporter);
 
-  parts.outline.requirements = requirements_of(target);
-  Plan plan = assemble(std::move(parts.outline), pieces, reporter);
+  Plan plan = assemble(std::move(parts.outline), pieces, requirements_of(target), reporter);
   plan.precision = name_of(options.precision);
   plan.compiler = strformat("Ingot {}, {}", version_string(), toolchain.version());
   dump.stage("plan", [&] { return to_string(plan); });
   verify(plan);
+  codegen::verify_memory(plan.main());
   std::vector<StoredTensor> tensors = find_stored_tensors(plan, pieces);
   return {std::move(plan), std::move(tensors)};
 }

@@ -18,9 +18,9 @@ using ir::Values;
 
 Expr bytes_of(DType dtype, const Shape& shape) { return product(shape) * size_of(dtype); }
 
-int add_buffer(Plan& plan, Space space, int64_t offset, DType dtype, const Shape& shape) {
-  plan.buffers.push_back({space, offset, byte_size(dtype, highest_dims(shape))});
-  return static_cast<int>(plan.buffers.size()) - 1;
+int add_buffer(Function& function, Space space, int64_t offset, DType dtype, const Shape& shape) {
+  function.buffers.push_back({space, offset, byte_size(dtype, highest_dims(shape))});
+  return static_cast<int>(function.buffers.size()) - 1;
 }
 
 void assign(Steps& steps, std::vector<Assignment> assignments) {
@@ -224,26 +224,26 @@ bool needs_host(const ir::Graph& graph) {
 
 Partition partition(const ir::Graph& graph, Backend backend) {
   Partition result;
-  Plan& plan = result.outline;
-  plan.dimensions = graph.dimensions;
+  Function& function = result.outline;
+  function.dimensions = graph.dimensions;
   if (backend == Backend::cpu || needs_host(graph)) {
-    for (Dimension& dimension : plan.dimensions) dimension.on_device = false;
+    for (Dimension& dimension : function.dimensions) dimension.on_device = false;
   }
-  plan.origins = graph.origins;
-  plan.conditions = graph.conditions;
+  function.origins = graph.origins;
+  function.conditions = graph.conditions;
   std::vector<int> inputs;
   for (const Value value : graph.inputs) {
     const ir::Node& node = graph[value];
-    inputs.push_back(add_buffer(plan, Space::input, std::ssize(inputs), node.dtype, node.shape));
-    plan.inputs.push_back({node.as<ir::Input>()->name, node.dtype, node.shape, node.as<ir::Input>()->fixed_value});
+    inputs.push_back(add_buffer(function, Space::input, std::ssize(inputs), node.dtype, node.shape));
+    function.inputs.push_back({node.as<ir::Input>()->name, node.dtype, node.shape, node.as<ir::Input>()->fixed_value});
   }
   std::vector<int> outputs;
   for (const ir::Output& output : graph.outputs) {
     const ir::Node& node = graph[output.value];
-    outputs.push_back(add_buffer(plan, Space::output, std::ssize(outputs), node.dtype, node.shape));
-    plan.outputs.push_back({output.name, node.dtype, node.shape});
+    outputs.push_back(add_buffer(function, Space::output, std::ssize(outputs), node.dtype, node.shape));
+    function.outputs.push_back({output.name, node.dtype, node.shape});
   }
-  plan.steps = Cutter(result, graph, inputs).run(outputs);
+  function.steps = Cutter(result, graph, inputs).run(outputs);
   return result;
 }
 

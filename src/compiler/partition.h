@@ -25,7 +25,7 @@ struct Partition {
   std::vector<Piece> pieces;
   // It has the dimensions, the origins, the ports, the steps, and the buffers that those and the pieces refer to, with
   // no offsets in the arena yet. A segment's `first` is the index of a piece.
-  Plan outline;
+  Function outline;
 };
 
 // A graph without control nodes gives one piece. Sizes stay on a GPU only if that leaves the host no steps to take.

@@ -12,11 +12,7 @@ namespace {
 
 using ir::Value;
 
-int buffer_in(const Argument& argument) {
-  if (const auto* pointer = std::get_if<PointerArgument>(&argument)) return pointer->buffer;
-  if (const auto* map = std::get_if<TensorMapArgument>(&argument)) return map->buffer;
-  return -1;
-}
+int buffer_in(const Argument& argument) { return memory_of(argument).value_or(PointerArgument{-1}).buffer; }
 
 }  // namespace
 
@@ -30,7 +26,7 @@ std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const 
     for (const codegen::CompiledKernel& kernel : piece.kernels) {
       // The plan's launch is the candidate's, with buffers in place of operands.
       const std::vector<Argument>& own = kernel.candidate.launch.arguments;
-      INGOT_CHECK(plan.launches.at(launch).label == kernel.candidate.launch.label);
+      INGOT_CHECK(plan.main().launches.at(launch).label == kernel.candidate.launch.label);
       for (size_t i = 0; i < own.size(); ++i) {
         if (buffer_in(own[i]) < 0) continue;
         const auto [value, role] = kernel.candidate.operands[buffer_in(own[i])];
@@ -40,7 +36,7 @@ std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const 
         const ir::Node& node = piece.piece.graph[value];
         if (!is_float(node.dtype) || !seen.insert(value).second) continue;
         INGOT_CHECK(node.storage.has_value());
-        tensors.push_back({.buffer = buffer_in(plan.launches[launch].arguments[i]),
+        tensors.push_back({.buffer = buffer_in(plan.main().launches[launch].arguments[i]),
                            .launch = launch,
                            .weight = weight,
                            .dtype = node.dtype,

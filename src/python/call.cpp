@@ -119,7 +119,7 @@ void Call::await_producers(bool has_own_stream) const {
 
 void Call::run(bool always_wait) {
   const bool waits = !capture_ && (always_wait || !follows_stream_ || program_.must_wait);
-  context_->is_unchecked = !waits && !program_.plan().faults.empty();
+  context_->is_unchecked = !waits && !program_.plan().main().faults.empty();
   Interruptible unlocked(program_.plan());
   if (!other_streams_.empty()) await_producers(/*has_own_stream=*/false);
   Executor& executor = *context_->executor;
@@ -155,7 +155,7 @@ std::vector<Dims> output_shapes(const LoadedProgram& program, nb::handle inputs)
   Bindings bindings(program.plan());
   bind_all(program, borrow_all(inputs, program.inputs, Access::read), bindings);
   std::vector<Dims> shapes;
-  for (const Port& port : program.plan().outputs) shapes.push_back(bindings.output_dims(port.name));
+  for (const Port& port : program.plan().main().outputs) shapes.push_back(bindings.output_dims(port.name));
   return shapes;
 }
 

@@ -16,7 +16,7 @@ class Interruptible {
   Interruptible() { signals_.emplace(unlocked_); }
   // For runs of this plan alone. Without steps it has no loop, and nothing is set up.
   explicit Interruptible(const Plan& plan) {
-    if (!plan.steps.empty()) signals_.emplace(unlocked_);
+    if (!plan.main().steps.empty()) signals_.emplace(unlocked_);
   }
 
  private:

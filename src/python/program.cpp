@@ -72,7 +72,7 @@ std::vector<PortInfo> describe_ports(const Plan& plan, std::span<const NamedPort
                   .fixed_value = port->fixed_value};
     for (const Expr& axis : port->shape) {
       info.shape.push_back(axis.is_constant() ? axis.value() : -1);
-      info.depends_on_data |= is_computed(plan, axis);
+      info.depends_on_data |= is_computed(plan.main(), axis);
     }
     infos.push_back(std::move(info));
   }
@@ -89,11 +89,11 @@ struct LaunchInfo {
 std::vector<LaunchInfo> describe_launches(const LoadedProgram& program) {
   const Plan& plan = program.plan();
   std::vector<LaunchInfo> infos;
-  for (const Launch& launch : plan.launches) {
+  for (const Launch& launch : plan.main().launches) {
     LaunchInfo info{.kernel = decoded(plan.kernels[launch.kernel].entry), .label = decoded(launch.label)};
     for (const int origin : launch.origins) {
-      info.modules.push_back(decoded(plan.origins[origin].module_path));
-      info.nodes.push_back(decoded(plan.origins[origin].node));
+      info.modules.push_back(decoded(plan.main().origins[origin].module_path));
+      info.nodes.push_back(decoded(plan.main().origins[origin].node));
     }
     infos.push_back(std::move(info));
   }
@@ -124,9 +124,9 @@ nb::object run(LoadedProgram& program, nb::handle inputs, nb::handle outputs, bo
 LoadedProgram::LoadedProgram(std::unique_ptr<const Program> loaded, int device)
     : program(std::move(loaded)),
       gpu(plan().requirements.backend == Backend::cuda ? std::optional(device) : std::nullopt),
-      inputs(name_ports(plan().inputs, "input")),
-      outputs(name_ports(plan().outputs, "output")),
-      must_wait(!std::ranges::all_of(plan().faults, &Fault::deferred)),
+      inputs(name_ports(plan().main().inputs, "input")),
+      outputs(name_ports(plan().main().outputs, "output")),
+      must_wait(!std::ranges::all_of(plan().main().faults, &Fault::deferred)),
       pool(std::make_shared<ContextPool>(program)) {}
 
 void define_program(nb::module_& module) {
@@ -149,8 +149,8 @@ void define_program(nb::module_& module) {
       [](const std::filesystem::path& path) {
         const Plan plan = read_engine(path);
         std::pair<std::vector<nb::str>, std::vector<nb::str>> names;
-        for (const Port& port : plan.inputs) names.first.push_back(decoded(port.name));
-        for (const Port& port : plan.outputs) names.second.push_back(decoded(port.name));
+        for (const Port& port : plan.main().inputs) names.first.push_back(decoded(port.name));
+        for (const Port& port : plan.main().outputs) names.second.push_back(decoded(port.name));
         return names;
       },
       "path"_a, "Checks an engine file without loading it, and returns the names of its inputs and of its outputs.");
@@ -168,7 +168,7 @@ void define_program(nb::module_& module) {
       .def_prop_ro("outputs", [](const LoadedProgram& self) { return describe_ports(self.plan(), self.outputs); })
       .def_prop_ro(
           "memory_size",
-          [](const LoadedProgram& self) { return std::ssize(self.plan().weights) + self.plan().arena_size; },
+          [](const LoadedProgram& self) { return std::ssize(self.plan().weight_data) + self.plan().main().arena_size; },
           "The bytes of the weights, and of one run's activations.")
       .def_prop_ro("launches", describe_launches)
       .def("output_shapes", output_shapes, "inputs"_a)

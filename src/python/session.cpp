@@ -21,17 +21,17 @@ class Session {
         executor_(program.program->make_executor()) {}
 
   void bind_input(size_t index, uintptr_t address, const Dims& dims) {
-    const Port& port = plan_.inputs.at(index);
+    const Port& port = plan_.main().inputs.at(index);
     bindings_.bind_input(port.name, reinterpret_cast<const void*>(address), port.dtype, dims, on_device_);
   }
 
   void bind_output(size_t index, uintptr_t address, size_t capacity) {
-    bindings_.bind_output(plan_.outputs.at(index).name, reinterpret_cast<void*>(address), capacity, on_device_);
+    bindings_.bind_output(plan_.main().outputs.at(index).name, reinterpret_cast<void*>(address), capacity, on_device_);
   }
 
   std::vector<Dims> output_shapes() {
     std::vector<Dims> shapes;
-    for (const Port& port : plan_.outputs) shapes.push_back(bindings_.output_dims(port.name));
+    for (const Port& port : plan_.main().outputs) shapes.push_back(bindings_.output_dims(port.name));
     return shapes;
   }
 

@@ -9,7 +9,9 @@ add_custom_command(
 
 add_library(ingot_runtime_core STATIC
   "${CMAKE_CURRENT_BINARY_DIR}/generated/plan_generated.h"
+  addresses.cpp
   bindings.cpp
+  cpu/call.cpp
   cpu/module.cpp
   cpu/peaks.cpp
   cpu/program.cpp
@@ -38,6 +40,7 @@ add_library(ingot_runtime_core STATIC
   requirements.cpp
   roofline.cpp
   run_plan.cpp
+  state.cpp
   steps.cpp
   watched_plan.cpp
 )

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/executor.h"
+#include "runtime/state.h"
 
 namespace ingot {
 namespace {
@@ -57,22 +59,27 @@ size_t Binding::reach() const { return room.empty() ? size : byte_size(port->dty
 
 std::string Binding::describe() const { return strformat("{} '{}'", is_output ? "output" : "input", port->name); }
 
-Bindings::Bindings(const Plan& plan) : plan_(plan) {
-  for (const Port& port : plan.inputs) bindings_.push_back({.port = &port, .dims = Dims(port.shape.size())});
-  for (const Port& port : plan.outputs) {
+Bindings::Bindings(const Plan& plan, size_t function) : plan_(plan), function_(plan.functions.at(function)) {
+  for (const Port& port : function_.inputs) bindings_.push_back({.port = &port, .dims = Dims(port.shape.size())});
+  for (const Port& port : function_.outputs) {
     bindings_.push_back({.port = &port, .is_output = true, .dims = Dims(port.shape.size())});
-    if (std::ranges::any_of(port.shape, [&](const Expr& size) { return is_computed(plan, size); })) {
+    if (std::ranges::any_of(port.shape, [&](const Expr& size) { return is_computed(function_, size); })) {
       bindings_.back().room = bindings_.back().dims;
     }
   }
-  for (const Dimension& dimension : plan.dimensions) dimensions_[dimension.name] = dimension.opt;
+  for (const Dimension& dimension : function_.dimensions) dimensions_[dimension.name] = dimension.opt;
+}
+
+void Bindings::bind_state(State& state) {
+  if (&state.program().plan() != &plan_) fail("this state belongs to another engine");
+  state_ = &state;
 }
 
 Binding& Bindings::find(std::string_view name, bool is_output) {
   for (Binding& binding : bindings_) {
     if (binding.is_output == is_output && binding.port->name == name) return binding;
   }
-  const std::vector<Port>& ports = is_output ? plan_.outputs : plan_.inputs;
+  const std::vector<Port>& ports = is_output ? function_.outputs : function_.inputs;
   fail("this engine has no {} '{}' (it has: {})", is_output ? "output" : "input", name,
        ports.empty() ? "none" : join(ports, ", ", [](const Port& port) { return port.name; }));
 }
@@ -84,7 +91,7 @@ void Bindings::check_input_dims(const Binding& input, std::span<const int64_t> d
     fail("input '{}' has shape [{}], but this engine takes {}", port.name, join(dims, ","), to_string(port.shape));
   }
   for (size_t axis = 0; axis < dims.size(); ++axis) {
-    for (const Dimension& dimension : plan_.dimensions) {
+    for (const Dimension& dimension : function_.dimensions) {
       if (is_symbol(port.shape[axis], dimension.name) && (dims[axis] < dimension.min || dims[axis] > dimension.max)) {
         fail("'{}' axis {} is {}, but this engine takes {}..{}", port.name, axis, dims[axis], dimension.min,
              dimension.max);
@@ -130,14 +137,14 @@ void Bindings::bind_output(std::string_view name, void* data, size_t capacity, b
 void Bindings::resolve_shapes() {
   if (shapes_resolved_) return;
   memory_checked_ = false;
-  const std::span<Binding> inputs = std::span(bindings_).first(plan_.inputs.size());
+  const std::span<Binding> inputs = std::span(bindings_).first(function_.inputs.size());
   for (const Binding& input : inputs) {
     if (!input.is_bound) fail("{} is not bound", input.describe());
   }
   for (auto& [name, value] : dimensions_) {
     if (const auto [source, axis] = find_source(inputs, name); source != nullptr) value = source->dims[axis];
   }
-  for (const Condition& condition : plan_.conditions) check_condition(condition, inputs, dimensions_);
+  for (const Condition& condition : function_.conditions) check_condition(condition, inputs, dimensions_);
   for (Binding& binding : bindings_) {
     for (size_t axis = 0; axis < binding.dims.size(); ++axis) {
       const int64_t due = evaluate(binding.port->shape[axis], dimensions_);
@@ -153,7 +160,7 @@ void Bindings::resolve_shapes() {
 void Bindings::make_room(Binding& output) const {
   for (size_t axis = 0; axis < output.dims.size(); ++axis) {
     const Expr& size = output.port->shape[axis];
-    if (is_computed(plan_, size)) output.dims[axis] = size.highest();
+    if (is_computed(function_, size)) output.dims[axis] = size.highest();
   }
   output.room = output.dims;
 }
@@ -168,7 +175,7 @@ void Bindings::record_output_shapes(const SymbolValues& sizes) {
 }
 
 void Bindings::check_memory() const {
-  for (size_t index = plan_.inputs.size(); index < bindings_.size(); ++index) {
+  for (size_t index = function_.inputs.size(); index < bindings_.size(); ++index) {
     const Binding& output = bindings_[index];
     if (!output.is_bound) fail("{} is not bound", output.describe());
     if (output.capacity < output.reach()) {
@@ -189,13 +196,14 @@ const Dims& Bindings::output_dims(std::string_view name) {
 }
 
 void Bindings::check_complete() {
+  if (state_ == nullptr && !plan_.state.empty()) fail("this engine has state, but none is bound");
   resolve_shapes();
   if (!memory_checked_) check_memory();
   memory_checked_ = true;
 }
 
-size_t binding_index(const Plan& plan, const Buffer& buffer) {
-  return static_cast<size_t>(buffer.offset) + (buffer.space == Space::output ? plan.inputs.size() : 0);
+size_t binding_index(const Function& function, const Buffer& buffer) {
+  return static_cast<size_t>(buffer.offset) + (buffer.space == Space::output ? function.inputs.size() : 0);
 }
 
 Dims lowest_dims(const Shape& shape) {

@@ -1,4 +1,4 @@
-// The caller's tensors for a run, checked against a plan.
+// The caller's tensors for a run, checked against a function.
 #pragma once
 
 #include <span>
@@ -9,6 +9,8 @@
 #include "runtime/plan.h"
 
 namespace ingot {
+
+class State;
 
 struct Binding {
   const Port* port = nullptr;
@@ -32,10 +34,12 @@ struct Binding {
 class Bindings {
  public:
   // The plan must outlive this.
-  explicit Bindings(const Plan& plan);
+  explicit Bindings(const Plan& plan, size_t function = 0);
 
   void bind_input(std::string_view name, const void* data, DType dtype, std::span<const int64_t> dims, bool on_device);
   void bind_output(std::string_view name, void* data, size_t capacity, bool on_device);
+  // The state that runs read and update. It must outlive them.
+  void bind_state(State& state);
 
   // Throws unless the inputs are all bound and agree with each other.
   const Dims& output_dims(std::string_view name);
@@ -50,6 +54,8 @@ class Bindings {
   const SymbolValues& dimensions() const { return dimensions_; }
   // The inputs, then the outputs.
   std::span<const Binding> all() const { return bindings_; }
+  // Null if none is bound.
+  State* state() const { return state_; }
 
  private:
   Binding& find(std::string_view name, bool is_output);
@@ -60,6 +66,8 @@ class Bindings {
   void check_memory() const;
 
   const Plan& plan_;
+  const Function& function_;
+  State* state_ = nullptr;
   std::vector<Binding> bindings_;
   SymbolValues dimensions_;
   bool shapes_resolved_ = false;
@@ -67,7 +75,7 @@ class Bindings {
 };
 
 // The position in Bindings::all() of a buffer in the input or the output space.
-size_t binding_index(const Plan& plan, const Buffer& buffer);
+size_t binding_index(const Function& function, const Buffer& buffer);
 
 // Bounds on a shape that hold whatever the dimensions are.
 Dims lowest_dims(const Shape& shape);

@@ -43,6 +43,9 @@ Plan parse(const Bytes& bytes) {
          header.version, version_string(), kEngineFormatVersion);
   }
   if (header.compute_checksum() != header.header_checksum) fail("it is damaged: its header's checksum is wrong");
+  if (header.version < kOldestEngineFormatVersion) {
+    fail("its format has version {}, which no release of Ingot wrote; compile the model again", header.version);
+  }
   if (const uint64_t size = header.weights_offset + header.weights_size; size != bytes.size()) {
     fail("it is {}: it should have {} bytes, but has {}", bytes.size() < size ? "truncated" : "damaged", size,
          bytes.size());
@@ -52,8 +55,11 @@ Plan parse(const Bytes& bytes) {
   if (checksum(encoded.text()) != header.plan_checksum) fail("it is damaged: its plan's checksum is wrong");
   if (reinterpret_cast<uintptr_t>(encoded.data()) % 16 != 0) encoded = Bytes::copy_of(encoded.text());
   Plan plan = decode_plan(encoded);
-  plan.weights = bytes.slice(header.weights_offset, header.weights_size);
-  if (checksum(plan.weights.text()) != header.weights_checksum) fail("it is damaged: its weights' checksum is wrong");
+  plan.weight_data = bytes.slice(header.weights_offset, header.weights_size);
+  if (checksum(plan.weight_data.text()) != header.weights_checksum)
+    fail("it is damaged: its weights' checksum is wrong");
+  // Version 2 doesn't tell its weights apart.
+  if (header.version == 2) plan.weights = {{"weights", header.weights_checksum, 0, std::ssize(plan.weight_data)}};
   verify(plan);
   return plan;
 }
@@ -68,8 +74,8 @@ void write_engine(const Plan& plan, const std::filesystem::path& path) {
                     .plan_size = encoded.size(),
                     .plan_checksum = checksum(encoded),
                     .weights_offset = (plan_end + kPageSize - 1) / kPageSize * kPageSize,
-                    .weights_size = plan.weights.size(),
-                    .weights_checksum = checksum(plan.weights.text())};
+                    .weights_size = plan.weight_data.size(),
+                    .weights_checksum = checksum(plan.weight_data.text())};
   kMagic.copy(header.magic.data(), header.magic.size());
   header.header_checksum = header.compute_checksum();
 
@@ -77,7 +83,7 @@ void write_engine(const Plan& plan, const std::filesystem::path& path) {
   file.write(header.text());
   file.write(encoded);
   file.write(std::string(header.weights_offset - plan_end, '\0'));
-  file.write(plan.weights.text());
+  file.write(plan.weight_data.text());
   file.commit();
 }
 

@@ -7,8 +7,9 @@
 
 namespace ingot {
 
-// Raised by any change that an older runtime would misread. Every earlier version stays readable.
-constexpr uint32_t kEngineFormatVersion = 2;
+// Raised by any change that an older runtime would misread. Every released version stays readable.
+constexpr uint32_t kEngineFormatVersion = 3;
+constexpr uint32_t kOldestEngineFormatVersion = 2;
 
 // The same plan always gives the same bytes.
 void write_engine(const Plan& plan, const std::filesystem::path& path);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "runtime/bindings.h"
@@ -11,7 +12,7 @@
 
 namespace ingot {
 
-// The memory that runs change: an arena, fault words and staged tensors. One thread uses it at a time.
+// Runs one function, and owns its arena, fault words and staged tensors. One thread uses it at a time.
 // Bindings must have passed `check_complete`, and get the shapes that a run computes.
 class Executor {
  public:
@@ -25,11 +26,19 @@ class Executor {
   // Throws if an earlier run has raised a deferred fault by now. Only then does it wait.
   virtual void report_deferred_faults() = 0;
 
-  // Milliseconds for each of `iterations` runs, without copying tensors. Like `profile`, it leaves the outputs written.
-  virtual std::vector<double> time(Bindings& bindings, int warmup, int iterations) = 0;
-  // The mean milliseconds of each of the plan's launches.
-  virtual std::vector<double> profile(Bindings& bindings, int iterations) = 0;
+  // Milliseconds for each of `iterations` runs, without copying tensors. Like `profile`, it leaves the outputs written,
+  // and runs on a copy of the state, so the caller's stays as it was.
+  std::vector<double> time(Bindings& bindings, int warmup, int iterations);
+  // The mean milliseconds of each of the function's launches.
+  std::vector<double> profile(Bindings& bindings, int iterations);
+
+ private:
+  virtual std::vector<double> time_runs(Bindings& bindings, int warmup, int iterations) = 0;
+  virtual std::vector<double> time_launches(Bindings& bindings, int iterations) = 0;
 };
+
+// Zeroed memory that a back end's kernels can address, aligned to kBufferAlignment. It is freed with its last copy.
+using Allocation = std::shared_ptr<void>;
 
 // A plan with its kernels and weights loaded. It is immutable, so threads may share it.
 class Program {
@@ -40,23 +49,32 @@ class Program {
   virtual ~Program() = default;
 
   const Plan& plan() const { return plan_; }
-  // The program must outlive the executor.
-  virtual std::unique_ptr<Executor> make_executor() const = 0;
+  // For one of the plan's functions. The program must outlive the executor.
+  std::unique_ptr<Executor> make_executor(size_t function = 0) const {
+    return executor_for(plan_.functions.at(function));
+  }
+
+  virtual Allocation allocate(size_t bytes, std::string_view purpose) const = 0;
+  // Either side may be the host's memory or an allocation. These two have ended when they return.
+  virtual void copy(void* to, const void* from, size_t bytes) const = 0;
+  virtual void zero(void* memory, size_t bytes) const = 0;
 
  private:
+  virtual std::unique_ptr<Executor> executor_for(const Function& function) const = 0;
+
   Plan plan_;
 };
 
 // Clears the fault words, and throws the message of the first that was raised.
-void report_faults(const Plan& plan, std::span<uint32_t> words);
+void report_faults(const Function& function, std::span<uint32_t> words);
 
 // Whether one of the words that are raised is a deferred fault's.
-bool has_deferred_fault(const Plan& plan, std::span<const uint32_t> words);
+bool has_deferred_fault(const Function& function, std::span<const uint32_t> words);
 
 // As report_faults, for a caller who has since moved on from the run that raised them.
-void report_earlier_faults(const Plan& plan, std::span<uint32_t> words);
+void report_earlier_faults(const Function& function, std::span<uint32_t> words);
 
 // Gives the dimensions that stay on the device the values that a run left in Space::size.
-void adopt_device_sizes(const Plan& plan, std::span<const int64_t> copies, SymbolValues& sizes);
+void adopt_device_sizes(const Function& function, std::span<const int64_t> copies, SymbolValues& sizes);
 
 }  // namespace ingot

@@ -10,8 +10,25 @@ Block block_of(const Launch& launch) {
   return launch.block.value_or(Block{{launch.threads, 1, 1}, launch.shared_bytes});
 }
 
-bool is_computed(const Plan& plan, const Expr& expr) {
-  return std::ranges::any_of(plan.dimensions, [&](const Dimension& dimension) {
+std::optional<PointerArgument> memory_of(const Argument& argument) {
+  if (const auto* pointer = std::get_if<PointerArgument>(&argument)) return *pointer;
+  if (const auto* map = std::get_if<TensorMapArgument>(&argument)) return PointerArgument{map->buffer, map->access};
+  return std::nullopt;
+}
+
+int64_t state_size(const Plan& plan) {
+  if (plan.state.empty()) return 0;
+  return plan.state.back().offset + byte_size(plan.state.back().dtype, plan.state.back().dims);
+}
+
+void chain(std::span<Launch> launches) {
+  for (int index = 0; index < std::ssize(launches); ++index) {
+    launches[index].after.assign(index > 0 ? 1 : 0, index - 1);
+  }
+}
+
+bool is_computed(const Function& function, const Expr& expr) {
+  return std::ranges::any_of(function.dimensions, [&](const Dimension& dimension) {
     return dimension.is_computed() && depends_on(expr, dimension.name);
   });
 }

@@ -1,4 +1,6 @@
 // What an engine does: the contract between the compiler and the executors, as it lies in memory.
+//
+// A plan has weights, state and kernels, and one or more functions that share them. A function is a graph of launches.
 #pragma once
 
 #include <array>
@@ -12,6 +14,7 @@
 #include "base/dtype.h"
 #include "base/expr.h"
 #include "base/origin.h"
+#include "base/tensor.h"
 
 namespace ingot {
 
@@ -27,8 +30,8 @@ struct Requirements {
   int driver = 0;         // cuda: the oldest driver, in cuDriverGetVersion's units.
 };
 
-// A size chosen at run time. Every Expr in the plan is over these. It is the whole of at least one input axis, or else
-// a run computes it.
+// A size chosen at run time. Every Expr in a function is over these. It is the whole of at least one input axis, or
+// else a run computes it.
 struct Dimension {
   std::string name;
   int64_t min = 0;
@@ -57,26 +60,59 @@ struct Port {
   std::string fixed_value;  // Of an input that was compiled in, as "[2,3]". A kernel raises a fault for any other.
 };
 
+// A constant as kernels read it: in their layout and type. It is stored once, however many launches use it.
+struct Weight {
+  std::string name;    // Of the model's tensors that it was computed from: "conv.weight+bn.weight". It is unique.
+  uint64_t hash = 0;   // The `checksum` of its bytes.
+  int64_t offset = 0;  // In Plan::weight_data.
+  int64_t size = 0;
+};
+
+// A tensor that outlives a run, such as a KV cache. It is dense and row-major, and every function sees the same one.
+struct StateTensor {
+  std::string name;
+  DType dtype = DType::f32;
+  Dims dims;
+  int64_t offset = 0;          // In Space::state.
+  std::optional<int> initial;  // The weight that it starts as. Without one it starts as zeros.
+};
+
 enum class Space : uint8_t {
   input,    // The caller's memory. Kernels assume kPortAlignment; the executor stages a tensor that lacks it.
   output,   // Likewise.
   weights,  // Read-only, shared by all contexts.
   arena,    // Activations, one arena for each context.
-  fault,    // One uint32 for each of Plan::faults, zero until a kernel raises it.
-  size,     // One int64 for each of Plan::dimensions, written for those that stay on the device.
+  fault,    // One uint32 for each of Function::faults, zero until a kernel raises it.
+  size,     // One int64 for each of Function::dimensions, written for those that stay on the device.
+  state,    // The State that is bound for the run.
 };
 
 constexpr int64_t kPortAlignment = 16;
-constexpr int64_t kBufferAlignment = 256;  // Of buffers in the weights and the arena, and of those spaces.
+constexpr int64_t kBufferAlignment = 256;  // Of the weights, the state and the arena, and of whole buffers in them.
+
+// Where a buffer lies inside another, as an operand of a concatenation does in the result. Such operands interleave,
+// so their ranges of bytes overlap though their elements don't. The base is therefore divided into numbered parts that
+// share no element, and a buffer says which of them it covers.
+struct Inside {
+  int base = 0;        // An earlier buffer that lies inside no other.
+  int64_t offset = 0;  // In bytes from the base's start, a multiple of kPortAlignment.
+  int first_part = 0;
+  int parts = 1;
+};
 
 struct Buffer {
   Space space = Space::arena;
-  int64_t offset = 0;  // In bytes; for an input or an output, the index of the port.
+  int64_t offset = 0;  // In bytes; for an input or an output, the index of the port. Unused if it is inside another.
   int64_t size = 0;    // In bytes, with every dimension at its maximum.
+  std::optional<Inside> inside;
 };
+
+// What a launch does with a buffer. One that only writes doesn't depend on what was there before.
+enum class Access : uint8_t { read, write, read_write };
 
 struct PointerArgument {
   int buffer = 0;
+  Access access = Access::read;
 };
 
 // Passed as an int64. A narrower parameter gets the low bytes, and a float is passed as its bits.
@@ -84,8 +120,8 @@ struct SizeArgument {
   Expr value;
 };
 
-// The recipe for a CUtensorMap over the weights or the arena, passed by value. Axes run from the innermost outwards.
-// Elements out of bounds read as zero.
+// The recipe for a CUtensorMap over the weights, the state or the arena, passed by value. Axes run from the innermost
+// outwards. Elements out of bounds read as zero.
 struct TensorMapArgument {
   struct Im2col {
     std::vector<int> lower_corner;  // One for each spatial axis.
@@ -102,9 +138,13 @@ struct TensorMapArgument {
   std::vector<int> element_strides;
   int swizzle_bytes = 0;  // 0, 32, 64 or 128.
   std::optional<Im2col> im2col;
+  Access access = Access::read;
 };
 
 using Argument = std::variant<PointerArgument, SizeArgument, TensorMapArgument>;
+
+// The buffer that an argument addresses, and how. A size addresses none.
+std::optional<PointerArgument> memory_of(const Argument& argument);
 
 // A cubin or a shared object, with one entry point.
 // On CUDA each argument is one kernel parameter. On the CPU the entry point is
@@ -139,10 +179,15 @@ struct Launch {
   int threads = 1;                    // cuda: in a block.
   int cluster = 1;                    // cuda: blocks in a cluster, along x.
   int shared_bytes = 0;               // cuda: dynamic shared memory.
-  bool dependent = false;    // cuda: runs griddepcontrol.wait, so it may start before the launch ahead of it has ended.
-  std::vector<int> origins;  // Indices into Plan::origins.
+  // cuda: it runs griddepcontrol.wait, so with programmatic dependent launch (PDL) it may start before the launches
+  // that it follows have ended.
+  bool dependent = false;
+  std::vector<int> origins;          // Indices into Function::origins.
   std::optional<Block> block;        // cuda: in place of `threads` and `shared_bytes`.
   std::optional<Workload> workload;  // Unknown for an external kernel.
+  // The earlier launches that must end first. Two launches of one segment that no path of these edges connects may run
+  // side by side. Running all in their order is always right too.
+  std::vector<int> after;
 };
 
 // Its block, in whichever form it has one.
@@ -156,10 +201,10 @@ struct Assignment {
 struct Step;
 using Steps = std::vector<Step>;
 
-// What the host does between launches. Numbers that name memory are indices into Plan::buffers.
+// What the host does between launches. Numbers that name memory are indices into Function::buffers.
 namespace step {
 
-// Launches that follow each other with no help from the host.
+// Launches that run with no help from the host. They start after all earlier steps, and end before all later ones.
 struct Segment {
   int first = 0;
   int count = 0;
@@ -210,26 +255,44 @@ struct Fault {
   bool deferred = false;
 };
 
-struct Plan {
-  Requirements requirements;
-  std::string precision;  // "fp32", "tf32", "fp16" or "bf16".
-  std::string compiler;   // "Ingot 0.1.0, NVRTC 13.0"
+// An entry point, such as a language model's prefill or its decode step.
+struct Function {
+  std::string name = "forward";
   std::vector<Dimension> dimensions;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Buffer> buffers;
-  std::vector<Kernel> kernels;
-  std::vector<Launch> launches;  // In order.
+  std::vector<Launch> launches;  // In a topological order.
   std::vector<Origin> origins;
   std::vector<Fault> faults;
   int64_t arena_size = 0;
-  Bytes weights;
   Steps steps;  // Without any, the launches are one segment.
   std::vector<Condition> conditions;
 };
 
+struct Plan {
+  Requirements requirements;
+  std::string precision;        // "fp32", "tf32", "fp16" or "bf16".
+  std::string compiler;         // "Ingot 0.1.0, NVRTC 13.0"
+  std::vector<Weight> weights;  // In ascending order of offset.
+  Bytes weight_data;
+  std::vector<StateTensor> state;  // Likewise.
+  std::vector<Kernel> kernels;
+  std::vector<Function> functions;
+
+  // The function that runs unless the caller names another.
+  const Function& main() const { return functions.at(0); }
+  Function& main() { return functions.at(0); }
+};
+
+// The bytes of Space::state.
+int64_t state_size(const Plan& plan);
+
+// Makes each launch follow the one before it.
+void chain(std::span<Launch> launches);
+
 // Whether the expression uses a dimension that a run computes.
-bool is_computed(const Plan& plan, const Expr& expr);
+bool is_computed(const Function& function, const Expr& expr);
 // Whether it uses one that stays on the device.
 bool is_on_device(std::span<const Dimension> dimensions, const Expr& expr);
 
@@ -248,7 +311,7 @@ std::string to_string(const Condition& condition);
 std::string to_string(const Requirements& requirements);
 // A few lines for users: the target, the sizes, the inputs and the outputs.
 std::string summarize(const Plan& plan);
-// The summary, then every buffer and launch.
+// The summary, then every weight, buffer and launch.
 std::string to_string(const Plan& plan);
 
 }  // namespace ingot

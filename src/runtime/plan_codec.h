@@ -1,4 +1,4 @@
-// A plan, less its weights, as the FlatBuffer that plan.fbs describes.
+// A plan, less its weights' data, as the FlatBuffer that plan.fbs describes.
 #pragma once
 
 #include <string>

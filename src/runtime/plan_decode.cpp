@@ -48,24 +48,56 @@ class Decoder {
     return {.requirements = decode(plan.requirements()),
             .precision = decode(plan.precision()),
             .compiler = decode(plan.compiler()),
-            .dimensions = decode_all(plan.dimensions()),
-            .inputs = decode_all(plan.inputs()),
-            .outputs = decode_all(plan.outputs()),
-            .buffers = decode_all(plan.buffers()),
+            .weights = decode_all(plan.weights()),
+            .state = decode_all(plan.state()),
             .kernels = decode_all(plan.kernels()),
-            .launches = decode_all(plan.launches()),
-            .origins = decode_all(plan.origins()),
-            .faults = decode_faults(plan),
-            .arena_size = plan.arena_size(),
-            .steps = decode_all(plan.steps()),
-            .conditions = decode_all(plan.conditions())};
+            .functions = plan.functions() != nullptr ? decode_all(plan.functions()) : only_function_of(plan)};
   }
 
  private:
-  std::vector<Fault> decode_faults(const schema::Plan& plan) const {
+  // Version 2 doesn't say what a launch does with a buffer, so it may write any but a weight or an input.
+  std::vector<Function> only_function_of(const schema::Plan& plan) const {
+    std::vector<Function> functions{decode_body(plan)};
+    const std::vector<Buffer>& buffers = functions[0].buffers;
+    const auto narrow = [&](auto& argument) {
+      if constexpr (requires { argument.access; }) {
+        if (argument.buffer < 0 || argument.buffer >= std::ssize(buffers)) return;
+        const Space space = buffers[argument.buffer].space;
+        if (space == Space::weights || space == Space::input) argument.access = Access::read;
+      }
+    };
+    for (Launch& launch : functions[0].launches) {
+      for (Argument& argument : launch.arguments) std::visit(narrow, argument);
+    }
+    chain(functions[0].launches);
+    return functions;
+  }
+
+  Function decode(const schema::Function* encoded) const {
+    Function function = decode_body(*encoded);
+    function.name = decode(encoded->name());
+    return function;
+  }
+
+  template <class Table>
+  Function decode_body(const Table& table) const {
+    return {.dimensions = decode_all(table.dimensions()),
+            .inputs = decode_all(table.inputs()),
+            .outputs = decode_all(table.outputs()),
+            .buffers = decode_all(table.buffers()),
+            .launches = decode_all(table.launches()),
+            .origins = decode_all(table.origins()),
+            .faults = decode_faults(table),
+            .arena_size = table.arena_size(),
+            .steps = decode_all(table.steps()),
+            .conditions = decode_all(table.conditions())};
+  }
+
+  template <class Table>
+  std::vector<Fault> decode_faults(const Table& table) const {
     std::vector<Fault> faults;
-    for (std::string& message : decode_all(plan.faults())) faults.push_back({std::move(message)});
-    for (const int index : decode_all(plan.deferred_faults())) {
+    for (std::string& message : decode_all(table.faults())) faults.push_back({std::move(message)});
+    for (const int index : decode_all(table.deferred_faults())) {
       if (index < 0 || index >= std::ssize(faults)) fail("it defers fault {}, but has {}", index, faults.size());
       faults[index].deferred = true;
     }
@@ -99,6 +131,8 @@ class Decoder {
   }
 
   static int decode(int number) { return number; }
+  static int64_t decode(int64_t number) { return number; }
+  static Access decode(schema::Access access) { return decode_enum<Access>(access, "kind of access"); }
 
   std::string decode(const flatbuffers::String* text) const {
     if (text != nullptr) account_for(text->size());
@@ -132,8 +166,22 @@ class Decoder {
     return {decode(port->name()), decode_dtype(port->dtype()), decode_all(port->shape()), decode(port->fixed_value())};
   }
 
-  static Buffer decode(const schema::Buffer* buffer) {
-    return {decode_enum<Space>(buffer->space(), "memory space"), buffer->offset(), buffer->size()};
+  Weight decode(const schema::Weight* weight) const {
+    return {decode(weight->name()), weight->hash(), weight->offset(), weight->size()};
+  }
+
+  StateTensor decode(const schema::StateTensor* tensor) const {
+    const auto initial = tensor->initial() < 0 ? std::nullopt : std::optional(tensor->initial());
+    return {decode(tensor->name()), decode_dtype(tensor->dtype()), decode_all(tensor->dims()), tensor->offset(),
+            initial};
+  }
+
+  static Buffer decode(const schema::Buffer* encoded) {
+    Buffer buffer{decode_enum<Space>(encoded->space(), "memory space"), encoded->offset(), encoded->size()};
+    if (const schema::Inside* inside = encoded->inside()) {
+      buffer.inside = Inside{inside->base(), inside->offset(), inside->first_part(), inside->parts()};
+    }
+    return buffer;
   }
 
   TensorMapArgument decode(const schema::TensorMapArgument* map) const {
@@ -150,11 +198,14 @@ class Decoder {
             .box = decode_all(map->box()),
             .element_strides = decode_all(map->element_strides()),
             .swizzle_bytes = map->swizzle_bytes(),
-            .im2col = std::move(im2col)};
+            .im2col = std::move(im2col),
+            .access = decode(map->access())};
   }
 
   Argument decode(const schema::Argument* argument) const {
-    if (const auto* pointer = argument->value_as_PointerArgument()) return PointerArgument{pointer->buffer()};
+    if (const auto* pointer = argument->value_as_PointerArgument()) {
+      return PointerArgument{pointer->buffer(), decode(pointer->access())};
+    }
     if (const auto* size = argument->value_as_SizeArgument()) return SizeArgument{decode(size->value())};
     if (const auto* map = argument->value_as_TensorMapArgument()) return decode(map);
     fail("it has the unknown kind of argument {}", static_cast<int>(argument->value_type()));
@@ -194,7 +245,8 @@ class Decoder {
             .dependent = launch->dependent(),
             .origins = decode_all(launch->origins()),
             .block = decode(launch->block()),
-            .workload = decode(launch->workload())};
+            .workload = decode(launch->workload()),
+            .after = decode_all(launch->after())};
   }
 
   Origin decode(const schema::Origin* origin) const {

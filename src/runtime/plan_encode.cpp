@@ -8,7 +8,8 @@ namespace {
 
 // The schema's enums repeat these in order.
 static_assert(static_cast<int>(Backend::cuda) == static_cast<int>(schema::Backend::cuda));
-static_assert(static_cast<int>(Space::size) == static_cast<int>(schema::Space::size));
+static_assert(static_cast<int>(Space::state) == static_cast<int>(schema::Space::state));
+static_assert(static_cast<int>(Access::read_write) == static_cast<int>(schema::Access::read_write));
 static_assert(static_cast<int>(Expr::Kind::max) == static_cast<int>(schema::ExprKind::max));
 
 // Each child is built in a statement of its own: the order of evaluating arguments, and so the bytes, would otherwise
@@ -28,21 +29,21 @@ class Encoder {
     const auto requirements = encode(plan.requirements);
     const auto precision = encode(plan.precision);
     const auto compiler = encode(plan.compiler);
-    const auto dimensions = encode_all(plan.dimensions);
-    const auto inputs = encode_all(plan.inputs);
-    const auto outputs = encode_all(plan.outputs);
-    const auto buffers = encode_all(plan.buffers);
+    const auto weights = encode_all(plan.weights);
+    const auto state = encode_all(plan.state);
     const auto kernels = encode_all(plan.kernels);
-    const auto launches = encode_all(plan.launches);
-    const auto origins = encode_all(plan.origins);
-    const auto faults = encode_all(plan.faults);
-    const auto steps = encode_all(plan.steps);
-    const auto conditions = encode_all(plan.conditions);
-    const auto deferred = encode_deferred(plan.faults);
+    const auto functions = encode_all(plan.functions);
     const auto expressions = builder_.CreateVector(expressions_);
-    builder_.Finish(schema::CreatePlan(builder_, requirements, precision, compiler, expressions, dimensions, inputs,
-                                       outputs, buffers, kernels, launches, origins, faults, plan.arena_size, steps,
-                                       conditions, deferred));
+    schema::PlanBuilder root(builder_);
+    root.add_requirements(requirements);
+    root.add_precision(precision);
+    root.add_compiler(compiler);
+    root.add_expressions(expressions);
+    root.add_weights(weights);
+    root.add_state(state);
+    root.add_kernels(kernels);
+    root.add_functions(functions);
+    builder_.Finish(root.Finish());
     return {reinterpret_cast<const char*>(builder_.GetBufferPointer()), builder_.GetSize()};
   }
 
@@ -57,6 +58,22 @@ class Encoder {
   static int encode(int number) { return number; }
   Offset<flatbuffers::String> encode(const std::string& text) { return builder_.CreateSharedString(text); }
   Offset<flatbuffers::String> encode(const Fault& fault) { return encode(fault.message); }
+
+  Offset<schema::Function> encode(const Function& function) {
+    const auto name = encode(function.name);
+    const auto dimensions = encode_all(function.dimensions);
+    const auto inputs = encode_all(function.inputs);
+    const auto outputs = encode_all(function.outputs);
+    const auto buffers = encode_all(function.buffers);
+    const auto launches = encode_all(function.launches);
+    const auto origins = encode_all(function.origins);
+    const auto faults = encode_all(function.faults);
+    const auto deferred = encode_deferred(function.faults);
+    const auto steps = encode_all(function.steps);
+    const auto conditions = encode_all(function.conditions);
+    return schema::CreateFunction(builder_, name, dimensions, inputs, outputs, buffers, launches, origins, faults,
+                                  deferred, function.arena_size, steps, conditions);
+  }
 
   Offset<flatbuffers::Vector<int>> encode_deferred(const std::vector<Fault>& faults) {
     std::vector<int> indices;
@@ -109,8 +126,23 @@ class Encoder {
     return schema::CreatePort(builder_, name, static_cast<uint8_t>(port.dtype), shape, fixed_value);
   }
 
+  Offset<schema::Weight> encode(const Weight& weight) {
+    return schema::CreateWeight(builder_, encode(weight.name), weight.hash, weight.offset, weight.size);
+  }
+
+  Offset<schema::StateTensor> encode(const StateTensor& tensor) {
+    const auto name = encode(tensor.name);
+    const auto dims = builder_.CreateVector(tensor.dims);
+    return schema::CreateStateTensor(builder_, name, static_cast<uint8_t>(tensor.dtype), dims, tensor.offset,
+                                     tensor.initial.value_or(-1));
+  }
+
   Offset<schema::Buffer> encode(const Buffer& buffer) {
-    return schema::CreateBuffer(builder_, static_cast<schema::Space>(buffer.space), buffer.offset, buffer.size);
+    Offset<schema::Inside> inside;
+    if (const std::optional<Inside>& at = buffer.inside) {
+      inside = schema::CreateInside(builder_, at->base, at->offset, at->first_part, at->parts);
+    }
+    return schema::CreateBuffer(builder_, static_cast<schema::Space>(buffer.space), buffer.offset, buffer.size, inside);
   }
 
   Offset<schema::TensorMapArgument> encode(const TensorMapArgument& map) {
@@ -127,7 +159,7 @@ class Encoder {
     }
     return schema::CreateTensorMapArgument(builder_, map.buffer, offset, static_cast<uint8_t>(map.dtype),
                                            map.round_to_tf32, dims, strides, box, element_strides, map.swizzle_bytes,
-                                           im2col);
+                                           im2col, static_cast<schema::Access>(map.access));
   }
 
   Offset<schema::Argument> encode(const Argument& argument) {
@@ -135,7 +167,8 @@ class Encoder {
       return schema::CreateArgument(builder_, schema::ArgumentValueTraits<T>::enum_value, value.Union());
     };
     if (const auto* pointer = std::get_if<PointerArgument>(&argument)) {
-      return wrap(schema::CreatePointerArgument(builder_, pointer->buffer));
+      return wrap(
+          schema::CreatePointerArgument(builder_, pointer->buffer, static_cast<schema::Access>(pointer->access)));
     }
     if (const auto* size = std::get_if<SizeArgument>(&argument)) {
       return wrap(schema::CreateSizeArgument(builder_, encode(size->value)));
@@ -156,6 +189,7 @@ class Encoder {
     const auto arguments = encode_all(launch.arguments);
     const auto grid = encode_all(launch.grid);
     const auto origins = encode_all(launch.origins);
+    const auto after = encode_all(launch.after);
     Offset<schema::Block> block;
     if (launch.block) {
       const auto threads = encode_all(launch.block->threads);
@@ -168,7 +202,7 @@ class Encoder {
                                         static_cast<schema::Unit>(launch.workload->unit));
     }
     return schema::CreateLaunch(builder_, label, launch.kernel, arguments, grid, launch.threads, launch.cluster,
-                                launch.shared_bytes, launch.dependent, origins, block, workload);
+                                launch.shared_bytes, launch.dependent, origins, block, workload, after);
   }
 
   Offset<schema::Origin> encode(const Origin& origin) {

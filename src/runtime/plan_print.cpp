@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/format.h"
 #include "runtime/plan.h"
 
@@ -5,6 +7,10 @@ namespace ingot {
 namespace {
 
 std::string describe(const Buffer& buffer) {
+  if (const std::optional<Inside>& at = buffer.inside) {
+    return strformat("b{} +{}, parts {}..{}", at->base, at->offset, at->first_part,
+                     int64_t{at->first_part} + at->parts - 1);
+  }
   switch (buffer.space) {
     case Space::input: return strformat("input {}", buffer.offset);
     case Space::output: return strformat("output {}", buffer.offset);
@@ -12,19 +18,24 @@ std::string describe(const Buffer& buffer) {
     case Space::arena: return strformat("arena +{}", buffer.offset);
     case Space::fault: return strformat("faults +{}", buffer.offset);
     case Space::size: return strformat("sizes +{}", buffer.offset);
+    case Space::state: return strformat("state +{}", buffer.offset);
   }
   return {};
 }
 
-std::string describe(const PointerArgument& pointer) { return strformat("b{}", pointer.buffer); }
+std::string describe(int buffer, Access access) {
+  return strformat("{}b{}", access == Access::read ? "" : (access == Access::write ? "out " : "inout "), buffer);
+}
+
+std::string describe(const PointerArgument& pointer) { return describe(pointer.buffer, pointer.access); }
 
 std::string describe(const SizeArgument& size) { return to_string(size.value); }
 
 std::string describe(const TensorMapArgument& map) {
   std::string text =
-      strformat("map(b{} +{} {} dims {} strides {} box [{}] steps [{}] swizzle {}", map.buffer, to_string(map.offset),
-                map.round_to_tf32 ? "tf32" : name_of(map.dtype), to_string(map.dims), to_string(map.strides),
-                join(map.box, ","), join(map.element_strides, ","), map.swizzle_bytes);
+      strformat("map({} +{} {} dims {} strides {} box [{}] steps [{}] swizzle {}", describe(map.buffer, map.access),
+                to_string(map.offset), map.round_to_tf32 ? "tf32" : name_of(map.dtype), to_string(map.dims),
+                to_string(map.strides), join(map.box, ","), join(map.element_strides, ","), map.swizzle_bytes);
   if (map.im2col) {
     text += strformat(" im2col [{}]..[{}]", join(map.im2col->lower_corner, ","), join(map.im2col->upper_corner, ","));
   }
@@ -43,16 +54,17 @@ std::string describe_geometry(const Launch& launch, Backend backend) {
   return text;
 }
 
-std::string describe_launch(const Plan& plan, size_t index) {
-  const Launch& launch = plan.launches[index];
+std::string describe_launch(const Function& function, size_t index, Backend backend) {
+  const Launch& launch = function.launches[index];
   const std::string arguments = join(launch.arguments, ", ", [](const Argument& argument) {
     return std::visit([](const auto& one) { return describe(one); }, argument);
   });
   std::string text = strformat("launch {}: {}\n  k{}({})\n  {}\n", index, launch.label, launch.kernel, arguments,
-                               describe_geometry(launch, plan.requirements.backend));
+                               describe_geometry(launch, backend));
+  if (!launch.after.empty()) text += strformat("  after {}\n", join(launch.after, ", "));
   // An invalid plan is the one most worth printing, so indices aren't trusted.
   for (const size_t origin : launch.origins) {
-    text += strformat("  from {}\n", origin < plan.origins.size() ? describe(plan.origins[origin]) : "?");
+    text += strformat("  from {}\n", origin < function.origins.size() ? describe(function.origins[origin]) : "?");
   }
   return text;
 }
@@ -85,6 +97,44 @@ std::string describe(const Steps& steps, const std::string& indent) {
   return text;
 }
 
+std::string line(std::string_view heading, const std::string& value) { return strformat("{:<11}{}\n", heading, value); }
+
+std::string summarize(const Function& function) {
+  std::string text;
+  for (const Dimension& dimension : function.dimensions) {
+    const std::string range = strformat("{} = {}..{}", dimension.name, dimension.min, dimension.max);
+    if (dimension.is_computed()) {
+      text += line("computed",
+                   strformat("{}{}, by {}", range, dimension.on_device ? " on the GPU" : "", dimension.meaning));
+    } else {
+      text += line("dimension", strformat("{}, tuned for {}", range, dimension.opt));
+    }
+  }
+  for (const Condition& condition : function.conditions) text += line("condition", to_string(condition));
+  const auto describe_port = [](const Port& port) {
+    return strformat("{}: {} {}{}{}", port.name, name_of(port.dtype), to_string(port.shape),
+                     port.fixed_value.empty() ? "" : ", fixed to ", port.fixed_value);
+  };
+  for (const Port& port : function.inputs) text += line("input", describe_port(port));
+  for (const Port& port : function.outputs) text += line("output", describe_port(port));
+  return text;
+}
+
+std::string describe(const Function& function, Backend backend) {
+  std::string text = strformat("\nfunction {}\n", function.name);
+  for (size_t i = 0; i < function.buffers.size(); ++i) {
+    text += strformat("b{} = {}, {} bytes\n", i, describe(function.buffers[i]), function.buffers[i].size);
+  }
+  for (size_t i = 0; i < function.faults.size(); ++i) {
+    const Fault& fault = function.faults[i];
+    text += strformat("fault {}{}: {}\n", i, fault.deferred ? ", deferred" : "", fault.message);
+  }
+  text += "\n";
+  for (size_t i = 0; i < function.launches.size(); ++i) text += describe_launch(function, i, backend);
+  if (!function.steps.empty()) text += "\n" + describe(function.steps, "");
+  return text;
+}
+
 }  // namespace
 
 std::string to_string(const Condition& condition) {
@@ -92,47 +142,42 @@ std::string to_string(const Condition& condition) {
 }
 
 std::string summarize(const Plan& plan) {
-  std::string text;
-  const auto line = [&](std::string_view heading, const std::string& value) {
-    text += strformat("{:<11}{}\n", heading, value);
-  };
-  line("target", to_string(plan.requirements));
-  line("precision", plan.precision);
-  line("compiler", plan.compiler);
-  line("kernels", strformat("{} launches of {} kernels", plan.launches.size(), plan.kernels.size()));
-  line("memory", strformat("{} bytes of weights, {} of activations", plan.weights.size(), plan.arena_size));
-  for (const Dimension& dimension : plan.dimensions) {
-    const std::string range = strformat("{} = {}..{}", dimension.name, dimension.min, dimension.max);
-    if (dimension.is_computed()) {
-      line("computed", strformat("{}{}, by {}", range, dimension.on_device ? " on the GPU" : "", dimension.meaning));
-    } else {
-      line("dimension", strformat("{}, tuned for {}", range, dimension.opt));
-    }
+  size_t launches = 0;
+  int64_t arena_size = 0;
+  for (const Function& function : plan.functions) {
+    launches += function.launches.size();
+    arena_size = std::max(arena_size, function.arena_size);
   }
-  for (const Condition& condition : plan.conditions) line("condition", to_string(condition));
-  const auto describe_port = [](const Port& port) {
-    return strformat("{}: {} {}{}{}", port.name, name_of(port.dtype), to_string(port.shape),
-                     port.fixed_value.empty() ? "" : ", fixed to ", port.fixed_value);
-  };
-  for (const Port& port : plan.inputs) line("input", describe_port(port));
-  for (const Port& port : plan.outputs) line("output", describe_port(port));
+  std::string text = line("target", to_string(plan.requirements));
+  text += line("precision", plan.precision);
+  text += line("compiler", plan.compiler);
+  text += line("kernels", strformat("{} launches of {} kernels", launches, plan.kernels.size()));
+  text += line("memory", strformat("{} bytes of weights, {} of activations", plan.weight_data.size(), arena_size));
+  for (const StateTensor& tensor : plan.state) {
+    text += line("state", strformat("{}: {} [{}]", tensor.name, name_of(tensor.dtype), join(tensor.dims, ",")));
+  }
+  for (const Function& function : plan.functions) {
+    if (plan.functions.size() > 1) text += line("function", function.name);
+    text += summarize(function);
+  }
   return text;
 }
 
 std::string to_string(const Plan& plan) {
   std::string text = summarize(plan) + "\n";
-  for (size_t i = 0; i < plan.buffers.size(); ++i) {
-    text += strformat("b{} = {}, {} bytes\n", i, describe(plan.buffers[i]), plan.buffers[i].size);
+  for (size_t i = 0; i < plan.weights.size(); ++i) {
+    const Weight& weight = plan.weights[i];
+    text +=
+        strformat("w{} = '{}', +{}, {} bytes, hash {:016x}\n", i, weight.name, weight.offset, weight.size, weight.hash);
+  }
+  for (const StateTensor& tensor : plan.state) {
+    text += strformat("state '{}' +{} starts as {}\n", tensor.name, tensor.offset,
+                      tensor.initial ? strformat("w{}", *tensor.initial) : "zeros");
   }
   for (size_t i = 0; i < plan.kernels.size(); ++i) {
     text += strformat("k{} = {}, {} bytes\n", i, plan.kernels[i].entry, plan.kernels[i].binary.size());
   }
-  for (size_t i = 0; i < plan.faults.size(); ++i) {
-    text += strformat("fault {}{}: {}\n", i, plan.faults[i].deferred ? ", deferred" : "", plan.faults[i].message);
-  }
-  text += "\n";
-  for (size_t i = 0; i < plan.launches.size(); ++i) text += describe_launch(plan, i);
-  if (!plan.steps.empty()) text += "\n" + describe(plan.steps, "");
+  for (const Function& function : plan.functions) text += describe(function, plan.requirements.backend);
   return text;
 }
 

@@ -12,40 +12,85 @@ class Verifier {
   explicit Verifier(const Plan& plan) : plan_(plan) {}
 
   void run() {
-    require(plan_.arena_size >= 0, "the arena's size is negative");
-    std::set<std::string_view> names;
-    for (const Dimension& dimension : plan_.dimensions) {
-      subject_ = strformat("dimension '{}'", dimension.name);
-      require(names.insert(dimension.name).second, "it is declared twice");
-      check(dimension);
-    }
-    subject_ = "a condition";
-    for (const Condition& condition : plan_.conditions) {
-      for (const Expr& size : {condition.left, condition.right}) {
-        check(size);
-        require(!is_computed(plan_, size), "a step computes {}", to_string(size));
-      }
-    }
-    check_ports("input", plan_.inputs);
-    check_ports("output", plan_.outputs);
-    for (size_t index = 0; index < plan_.buffers.size(); ++index) {
-      subject_ = strformat("buffer {}", index);
-      check(plan_.buffers[index]);
-    }
+    check_weights();
+    check_state();
     for (size_t index = 0; index < plan_.kernels.size(); ++index) {
       subject_ = strformat("kernel {}", index);
       const Kernel& kernel = plan_.kernels[index];
       require(!kernel.entry.empty() && kernel.binary.size() > 0, "it lacks an entry point or a binary");
     }
-    for (size_t index = 0; index < plan_.launches.size(); ++index) {
-      subject_ = strformat("launch {} ({})", index, plan_.launches[index].label);
-      check(plan_.launches[index]);
+    subject_ = "its header";
+    require(!plan_.functions.empty(), "it has no function");
+    std::set<std::string_view> names;
+    for (const Function& function : plan_.functions) {
+      subject_ = strformat("function '{}'", function.name);
+      require(names.insert(function.name).second, "it is declared twice");
+      function_ = &function;
+      check_function();
     }
-    subject_ = "a step";
-    check(plan_.steps);
   }
 
  private:
+  void check_weights() {
+    std::set<std::string_view> names;
+    int64_t end = 0;
+    for (const Weight& weight : plan_.weights) {
+      subject_ = strformat("weight '{}'", weight.name);
+      require(names.insert(weight.name).second, "it is declared twice");
+      check_range(weight.offset, weight.size, "weights", std::ssize(plan_.weight_data), kBufferAlignment);
+      require(weight.offset >= end, "it starts before the one ahead of it has ended");
+      end = weight.offset + weight.size;
+    }
+  }
+
+  void check_state() {
+    std::set<std::string_view> names;
+    int64_t end = 0;
+    for (const StateTensor& tensor : plan_.state) {
+      subject_ = strformat("state '{}'", tensor.name);
+      require(names.insert(tensor.name).second, "it is declared twice");
+      const int64_t size = byte_size(tensor.dtype, tensor.dims);
+      check_range(tensor.offset, size, "address space", INT64_MAX, kBufferAlignment);
+      require(tensor.offset >= end, "it starts before the one ahead of it has ended");
+      end = tensor.offset + size;
+      if (!tensor.initial) continue;
+      check_index("weight", *tensor.initial, plan_.weights.size());
+      require(plan_.weights[*tensor.initial].size == size, "its initial value has another size");
+    }
+  }
+
+  void check_function() {
+    require(function_->arena_size >= 0, "the arena's size is negative");
+    std::set<std::string_view> names;
+    for (const Dimension& dimension : function_->dimensions) {
+      subject_ = strformat("dimension '{}'", dimension.name);
+      require(names.insert(dimension.name).second, "it is declared twice");
+      check(dimension);
+    }
+    subject_ = "a condition";
+    for (const Condition& condition : function_->conditions) {
+      for (const Expr& size : {condition.left, condition.right}) {
+        check(size);
+        require(!is_computed(*function_, size), "a step computes {}", to_string(size));
+      }
+    }
+    check_ports("input", function_->inputs);
+    check_ports("output", function_->outputs);
+    for (size_t index = 0; index < function_->buffers.size(); ++index) {
+      subject_ = strformat("buffer {}", index);
+      const Buffer& buffer = function_->buffers[index];
+      buffer.inside ? check_inside(buffer, *buffer.inside, index) : check(buffer);
+    }
+    for (size_t index = 0; index < function_->launches.size(); ++index) {
+      const Launch& launch = function_->launches[index];
+      subject_ = strformat("launch {} ({})", index, launch.label);
+      check(launch);
+      for (const int earlier : launch.after) check_index("earlier launch", earlier, index);
+    }
+    subject_ = "a step";
+    check(function_->steps);
+  }
+
   template <class... Args>
   void require(bool holds, fmt::format_string<Args...> pattern, Args&&... arguments) const {
     if (!holds) fail("invalid plan: {}: {}", subject_, strformat(pattern, std::forward<Args>(arguments)...));
@@ -61,13 +106,13 @@ class Verifier {
   // The host evaluates it.
   void check(const Expr& expr) const {
     check_symbols(expr);
-    require(!is_on_device(plan_.dimensions, expr), "{} is known only on the device", to_string(expr));
+    require(!is_on_device(function_->dimensions, expr), "{} is known only on the device", to_string(expr));
   }
 
   void check_symbols(const Expr& expr) const {
     for (const Expr& symbol : symbols_of(expr)) {
-      const auto dimension = std::ranges::find(plan_.dimensions, symbol.name(), &Dimension::name);
-      require(dimension != plan_.dimensions.end(), "'{}' is not a dimension", symbol.name());
+      const auto dimension = std::ranges::find(function_->dimensions, symbol.name(), &Dimension::name);
+      require(dimension != function_->dimensions.end(), "'{}' is not a dimension", symbol.name());
       // An expression was simplified for its symbols' bounds, so it may be wrong outside them.
       require(symbol.lowest() <= dimension->min && dimension->max <= symbol.highest(),
               "it takes '{}' to lie in {}..{}, but that dimension's range is {}..{}", symbol.name(), symbol.lowest(),
@@ -82,17 +127,17 @@ class Verifier {
       return axis.kind() == Expr::Kind::symbol && axis.name() == dimension.name;
     };
     const auto decides = [&](const Port& input) { return std::ranges::any_of(input.shape, is_dimension); };
-    require(!dimension.on_device || (dimension.is_computed() && on_cuda() && plan_.steps.empty()),
+    require(!dimension.on_device || (dimension.is_computed() && on_cuda() && function_->steps.empty()),
             "only a computed size in a GPU's plan without steps can stay on the device");
     if (dimension.is_computed()) {
-      require(dimension.on_device || !plan_.steps.empty(), "it is computed, but there are no steps");
-      for (const Port& input : plan_.inputs) {
+      require(dimension.on_device || !function_->steps.empty(), "it is computed, but there are no steps");
+      for (const Port& input : function_->inputs) {
         const auto uses = [&](const Expr& axis) { return depends_on(axis, dimension.name); };
         require(std::ranges::none_of(input.shape, uses), "it is computed, but the input '{}' uses it", input.name);
       }
       return;
     }
-    require(dimension.min == dimension.max || std::ranges::any_of(plan_.inputs, decides),
+    require(dimension.min == dimension.max || std::ranges::any_of(function_->inputs, decides),
             "no input axis gives its size");
   }
 
@@ -108,36 +153,55 @@ class Verifier {
     }
   }
 
+  void check_range(int64_t offset, int64_t size, std::string_view space, int64_t space_size, int64_t alignment) const {
+    require(size >= 0, "its size is negative");
+    require(offset >= 0 && offset <= space_size && size <= space_size - offset,
+            "{} bytes at offset {} reach outside the {} bytes of the {}", size, offset, space_size, space);
+    require(offset % alignment == 0, "its offset {} is not a multiple of {}", offset, alignment);
+  }
+
+  void check_inside(const Buffer& buffer, const Inside& inside, size_t index) const {
+    check_index("earlier buffer", inside.base, index);
+    const Buffer& base = function_->buffers[inside.base];
+    require(!base.inside && base.space == buffer.space, "its base must be a whole buffer of its own space");
+    check_range(inside.offset, buffer.size, "base", base.size, kPortAlignment);
+    require(inside.first_part >= 0 && inside.parts > 0, "it covers no part of its base");
+  }
+
   void check(const Buffer& buffer) const {
     require(buffer.size >= 0, "its size is negative");
-    const auto check_range = [&](std::string_view space, int64_t space_size, int64_t alignment) {
-      require(buffer.offset >= 0 && buffer.offset <= space_size && buffer.size <= space_size - buffer.offset,
-              "{} bytes at offset {} reach outside the {} bytes of the {}", buffer.size, buffer.offset, space_size,
-              space);
-      require(buffer.offset % alignment == 0, "its offset {} is not a multiple of {}", buffer.offset, alignment);
+    const auto check_within = [&](std::string_view space, int64_t space_size, int64_t alignment) {
+      check_range(buffer.offset, buffer.size, space, space_size, alignment);
     };
     switch (buffer.space) {
-      case Space::input: check_index("input", buffer.offset, plan_.inputs.size()); break;
-      case Space::output: check_index("output", buffer.offset, plan_.outputs.size()); break;
-      case Space::weights: check_range("weights", std::ssize(plan_.weights), kBufferAlignment); break;
-      case Space::arena: check_range("arena", plan_.arena_size, kBufferAlignment); break;
-      case Space::fault: check_range("fault words", 4 * std::ssize(plan_.faults), 4); break;
+      case Space::input: check_index("input", buffer.offset, function_->inputs.size()); break;
+      case Space::output: check_index("output", buffer.offset, function_->outputs.size()); break;
+      case Space::weights: check_within("weights", std::ssize(plan_.weight_data), kBufferAlignment); break;
+      case Space::arena: check_within("arena", function_->arena_size, kBufferAlignment); break;
+      case Space::state: check_within("state", state_size(plan_), kBufferAlignment); break;
+      case Space::fault: check_within("fault words", 4 * std::ssize(function_->faults), 4); break;
       case Space::size:
         require(on_cuda(), "only a GPU keeps sizes");
-        check_range("sizes", 8 * std::ssize(plan_.dimensions), 8);
+        check_within("sizes", 8 * std::ssize(function_->dimensions), 8);
         break;
     }
   }
 
-  void check(const PointerArgument& pointer) const { check_index("buffer", pointer.buffer, plan_.buffers.size()); }
+  void check(const PointerArgument& pointer) const {
+    check_index("buffer", pointer.buffer, function_->buffers.size());
+    const Space space = function_->buffers[pointer.buffer].space;
+    require(pointer.access == Access::read || (space != Space::weights && space != Space::input),
+            "it writes to buffer {}, which is read-only", pointer.buffer);
+  }
 
   void check(const SizeArgument& size) const { check(size.value); }
 
   void check(const TensorMapArgument& map) const {
     require(on_cuda() && plan_.requirements.sm >= 90, "a tensor map needs sm90 or later");
-    check_index("buffer", map.buffer, plan_.buffers.size());
-    const Space space = plan_.buffers[map.buffer].space;
-    require(space == Space::weights || space == Space::arena, "a tensor map must be over the weights or the arena");
+    check(PointerArgument{map.buffer, map.access});
+    const Space space = function_->buffers[map.buffer].space;
+    require(space == Space::weights || space == Space::state || space == Space::arena,
+            "a tensor map must be over the weights, the state or the arena");
     const std::string_view flaw = find_flaw(map);
     require(flaw.empty(), "{}", flaw);
     check(map.offset);
@@ -147,7 +211,7 @@ class Verifier {
 
   void check(const Launch& launch) const {
     check_index("kernel", launch.kernel, plan_.kernels.size());
-    for (const int origin : launch.origins) check_index("origin", origin, plan_.origins.size());
+    for (const int origin : launch.origins) check_index("origin", origin, function_->origins.size());
     for (const Argument& argument : launch.arguments) std::visit([&](const auto& one) { this->check(one); }, argument);
     for (const Expr& extent : launch.grid) check(extent);
     if (launch.workload) {
@@ -174,18 +238,20 @@ class Verifier {
   }
 
   void check_settable(const std::string& size) const {
-    const auto dimension = std::ranges::find(plan_.dimensions, size, &Dimension::name);
-    require(dimension != plan_.dimensions.end() && dimension->is_computed(), "'{}' is not a computed dimension", size);
+    const auto dimension = std::ranges::find(function_->dimensions, size, &Dimension::name);
+    require(dimension != function_->dimensions.end() && dimension->is_computed(), "'{}' is not a computed dimension",
+            size);
   }
 
   void check_scalar(int buffer, int64_t bytes) const {
-    check_index("buffer", buffer, plan_.buffers.size());
-    require(plan_.buffers[buffer].size == bytes, "buffer {} is not a scalar of {} bytes", buffer, bytes);
+    check_index("buffer", buffer, function_->buffers.size());
+    require(function_->buffers[buffer].size == bytes, "buffer {} is not a scalar of {} bytes", buffer, bytes);
   }
 
   void check(const step::Segment& segment) const {
-    require(segment.first >= 0 && segment.count >= 0 && segment.count <= std::ssize(plan_.launches) - segment.first,
-            "{} launches from {} on reach outside the {}", segment.count, segment.first, plan_.launches.size());
+    require(
+        segment.first >= 0 && segment.count >= 0 && segment.count <= std::ssize(function_->launches) - segment.first,
+        "{} launches from {} on reach outside the {}", segment.count, segment.first, function_->launches.size());
   }
 
   void check(const step::Read& read) const {
@@ -194,7 +260,7 @@ class Verifier {
   }
 
   void check(const step::Assign& assign) const {
-    require(assign.assignments.size() <= plan_.dimensions.size(), "it assigns more sizes than there are");
+    require(assign.assignments.size() <= function_->dimensions.size(), "it assigns more sizes than there are");
     for (const Assignment& assignment : assign.assignments) {
       check_settable(assignment.size);
       check(assignment.value);
@@ -202,9 +268,10 @@ class Verifier {
   }
 
   void check(const step::Copy& copy) const {
-    check_index("buffer", copy.from, plan_.buffers.size());
-    check_index("buffer", copy.to, plan_.buffers.size());
-    require(plan_.buffers[copy.to].space == Space::arena, "a copy must go to the arena");
+    check_index("buffer", copy.from, function_->buffers.size());
+    check_index("buffer", copy.to, function_->buffers.size());
+    const Space space = function_->buffers[copy.to].space;
+    require(space == Space::arena || space == Space::state, "a copy must go to the arena or the state");
     check(copy.offset);
     check(copy.bytes);
   }
@@ -223,6 +290,7 @@ class Verifier {
   }
 
   const Plan& plan_;
+  const Function* function_ = nullptr;  // The one being checked.
   std::string subject_ = "its header";
 };
 

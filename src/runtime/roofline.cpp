@@ -8,28 +8,31 @@ namespace {
 // How often each launch runs. It stays unknown in a branch, and in a loop that the data may end.
 using Counts = std::vector<std::optional<int64_t>>;
 
-void count_runs(const Plan& plan, const Steps& steps, const SymbolValues& sizes, int64_t times, Counts& counts) {
+void count_runs(const Function& function, const Steps& steps, const SymbolValues& sizes, int64_t times,
+                Counts& counts) {
   for (const Step& step : steps) {
     if (const auto* segment = std::get_if<step::Segment>(&step.action)) {
       std::fill_n(counts.begin() + segment->first, segment->count, times);
     }
     const auto* repeat = std::get_if<step::Repeat>(&step.action);
-    if (repeat == nullptr || repeat->condition || is_computed(plan, repeat->limit)) continue;
-    count_runs(plan, repeat->body, sizes, times * std::max<int64_t>(0, evaluate(repeat->limit, sizes)), counts);
+    if (repeat == nullptr || repeat->condition || is_computed(function, repeat->limit)) continue;
+    count_runs(function, repeat->body, sizes, times * std::max<int64_t>(0, evaluate(repeat->limit, sizes)), counts);
   }
 }
 
 }  // namespace
 
-std::vector<std::optional<Roofline>> roofline_of(const Plan& plan, const SymbolValues& sizes, const Peaks& peaks) {
-  Counts counts(plan.launches.size(), plan.steps.empty() ? std::optional<int64_t>(1) : std::nullopt);
-  count_runs(plan, plan.steps, sizes, 1, counts);
+std::vector<std::optional<Roofline>> roofline_of(const Function& function, const SymbolValues& sizes,
+                                                 const Peaks& peaks) {
+  Counts counts(function.launches.size(), function.steps.empty() ? std::optional<int64_t>(1) : std::nullopt);
+  count_runs(function, function.steps, sizes, 1, counts);
 
-  std::vector<std::optional<Roofline>> rooflines(plan.launches.size());
+  std::vector<std::optional<Roofline>> rooflines(function.launches.size());
   for (size_t i = 0; i < rooflines.size(); ++i) {
-    const std::optional<Workload>& workload = plan.launches[i].workload;
+    const std::optional<Workload>& workload = function.launches[i].workload;
     const std::optional<int64_t> count = counts[i];
-    if (!workload || !count || is_computed(plan, workload->bytes) || is_computed(plan, workload->flops)) continue;
+    if (!workload || !count || is_computed(function, workload->bytes) || is_computed(function, workload->flops))
+      continue;
     Roofline roof{.bytes = *count * evaluate(workload->bytes, sizes),
                   .flops = *count * evaluate(workload->flops, sizes),
                   .peak_bytes_per_second = peaks.bytes_per_second,

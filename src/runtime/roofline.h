@@ -27,6 +27,7 @@ Peaks measure_peaks(const Plan& plan);
 }  // namespace cpu
 
 // For each launch, over a whole run. Nothing where the plan doesn't say, or the data decides.
-std::vector<std::optional<Roofline>> roofline_of(const Plan& plan, const SymbolValues& sizes, const Peaks& peaks);
+std::vector<std::optional<Roofline>> roofline_of(const Function& function, const SymbolValues& sizes,
+                                                 const Peaks& peaks);
 
 }  // namespace ingot

@@ -9,12 +9,14 @@ LoadedPlan::LoadedPlan(Plan plan) {
   verify(plan);
   program_ = load_program(std::move(plan));
   executor_ = program_->make_executor();
+  if (!program_->plan().state.empty()) state_.emplace(*program_);
 }
 
 NamedTensors LoadedPlan::run(const NamedTensors& inputs) {
   const Plan& plan = program_->plan();
   Bindings bindings(plan);
-  for (const Port& port : plan.inputs) {
+  if (state_) bindings.bind_state(*state_);
+  for (const Port& port : plan.main().inputs) {
     const Tensor* input = find_tensor(inputs, port.name);
     if (input == nullptr) {
       fail("there is no array for input '{}' (there is: {})", port.name,
@@ -23,7 +25,7 @@ NamedTensors LoadedPlan::run(const NamedTensors& inputs) {
     bindings.bind_input(port.name, input->bytes().data(), input->dtype(), input->dims(), /*on_device=*/false);
   }
   NamedTensors outputs;
-  for (const Port& port : plan.outputs) {
+  for (const Port& port : plan.main().outputs) {
     Tensor output(port.dtype, bindings.output_dims(port.name));
     const std::span<std::byte> memory = output.mutable_values<std::byte>();
     bindings.bind_output(port.name, memory.data(), memory.size(), /*on_device=*/false);

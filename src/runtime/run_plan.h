@@ -1,11 +1,11 @@
 #pragma once
 
 #include "base/tensor.h"
-#include "runtime/executor.h"
+#include "runtime/state.h"
 
 namespace ingot {
 
-// Runs a plan from host tensors to host tensors, on its own back end.
+// Runs a plan's main function from host tensors to host tensors, on its own back end and with a state of its own.
 class LoadedPlan {
  public:
   explicit LoadedPlan(Plan plan);
@@ -16,6 +16,7 @@ class LoadedPlan {
 
  private:
   std::unique_ptr<Program> program_;
+  std::optional<State> state_;
   std::unique_ptr<Executor> executor_;
 };
 

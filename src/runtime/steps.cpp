@@ -7,13 +7,13 @@
 
 namespace ingot {
 
-StepRunner::StepRunner(const Plan& plan) : stepped_plan_(plan) {
-  for (const Dimension& dimension : plan.dimensions) sizes_[dimension.name] = dimension.opt;
+StepRunner::StepRunner(const Function& function) : stepped_function_(function) {
+  for (const Dimension& dimension : function.dimensions) sizes_[dimension.name] = dimension.opt;
 }
 
 void StepRunner::run_steps(Bindings& bindings) {
   for (const auto& [name, value] : bindings.dimensions()) sizes_.at(name) = value;
-  run(stepped_plan_.steps);
+  run(stepped_function_.steps);
   bindings.record_output_shapes(sizes_);
 }
 
@@ -24,7 +24,7 @@ void StepRunner::run(const Steps& steps) {
 void StepRunner::run(const step::Copy& step) {
   const int64_t offset = evaluate(step.offset, sizes_);
   const int64_t bytes = evaluate(step.bytes, sizes_);
-  const std::vector<Buffer>& buffers = stepped_plan_.buffers;
+  const std::vector<Buffer>& buffers = stepped_function_.buffers;
   if (offset < 0 || bytes < 0 || bytes > buffers[step.from].size || offset > buffers[step.to].size - bytes) {
     fail("invalid plan: a copy of {} bytes to offset {} leaves buffer {} or {}", bytes, offset, step.from, step.to);
   }
@@ -64,7 +64,7 @@ void StepRunner::set_together(std::span<const Assignment> assignments) {
 }
 
 void StepRunner::set(const std::string& size, int64_t value) {
-  const Dimension& dimension = *std::ranges::find(stepped_plan_.dimensions, size, &Dimension::name);
+  const Dimension& dimension = *std::ranges::find(stepped_function_.dimensions, size, &Dimension::name);
   if (value < dimension.min || value > dimension.max) {
     if (dimension.min == dimension.max) fail("{} is {}, but must be {}", dimension.meaning, value, dimension.min);
     fail("{} is {}, but this engine has room for {}..{}", dimension.meaning, value, dimension.min, dimension.max);

@@ -1,4 +1,4 @@
-// Follows a plan's steps on the host. A back end supplies the three things that touch its memory.
+// Follows a function's steps on the host. A back end supplies the three things that touch its memory.
 #pragma once
 
 #include "runtime/bindings.h"
@@ -9,8 +9,8 @@ class InterruptCheck;
 
 class StepRunner {
  public:
-  // The plan must outlive this.
-  explicit StepRunner(const Plan& plan);
+  // The function must outlive this.
+  explicit StepRunner(const Function& function);
   StepRunner(const StepRunner&) = delete;
   StepRunner& operator=(const StepRunner&) = delete;
   virtual ~StepRunner() = default;
@@ -36,7 +36,7 @@ class StepRunner {
   void set_together(std::span<const Assignment> assignments);
   void set(const std::string& size, int64_t value);
 
-  const Plan& stepped_plan_;
+  const Function& stepped_function_;
   SymbolValues sizes_;
 };
 

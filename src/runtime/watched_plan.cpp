@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "runtime/cpu/thread_pool.h"
+#include "runtime/cpu/call.h"
 #include "runtime/cuda/kernel_call.h"
 #include "runtime/cuda/module.h"
 #include "runtime/executor.h"
@@ -29,19 +29,19 @@ namespace {
 
 constexpr size_t kPieceBytes = size_t{16} << 20;
 
-uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
-
 class Cpu final : public WatchedPlan::Device {
  public:
   explicit Cpu(const Plan& plan) {
     for (const Kernel& kernel : plan.kernels) modules_.emplace_back(kernel);
   }
 
-  uintptr_t allocate(size_t bytes) override { return address_of(memory_.emplace_back(Bytes::allocate(bytes)).data()); }
+  uintptr_t allocate(size_t bytes) override {
+    return integer_address(memory_.emplace_back(Bytes::allocate(bytes)).data());
+  }
 
   uintptr_t share(const Bytes& constant) override {
-    const bool aligned = address_of(constant.data()) % kBufferAlignment == 0;
-    return address_of(memory_.emplace_back(aligned ? constant : Bytes::copy_of(constant.text())).data());
+    const bool aligned = integer_address(constant.data()) % kBufferAlignment == 0;
+    return integer_address(memory_.emplace_back(aligned ? constant : Bytes::copy_of(constant.text())).data());
   }
 
   void copy(uintptr_t to, uintptr_t from, size_t bytes) override {
@@ -53,13 +53,9 @@ class Cpu final : public WatchedPlan::Device {
   }
 
   void launch(const Launch& launch, std::span<const uintptr_t> buffers, const SymbolValues& sizes) override {
-    std::vector<int64_t> slots;
-    for (const Argument& argument : launch.arguments) {
-      const auto* pointer = std::get_if<PointerArgument>(&argument);
-      slots.push_back(pointer != nullptr ? static_cast<int64_t>(buffers[pointer->buffer])
-                                         : evaluate(std::get<SizeArgument>(argument).value, sizes));
-    }
-    pool_->run(modules_[launch.kernel].entry(), slots.data(), evaluate(launch.grid[0], sizes));
+    cpu::Call call(launch, modules_[launch.kernel].entry());
+    call.evaluate(buffers, sizes);
+    call.run(*pool_);
   }
 
  private:
@@ -75,7 +71,7 @@ class Gpu final : public WatchedPlan::Device {
     stream_ = cuda::create_stream(CU_STREAM_NON_BLOCKING);
     piece_ = cuda::allocate_mapped(kPieceBytes);
     for (const Kernel& kernel : plan.kernels) modules_.emplace_back(kernel);
-    for (const Launch& launch : plan.launches) modules_[launch.kernel].allow(launch, info_);
+    for (const Launch& launch : plan.main().launches) modules_[launch.kernel].allow(launch, info_);
   }
 
   uintptr_t allocate(size_t bytes) override {
@@ -88,7 +84,7 @@ class Gpu final : public WatchedPlan::Device {
 
   uintptr_t share(const Bytes& constant) override {
     const uintptr_t address = allocate(constant.size());
-    copy(address, address_of(constant.data()), constant.size());
+    copy(address, integer_address(constant.data()), constant.size());
     return address;
   }
 
@@ -99,14 +95,13 @@ class Gpu final : public WatchedPlan::Device {
   }
 
   std::span<const std::byte> peek(uintptr_t address, size_t bytes) override {
-    copy(address_of(piece_.get()), address, bytes);
+    copy(integer_address(piece_.get()), address, bytes);
     return {static_cast<const std::byte*>(piece_.get()), bytes};
   }
 
   void launch(const Launch& launch, std::span<const uintptr_t> buffers, const SymbolValues& sizes) override {
     const cuda::ContextScope scope(context_);
-    const std::vector<CUdeviceptr> pointers(buffers.begin(), buffers.end());
-    const cuda::KernelCall call(launch, modules_[launch.kernel].function(), pointers, sizes);
+    const cuda::KernelCall call(launch, modules_[launch.kernel].function(), buffers, sizes);
     if (!call.is_empty()) call.enqueue(stream_.get(), /*follows_kernel=*/false);
     wait();
   }
@@ -132,20 +127,28 @@ std::unique_ptr<WatchedPlan::Device> device_for(const Plan& plan) {
 
 }  // namespace
 
-WatchedPlan::WatchedPlan(const Plan& plan) : StepRunner(plan), plan_(plan), device_(device_for(plan)) {
-  const uintptr_t weights = device_->share(plan.weights);
-  const uintptr_t arena = device_->allocate(plan.arena_size);
-  faults_ = device_->allocate(plan.faults.size() * sizeof(uint32_t));
-  device_sizes_ = device_->allocate(plan.dimensions.size() * sizeof(int64_t));
-  for (const Buffer& buffer : plan.buffers) {
-    switch (buffer.space) {
-      case Space::weights: addresses_.push_back(weights + buffer.offset); break;
-      case Space::arena: addresses_.push_back(arena + buffer.offset); break;
-      case Space::fault: addresses_.push_back(faults_ + buffer.offset); break;
-      case Space::size: addresses_.push_back(device_sizes_ + buffer.offset); break;
-      case Space::input:
-      case Space::output: addresses_.push_back(device_->allocate(buffer.size)); break;
-    }
+WatchedPlan::WatchedPlan(const Plan& plan)
+    : StepRunner(plan.main()),
+      plan_(plan),
+      function_(plan.main()),
+      device_(device_for(plan)),
+      spaces_{.weights = device_->share(plan.weight_data),
+              .arena = device_->allocate(function_.arena_size),
+              .faults = device_->allocate(function_.faults.size() * sizeof(uint32_t)),
+              .sizes = device_->allocate(function_.dimensions.size() * sizeof(int64_t))},
+      addresses_(function_, spaces_) {
+  const auto allocate = [&](const Port& port) {
+    return device_->allocate(byte_size(port.dtype, highest_dims(port.shape)));
+  };
+  size_t binding = 0;
+  for (const Port& port : function_.inputs) addresses_.move_port(binding++, inputs_.emplace_back(allocate(port)));
+  for (const Port& port : function_.outputs) addresses_.move_port(binding++, allocate(port));
+  const uintptr_t state = device_->allocate(state_size(plan));
+  addresses_.move_state(state);
+  for (const StateTensor& tensor : plan.state) {
+    if (!tensor.initial) continue;
+    const Weight& initial = plan.weights[*tensor.initial];
+    device_->copy(state + tensor.offset, spaces_.weights + initial.offset, initial.size);
   }
 }
 
@@ -153,50 +156,48 @@ WatchedPlan::~WatchedPlan() = default;
 
 void WatchedPlan::run(const NamedTensors& inputs, const Watcher& watcher) {
   Bindings bindings(plan_);
-  for (const Port& port : plan_.inputs) {
+  for (const Port& port : function_.inputs) {
     const Tensor* input = find_tensor(inputs, port.name);
     if (input == nullptr) fail("there is no array for input '{}'", port.name);
     bindings.bind_input(port.name, input->bytes().data(), input->dtype(), input->dims(), /*on_device=*/false);
   }
-  bindings.output_dims(plan_.outputs.at(0).name);  // Checks the sizes, and gives the dimensions their values.
-  for (size_t index = 0; index < plan_.buffers.size(); ++index) {
-    if (plan_.buffers[index].space != Space::input) continue;
-    const Binding& input = bindings.all()[binding_index(plan_, plan_.buffers[index])];
-    device_->copy(addresses_[index], address_of(input.data), input.size);
+  bindings.output_dims(function_.outputs.at(0).name);  // Checks the sizes, and gives the dimensions their values.
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    device_->copy(inputs_[index], integer_address(bindings.all()[index].data), bindings.all()[index].size);
   }
-  const std::vector<uint32_t> no_faults(plan_.faults.size());
-  device_->copy(faults_, address_of(no_faults.data()), std::span(no_faults).size_bytes());
+  const std::vector<uint32_t> no_faults(function_.faults.size());
+  device_->copy(spaces_.faults, integer_address(no_faults.data()), std::span(no_faults).size_bytes());
 
   watcher_ = &watcher;
-  if (plan_.steps.empty()) {
-    launch({0, static_cast<int>(plan_.launches.size())}, bindings.dimensions());
+  if (function_.steps.empty()) {
+    launch({0, static_cast<int>(function_.launches.size())}, bindings.dimensions());
   } else {
     run_steps(bindings);
   }
 }
 
 void WatchedPlan::peek(int buffer, size_t bytes, const Viewer& viewer) {
-  INGOT_CHECK(bytes <= static_cast<size_t>(plan_.buffers[buffer].size));
+  INGOT_CHECK(bytes <= static_cast<size_t>(function_.buffers[buffer].size));
   for (size_t done = 0; done < bytes; done += kPieceBytes) {
     viewer(device_->peek(addresses_[buffer] + done, std::min(kPieceBytes, bytes - done)));
   }
 }
 
 void WatchedPlan::launch(const step::Segment& segment, const SymbolValues& sizes) {
-  const bool counts = std::ranges::any_of(plan_.dimensions, &Dimension::on_device);
-  std::vector<int64_t> copies(plan_.dimensions.size());
+  const bool counts = std::ranges::any_of(function_.dimensions, &Dimension::on_device);
+  std::vector<int64_t> copies(function_.dimensions.size());
   SymbolValues known = sizes;
   for (int index = segment.first; index < segment.first + segment.count; ++index) {
-    device_->launch(plan_.launches[index], addresses_, sizes);
+    device_->launch(function_.launches[index], addresses_.all(), sizes);
     if (counts) {
-      device_->copy(address_of(copies.data()), device_sizes_, std::span(copies).size_bytes());
-      adopt_device_sizes(plan_, copies, known);
+      device_->copy(integer_address(copies.data()), spaces_.sizes, std::span(copies).size_bytes());
+      adopt_device_sizes(function_, copies, known);
     }
     (*watcher_)(index, known);
   }
-  std::vector<uint32_t> faults(plan_.faults.size());
-  device_->copy(address_of(faults.data()), faults_, std::span(faults).size_bytes());
-  report_faults(plan_, faults);
+  std::vector<uint32_t> faults(function_.faults.size());
+  device_->copy(integer_address(faults.data()), spaces_.faults, std::span(faults).size_bytes());
+  report_faults(function_, faults);
 }
 
 void WatchedPlan::copy(int from, int to, int64_t offset, int64_t bytes) {
@@ -205,7 +206,7 @@ void WatchedPlan::copy(int from, int to, int64_t offset, int64_t bytes) {
 
 int64_t WatchedPlan::read(int buffer, size_t bytes) {
   int64_t value = 0;
-  device_->copy(address_of(&value), addresses_[buffer], bytes);
+  device_->copy(integer_address(&value), addresses_[buffer], bytes);
   return value;
 }
 

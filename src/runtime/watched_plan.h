@@ -1,4 +1,4 @@
-// Runs a plan one launch at a time, on its own back end, and shows what each has left in memory.
+// Runs a plan's main function one launch at a time, on its own back end, and shows what each has left in memory.
 #pragma once
 
 #include <functional>
@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/tensor.h"
+#include "runtime/addresses.h"
 #include "runtime/steps.h"
 
 namespace ingot {
@@ -32,10 +33,11 @@ class WatchedPlan final : private StepRunner {
   int64_t read(int buffer, size_t bytes) override;
 
   const Plan& plan_;
+  const Function& function_;
   std::unique_ptr<Device> device_;
-  std::vector<uintptr_t> addresses_;  // Of each buffer.
-  uintptr_t faults_ = 0;
-  uintptr_t device_sizes_ = 0;
+  Addresses::Fixed spaces_;
+  Addresses addresses_;
+  std::vector<uintptr_t> inputs_;
   const Watcher* watcher_ = nullptr;
 };
 

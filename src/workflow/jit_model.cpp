@@ -65,7 +65,7 @@ JitModel::Engine& JitModel::engine_for(const NamedTensors& inputs, Reporter& rep
   }
   const NamedTensors sample = deep_copy(inputs);
   Engine engine{build_engine(onnx_, {"the call", sample}, options_, reporter).plan};
-  for (const Port& port : engine.plan.inputs) {
+  for (const Port& port : engine.plan.main().inputs) {
     if (!port.fixed_value.empty()) engine.fixed.push_back({port.name, *find_tensor(sample, port.name)});
   }
   if (engines_.size() == kMostEngines) engines_.pop_back();

@@ -22,9 +22,9 @@ namespace fs = std::filesystem;
 
 std::vector<SampledDimension> sampled_dimensions(const Plan& plan, const NamedTensors& inputs) {
   std::vector<SampledDimension> sampled;
-  for (const Dimension& dimension : plan.dimensions) {
+  for (const Dimension& dimension : plan.main().dimensions) {
     const Expr symbol = Expr::symbol(dimension.name, dimension.min, dimension.max);
-    for (const Port& port : plan.inputs) {
+    for (const Port& port : plan.main().inputs) {
       const auto axis = std::ranges::find(port.shape, symbol);
       if (axis == port.shape.end()) continue;
       sampled.push_back({dimension, find_tensor(inputs, port.name)->dims()[axis - port.shape.begin()]});
@@ -38,7 +38,7 @@ std::vector<SampledDimension> sampled_dimensions(const Plan& plan, const NamedTe
 void add_fx_nodes(const fs::path& root, const fs::path& onnx, const Plan& plan) {
   const fs::path beside = onnx.parent_path() / "fx_nodes.json";
   try {
-    if (!exists(beside) || !describes(read_model_nodes(beside), plan.origins)) return;
+    if (!exists(beside) || !describes(read_model_nodes(beside), plan.main().origins)) return;
   } catch (const Error&) {
     return;
   }

@@ -40,14 +40,14 @@ std::vector<SampleInput> inputs_of(const fs::path& onnx, const Plan& plan, const
   SymbolValues sizes;
   for (const auto& [dimension, sample] : package.info.dimensions) sizes[dimension.name] = sample;
   const std::vector<onnx::DeclaredInput> declared = onnx::declared_inputs(onnx);
-  if (!std::ranges::is_permutation(declared, plan.inputs, {}, &onnx::DeclaredInput::name, &Port::name)) {
+  if (!std::ranges::is_permutation(declared, plan.main().inputs, {}, &onnx::DeclaredInput::name, &Port::name)) {
     const auto name = [](const auto& input) { return input.name; };
     fail("{} takes the inputs {}, but {} takes {}; pass the model that it was compiled from, {}", onnx.string(),
-         join(declared, ", ", name), package.path, join(plan.inputs, ", ", name), package.info.model);
+         join(declared, ", ", name), package.path, join(plan.main().inputs, ", ", name), package.info.model);
   }
   std::vector<SampleInput> inputs = sample_inputs(declared, {}, ranges_of(plan, package.info.io_formats));
   for (SampleInput& input : inputs) {
-    const Port& port = *std::ranges::find(plan.inputs, input.declared.name, &Port::name);
+    const Port& port = *std::ranges::find(plan.main().inputs, input.declared.name, &Port::name);
     check_same_input(onnx, input.declared, port, package);
     input.batch = port.shape.empty() ? 1 : evaluate(port.shape[0], sizes);
   }
@@ -199,7 +199,7 @@ class Trial {
 
   void try_extremes(bool with_peer) {
     const auto varies = [](const Dimension& size) { return !size.is_computed() && size.min < size.max; };
-    if (std::ranges::none_of(engine_.plan().dimensions, varies)) return;
+    if (std::ranges::none_of(engine_.plan().main().dimensions, varies)) return;
     const std::vector<Sample> extremes = at_extreme_sizes(own_fp32().plan(), first_);
     if (extremes.empty()) {
       reporter_.note(

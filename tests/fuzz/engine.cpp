@@ -11,7 +11,7 @@ void take(std::string_view input) {
   Plan plan;
   const auto read_plan = [&] {
     plan = decode_plan(bytes);
-    plan.weights = Bytes::copy_of("weights");
+    plan.weight_data = Bytes::copy_of("weights");
     verify(plan);
   };
   if (!is_taken([&] { plan = parse_engine(bytes, kName); }) &&

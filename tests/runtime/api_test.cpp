@@ -115,7 +115,7 @@ TEST_P(Api, AFaultIsReportedOnceAtTheWait) {
 
 TEST_P(Api, ADeferredFaultThatNobodyWaitsForFailsALaterCall) {
   Plan plan = toy_plan(target());
-  plan.faults[0].deferred = true;
+  plan.main().faults[0].deferred = true;
   Context context(load_engine(plan));
   ToyCase bad(3);
   bad.index[1] = 3;

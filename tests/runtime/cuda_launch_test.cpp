@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/resources.h"
 #include "runtime/cuda/workbench.h"
+#include "runtime/load_program.h"
 #include "runtime/run_plan.h"
 #include "runtime/toy_model.h"
 #include "support/errors.h"
@@ -76,24 +77,25 @@ extern "C" __global__ void set_flag(volatile int* flag) {
 )";
 
 const Expr kRows = Expr::symbol("N", 1, 4);
-constexpr PointerArgument kOutput{0};
+constexpr PointerArgument kOutput{0, Access::write};
 constexpr int kWeights = 1;
-constexpr PointerArgument kArena{2};
+constexpr PointerArgument kArena{2, Access::read_write};
 
 // The weights count from 1, and the input only gives N.
 Plan plan_for(const std::string& entry, int64_t output_count, Launch launch) {
   const Target target = parse_target("native");
   std::vector<double> counting(64);
   std::iota(counting.begin(), counting.end(), 1);
-  return {.requirements = requirements_of(target),
-          .dimensions = {{"N", 1, 1, 4}},
-          .inputs = {{"x", DType::f32, {kRows}}},
-          .outputs = {{"y", DType::f32, {output_count}}},
-          .buffers = {{Space::output, 0, 4 * output_count}, {Space::weights, 0, 256}, {Space::arena, 0, 4}},
-          .kernels = {compile_kernel(target, entry, kSource)},
-          .launches = {std::move(launch)},
-          .arena_size = 4,
-          .weights = tensor_of(DType::f32, {64}, counting).bytes()};
+  return {
+      .requirements = requirements_of(target),
+      .weight_data = tensor_of(DType::f32, {64}, counting).bytes(),
+      .kernels = {compile_kernel(target, entry, kSource)},
+      .functions = {{.dimensions = {{"N", 1, 1, 4}},
+                     .inputs = {{"x", DType::f32, {kRows}}},
+                     .outputs = {{"y", DType::f32, {output_count}}},
+                     .buffers = {{Space::output, 0, 4 * output_count}, {Space::weights, 0, 256}, {Space::arena, 0, 4}},
+                     .launches = {std::move(launch)},
+                     .arena_size = 4}}};
 }
 
 std::vector<double> run(const Plan& plan, int64_t rows = 1) {
@@ -112,7 +114,7 @@ TEST(GpuLaunch, OptsInToAllSharedMemory) {
   const int words = cuda::find_device()->shared_bytes_per_block / 4;
   Plan plan = plan_for("big_shared", 1, {.arguments = {kOutput, SizeArgument{words}}, .shared_bytes = 4 * words});
   EXPECT_THAT(run(plan), testing::ElementsAre(words));
-  ++plan.launches[0].shared_bytes;
+  ++plan.main().launches[0].shared_bytes;
   EXPECT_ERROR(run(plan), "bytes of shared memory, but the");
 }
 
@@ -138,10 +140,49 @@ TEST(GpuLaunch, OnlyADependentLaunchOverlapsTheOneAhead) {
   SKIP_WITHOUT_SM(90);
   Plan plan = plan_for("watch", 1, {.arguments = {kOutput, kArena}});
   plan.kernels.push_back(compile_kernel(parse_target("native"), "set_flag", kSource));
-  plan.launches.push_back({.kernel = 1, .arguments = {kArena}});
+  plan.main().launches.push_back({.kernel = 1, .arguments = {kArena}, .after = {0}});
   EXPECT_THAT(run(plan), testing::ElementsAre(0));
-  plan.launches[1].dependent = true;
+  plan.main().launches[1].dependent = true;
   EXPECT_THAT(run(plan), testing::ElementsAre(1));
+}
+
+TEST(GpuLaunch, LaunchesOverlapUnlessEdgesConnectThem) {
+  SKIP_WITHOUT_SM(90);
+  Plan plan = plan_for("watch", 1, {.arguments = {kOutput, kArena}});
+  plan.kernels.push_back(compile_kernel(parse_target("native"), "set_flag", kSource));
+  std::vector<Launch>& launches = plan.main().launches;
+  launches.push_back({.kernel = 1, .arguments = {kArena}});
+  EXPECT_THAT(run(plan), testing::ElementsAre(1));
+  // The path holds though the launch in its middle is skipped.
+  launches[1].grid[0] = kRows - 1;
+  launches[1].after = {0};
+  launches.push_back({.kernel = 1, .arguments = {kArena}, .after = {1}});
+  EXPECT_THAT(run(plan), testing::ElementsAre(0));
+}
+
+TEST(GpuLaunch, ATensorMapFollowsTheState) {
+  SKIP_WITHOUT_SM(90);
+  const TensorMapArgument map{
+      .buffer = 3, .dtype = DType::f32, .dims = {8, 4}, .strides = {32}, .box = {8, 4}, .element_strides = {1, 1}};
+  Plan plan = plan_for("tiled", 32, {.arguments = {kOutput, map}});
+  plan.state = {{"cache", DType::f32, {32}}};
+  plan.main().buffers.push_back({Space::state, 0, 128});
+  const std::unique_ptr<Program> program = load_program(plan);
+  const std::unique_ptr<Executor> executor = program->make_executor();
+  Bindings bindings(program->plan());
+  const float x = 0;
+  std::vector<float> y(32);
+  bindings.bind_input("x", &x, DType::f32, Dims{1}, false);
+  bindings.bind_output("y", y.data(), bytes_in(y), false);
+  std::array states{State(*program), State(*program)};
+  states[1].write("cache", tensor_of(DType::f32, {32}, std::vector<double>(32, 1)));
+  for (const int which : {0, 1, 0}) {
+    bindings.bind_state(states.at(which));
+    bindings.check_complete();
+    executor->enqueue(bindings, std::nullopt);
+    executor->wait();
+    EXPECT_THAT(y, testing::Each(which));
+  }
 }
 
 TEST(GpuLaunch, ATiledTensorMapFollowsTheDimensions) {
@@ -184,10 +225,10 @@ TEST(GpuWorkbench, FillsRunsReadsAndTimes) {
   cuda::Workbench bench(std::vector<int64_t>{48, 0, 0, 16, 48, 8}, {{"N", 3}});
   bench.fill(0, tensor_of(DType::f32, {5}, {1, 2, 3, 4, 5}).bytes());
   bench.fill(3, tensor_of(DType::f32, {1}, {10}).bytes());
-  bench.run(plan.kernels[0], plan.launches[0]);
+  bench.run(plan.kernels[0], plan.main().launches[0]);
   EXPECT_THAT(values_of(Tensor(DType::f32, {12}, bench.read(4))),
               testing::ElementsAre(10, 20, 30, 40, 50, 10, 20, 30, 40, 50, 10, 20));
-  EXPECT_GT(bench.time(plan.kernels[0], plan.launches[0], 4, 2), 0);
+  EXPECT_GT(bench.time(plan.kernels[0], plan.main().launches[0], 4, 2), 0);
 }
 
 }  // namespace

@@ -188,7 +188,7 @@ TEST_F(GpuStreams, TheCallersCudaContextIsLeftAlone) {
 
 TEST_F(GpuStreams, RunningOutOfMemoryIsRecoverable) {
   Plan huge = toy_plan(parse_target("native"));
-  huge.arena_size = int64_t{1} << 40;
+  huge.main().arena_size = int64_t{1} << 40;
   EXPECT_ERROR(Context{load_engine(huge)}, "out of GPU memory: 1048576.0 MiB are needed for the activations");
   ToyCase toy(3);
   toy.bind(*context);

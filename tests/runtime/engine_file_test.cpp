@@ -23,37 +23,44 @@ Plan full_plan() {
                               .box = {4, 8},
                               .element_strides = {1, 2, 1},
                               .swizzle_bytes = 32,
-                              .im2col = TensorMapArgument::Im2col{{-1}, {-2}}};
+                              .im2col = TensorMapArgument::Im2col{{-1}, {-2}},
+                              .access = Access::write};
+  Function function{.dimensions = {{"N", 1, 2, 8}, {"#1", 0, 1, 9, "a count"}},
+                    .inputs = {{"x", DType::bf16, {kN, 3}, "[1,2,3]"}},
+                    .outputs = {{"y", DType::i64, {min(kN, 5), max(kN * kN, 4)}}},
+                    .buffers = {{Space::input, 0, 48},
+                                {Space::arena, 256, 1024},
+                                {Space::weights, 0, 7},
+                                {Space::fault, 0, 4},
+                                {Space::arena, 0, 8},
+                                {Space::arena, 0, 1},
+                                {Space::arena, 0, 512, Inside{1, 16, 2, 3}},
+                                {Space::state, 256, 7}},
+                    .launches = {{.label = "all",
+                                  .arguments = {PointerArgument{2}, SizeArgument{mod(kN, 3) - 7}, map},
+                                  .grid = {2 * ceildiv(kN, 3), 4, 5},
+                                  .threads = 128,
+                                  .cluster = 2,
+                                  .shared_bytes = 999,
+                                  .dependent = true,
+                                  .origins = {0},
+                                  .block = Block{{kN, 3, 2}, 4 * kN}},
+                                 {.arguments = {PointerArgument{7, Access::read_write}}, .after = {0}}},
+                    .origins = {{"node", "Conv", "layer.0", "torch.nn.Conv2d", 3}},
+                    .faults = {{"it broke", true}},
+                    .arena_size = 1280,
+                    .steps = {{step::Read{4, "#1"}},
+                              {step::Branch{5, {{step::Segment{0, 1}}}, {{step::Assign{{{"#1", kN + 1}}}}}}},
+                              {step::Repeat{"#1", kN, 5, {{step::Copy{0, 1, 8, kN}}}}}},
+                    .conditions = {{kN, 2 * floordiv(kN, 2), "a node"}}};
   return {.requirements = {.backend = Backend::cuda, .sm = 90, .exact_sm = true, .driver = 13000},
           .precision = "tf32",
           .compiler = "by hand",
-          .dimensions = {{"N", 1, 2, 8}, {"#1", 0, 1, 9, "a count"}},
-          .inputs = {{"x", DType::bf16, {kN, 3}, "[1,2,3]"}},
-          .outputs = {{"y", DType::i64, {min(kN, 5), max(kN * kN, 4)}}},
-          .buffers = {{Space::input, 0, 48},
-                      {Space::arena, 256, 1024},
-                      {Space::weights, 0, 7},
-                      {Space::fault, 0, 4},
-                      {Space::arena, 0, 8},
-                      {Space::arena, 0, 1}},
+          .weights = {{"layer.weight", 0xabcdef0123456789, 0, 7}},
+          .weight_data = Bytes::copy_of("weights"),
+          .state = {{"position", DType::i64, {}}, {"letters", DType::u8, {1, 7}, 256, 0}},
           .kernels = {{"entry", Bytes::copy_of("binary")}},
-          .launches = {{.label = "all",
-                        .arguments = {PointerArgument{2}, SizeArgument{mod(kN, 3) - 7}, map},
-                        .grid = {2 * ceildiv(kN, 3), 4, 5},
-                        .threads = 128,
-                        .cluster = 2,
-                        .shared_bytes = 999,
-                        .dependent = true,
-                        .origins = {0},
-                        .block = Block{{kN, 3, 2}, 4 * kN}}},
-          .origins = {{"node", "Conv", "layer.0", "torch.nn.Conv2d", 3}},
-          .faults = {{"it broke", true}},
-          .arena_size = 1280,
-          .weights = Bytes::copy_of("weights"),
-          .steps = {{step::Read{4, "#1"}},
-                    {step::Branch{5, {{step::Segment{0, 1}}}, {{step::Assign{{{"#1", kN + 1}}}}}}},
-                    {step::Repeat{"#1", kN, 5, {{step::Copy{0, 1, 8, kN}}}}}},
-          .conditions = {{kN, 2 * floordiv(kN, 2), "a node"}}};
+          .functions = {std::move(function), {.name = "idle"}}};
 }
 
 Bytes engine_bytes(const Plan& plan) {
@@ -66,12 +73,12 @@ TEST(EngineFile, KeepsEveryField) {
   const Bytes bytes = engine_bytes(full_plan());
   const Plan plan = parse_engine(bytes, "model.engine");
   EXPECT_EQ(to_string(plan), to_string(full_plan()));
-  EXPECT_EQ(plan.origins[0].module_class, "torch.nn.Conv2d");
-  EXPECT_EQ(plan.origins[0].call_index, 3);
+  EXPECT_EQ(plan.main().origins[0].module_class, "torch.nn.Conv2d");
+  EXPECT_EQ(plan.main().origins[0].call_index, 3);
   EXPECT_EQ(plan.kernels[0].binary.text(), "binary");
   EXPECT_EQ(reinterpret_cast<uintptr_t>(plan.kernels[0].binary.data()) % 16, 0);
-  EXPECT_EQ(plan.weights.text(), "weights");
-  EXPECT_EQ(plan.weights.data(), bytes.data() + 4096);
+  EXPECT_EQ(plan.weight_data.text(), "weights");
+  EXPECT_EQ(plan.weight_data.data(), bytes.data() + 4096);
   EXPECT_EQ(engine_bytes(plan).text(), bytes.text());
 }
 
@@ -86,7 +93,7 @@ TEST(EngineFile, SaysWhyAFileIsRefused) {
   EXPECT_ERROR(parse_engine(Bytes::copy_of("\x1f\x8b"), "m"), "a package that has yet to be unpacked");
   EXPECT_ERROR(parse_engine(whole.slice(0, 20), "m"), "truncated");
   EXPECT_ERROR(parse_engine(whole.slice(0, 4100), "m"), "truncated: it should have 4103 bytes, but has 4100");
-  EXPECT_ERROR(parse_changed(9), "its format has version 514");
+  EXPECT_ERROR(parse_changed(9), "its format has version 515");
   EXPECT_ERROR(parse_changed(20), "header's checksum");
   EXPECT_ERROR(parse_changed(200), "plan's checksum");
   EXPECT_ERROR(parse_changed(4099), "weights' checksum");
@@ -101,7 +108,7 @@ TEST(EngineFile, DecodingDoesNotRelyOnTheChecksum) {
       changed.mutable_data()[at] ^= flip;
       try {
         Plan plan = decode_plan(changed);
-        plan.weights = Bytes::copy_of("weights");
+        plan.weight_data = Bytes::copy_of("weights");
         verify(plan);
       } catch (const Error&) {
         ++refused;
@@ -117,30 +124,47 @@ TEST(Plan, TheVerifierNamesTheFlaw) {
     change(plan);
     return error_of([&] { verify(plan); });
   };
-  const auto map_of = [](Plan & plan) -> auto& { return std::get<TensorMapArgument>(plan.launches[0].arguments[2]); };
+  const auto map_of = [](Plan & plan) -> auto& {
+    return std::get<TensorMapArgument>(plan.main().launches[0].arguments[2]);
+  };
   using testing::HasSubstr;
-  EXPECT_THAT(flaw([](Plan& p) { p.arena_size = 1279; }),
+  EXPECT_THAT(flaw([](Plan& p) { p.main().arena_size = 1279; }),
               HasSubstr("buffer 1: 1024 bytes at offset 256 reach outside"));
-  EXPECT_THAT(flaw([](Plan& p) { p.buffers[1].offset = 16; }), HasSubstr("not a multiple of 256"));
-  EXPECT_THAT(flaw([](Plan& p) { p.buffers[0].offset = 1; }), HasSubstr("refers to input 1"));
-  EXPECT_THAT(flaw([](Plan& p) { p.steps.clear(); }), HasSubstr("it is computed, but there are no steps"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().buffers[1].offset = 16; }), HasSubstr("not a multiple of 256"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().buffers[0].offset = 1; }), HasSubstr("refers to input 1"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().steps.clear(); }), HasSubstr("it is computed, but there are no steps"));
   EXPECT_THAT(flaw([](Plan& p) {
-                p.steps[0] = {step::Segment{1, 1}};
+                p.main().steps[0] = {step::Segment{2, 1}};
               }),
-              HasSubstr("1 launches from 1 on reach outside"));
-  EXPECT_THAT(flaw([](Plan& p) { p.steps[0] = {step::Read{4, "N"}}; }), HasSubstr("'N' is not a computed dimension"));
-  EXPECT_THAT(flaw([](Plan& p) { p.steps[0] = {step::Branch{4}}; }), HasSubstr("buffer 4 is not a scalar of 1 bytes"));
-  EXPECT_THAT(flaw([](Plan& p) { p.steps[0] = {step::Copy{1, 2}}; }), HasSubstr("a copy must go to the arena"));
-  EXPECT_THAT(flaw([](Plan& p) { p.faults.clear(); }), HasSubstr("fault words"));
-  EXPECT_THAT(flaw([](Plan& p) { p.launches[0].kernel = -1; }), HasSubstr("launch 0 (all): it refers to kernel -1"));
-  EXPECT_THAT(flaw([](Plan& p) { p.origins.clear(); }), HasSubstr("refers to origin 0"));
-  EXPECT_THAT(flaw([](Plan& p) { p.launches[0].grid[1] = Expr::symbol("M", 1, 2); }),
+              HasSubstr("1 launches from 2 on reach outside"));
+  EXPECT_THAT(flaw([](Plan& p) {
+                p.main().steps[0] = {step::Read{4, "N"}};
+              }),
+              HasSubstr("'N' is not a computed dimension"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().steps[0] = {step::Branch{4}}; }),
+              HasSubstr("buffer 4 is not a scalar of 1 bytes"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().steps[0] = {step::Copy{1, 2}}; }), HasSubstr("a copy must go to the arena"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().faults.clear(); }), HasSubstr("fault words"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().launches[0].kernel = -1; }),
+              HasSubstr("launch 0 (all): it refers to kernel -1"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().origins.clear(); }), HasSubstr("refers to origin 0"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().launches[0].grid[1] = Expr::symbol("M", 1, 2); }),
               HasSubstr("'M' is not a dimension"));
-  EXPECT_THAT(flaw([](Plan& p) { p.dimensions[0].max = 9; }), HasSubstr("takes 'N' to lie in 1..8"));
-  EXPECT_THAT(flaw([](Plan& p) { p.inputs[0].shape[0] = 2 * kN; }), HasSubstr("no input axis gives its size"));
-  EXPECT_THAT(flaw([](Plan& p) { p.inputs.push_back(p.inputs[0]); }), HasSubstr("declared twice"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().dimensions[0].max = 9; }), HasSubstr("takes 'N' to lie in 1..8"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().inputs[0].shape[0] = 2 * kN; }), HasSubstr("no input axis gives its size"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().inputs.push_back(p.main().inputs[0]); }), HasSubstr("declared twice"));
   EXPECT_THAT(flaw([](Plan& p) { p.requirements.sm = 80; }), HasSubstr("needs sm90"));
-  EXPECT_THAT(flaw([&](Plan& p) { map_of(p).buffer = 0; }), HasSubstr("over the weights or the arena"));
+  EXPECT_THAT(flaw([&](Plan& p) { map_of(p).buffer = 0; }), HasSubstr("which is read-only"));
+  EXPECT_THAT(flaw([&](Plan& p) { map_of(p).buffer = 3; }), HasSubstr("over the weights, the state or the arena"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().launches[1].after = {1}; }), HasSubstr("refers to earlier launch 1"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().buffers[6].size = 1009; }), HasSubstr("the 1024 bytes of the base"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().buffers[6].inside = Inside{6}; }), HasSubstr("refers to earlier buffer 6"));
+  EXPECT_THAT(flaw([](Plan& p) { p.main().buffers[7].size = 8; }), HasSubstr("the 263 bytes of the state"));
+  EXPECT_THAT(flaw([](Plan& p) { p.weights[0].size = 8; }), HasSubstr("weight 'layer.weight': 8 bytes at offset 0"));
+  EXPECT_THAT(flaw([](Plan& p) { p.state[1].offset = 0; }), HasSubstr("before the one ahead of it has ended"));
+  EXPECT_THAT(flaw([](Plan& p) { p.state[0].initial = 0; }), HasSubstr("its initial value has another size"));
+  EXPECT_THAT(flaw([](Plan& p) { p.functions[1].name = "forward"; }), HasSubstr("function 'forward': it is declared"));
+  EXPECT_THAT(flaw([](Plan& p) { p.functions.clear(); }), HasSubstr("it has no function"));
   EXPECT_THAT(flaw([&](Plan& p) { map_of(p).strides.pop_back(); }), HasSubstr("a stride for each axis"));
 }
 

@@ -61,10 +61,8 @@ Plan toy_plan(const Target& target) {
   const std::string& source = target.backend == Backend::cuda ? kCudaSource : kCpuSource;
   const Expr rows = Expr::symbol("N", 0, 64);
   using Pointer = PointerArgument;
-  return {
-      .requirements = requirements_of(target),
-      .precision = "fp32",
-      .compiler = "by hand",
+  const Pointer faults{5, Access::write};
+  Function function{
       .dimensions = {{"N", 0, 2, 64}},
       .inputs = {{"x", DType::f32, {rows, 4}}, {"index", DType::i32, {rows}}},
       .outputs = {{"y", DType::f32, {rows, 4}}},
@@ -74,25 +72,30 @@ Plan toy_plan(const Target& target) {
                   {Space::weights, 0, 16},
                   {Space::arena, 256, 1024},
                   {Space::fault, 0, 8}},
-      .kernels = {compile_kernel(target, "scale", source), compile_kernel(target, "gather", source)},
       .launches = {{.label = "scale, by \"column\"",
                     .kernel = 0,
-                    .arguments = {Pointer{0}, Pointer{3}, Pointer{4}, Pointer{5}},
+                    .arguments = {Pointer{0}, Pointer{3}, Pointer{4, Access::write}, faults},
                     .grid = {rows, 1, 1},
                     .dependent = target.sm >= 90,
                     .origins = {0, 1},
                     .workload = Workload{32 * rows + 16, 4 * rows}},
                    {.label = "gather",
                     .kernel = 1,
-                    .arguments = {Pointer{4}, Pointer{1}, Pointer{2}, SizeArgument{rows}, Pointer{5}},
+                    .arguments = {Pointer{4}, Pointer{1}, Pointer{2, Access::write}, SizeArgument{rows}, faults},
                     .grid = {rows, 1, 1},
                     .dependent = target.sm >= 90,
-                    .origins = {2}}},
+                    .origins = {2},
+                    .after = {0}}},
       .origins = {{"cast", "Cast", "scaler", "Scaler"}, {"mul", "Mul", "scaler", "Scaler", 1}, {"=pick", "Gather"}},
       .faults = {{"Gather '=pick': an index is out of range"}, {"a tensor is misaligned"}},
-      .arena_size = 1280,
-      .weights = tensor_of(DType::f32, {4}, {1, 2, 3, 4}).bytes(),
-  };
+      .arena_size = 1280};
+  return {.requirements = requirements_of(target),
+          .precision = "fp32",
+          .compiler = "by hand",
+          .weights = {{.name = "factors", .size = 16}},
+          .weight_data = tensor_of(DType::f32, {4}, {1, 2, 3, 4}).bytes(),
+          .kernels = {compile_kernel(target, "scale", source), compile_kernel(target, "gather", source)},
+          .functions = {std::move(function)}};
 }
 
 ToyCase::ToyCase(int64_t rows, int seed) : x_shape{rows, 4}, index_shape{rows}, y(4 * rows, -1) {
@@ -110,11 +113,11 @@ void ToyCase::bind(Context& context) {
 Plan counted_toy_plan(const Target& target) {
   Plan plan = toy_plan(target);
   const Expr count = Expr::symbol("#1", 0, 64);
-  plan.dimensions.push_back({"#1", 0, 2, 64, "the count"});
-  plan.inputs.push_back({"count", DType::i64, {}});
-  plan.outputs[0].shape[0] = plan.launches[1].grid[0] = count;
-  plan.buffers.push_back({Space::input, 2, 8});
-  plan.steps = {{step::Segment{0, 1}}, {step::Read{6, "#1"}}, {step::Segment{1, 1}}};
+  plan.main().dimensions.push_back({"#1", 0, 2, 64, "the count"});
+  plan.main().inputs.push_back({"count", DType::i64, {}});
+  plan.main().outputs[0].shape[0] = plan.main().launches[1].grid[0] = count;
+  plan.main().buffers.push_back({Space::input, 2, 8});
+  plan.main().steps = {{step::Segment{0, 1}}, {step::Read{6, "#1"}}, {step::Segment{1, 1}}};
   return plan;
 }
 

@@ -2,154 +2,125 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "compiler/codegen/arena.h"
 #include "compiler/codegen/faults.h"
 #include "compiler/codegen/weights.h"
+#include "compiler/passes/analysis.h"
 
 namespace ingot::codegen {
 namespace {
 
 using ir::Value;
 
-class Assembler {
+// What the pieces of a plan share.
+struct Shared {
+  Plan plan;
+  WeightStore weights;
+  std::map<int64_t, int> weight_buffers;    // By offset.
+  std::map<std::string_view, int> kernels;  // By source.
+};
+
+// Adds one piece's launches and buffers to the plan.
+class PieceAssembler {
  public:
-  Assembler(Plan outline, std::span<const CompiledPiece> pieces)
-      : plan_(std::move(outline)), pieces_(pieces), weights_(pieces.size()) {}
+  PieceAssembler(Shared& shared, const CompiledPiece& compiled)
+      : shared_(shared),
+        function_(shared.plan.main()),
+        compiled_(compiled),
+        graph_(compiled.piece.graph),
+        faults_(graph_, compiled.fusion, shared.plan.requirements) {
+    const Piece& piece = compiled.piece;
+    for (size_t i = 0; i < piece.inputs.size(); ++i) buffers_[graph_.inputs[i]] = piece.inputs[i];
+    for (size_t i = 0; i < piece.outputs.size(); ++i) buffers_[graph_.outputs[i].value] = piece.outputs[i];
+  }
 
-  Plan run(Reporter& reporter) && {
-    add(plan_.steps);
-    const auto is_segment = [](const Step& step) { return std::holds_alternative<step::Segment>(step.action); };
-    if (std::ranges::all_of(plan_.steps, is_segment)) plan_.steps.clear();
-
-    std::vector<Lifetime> lifetimes;
-    for (const auto& entry : activations_) lifetimes.push_back(entry.second);
-    const ArenaLayout arena = plan_arena(lifetimes, kBufferAlignment);
-    size_t position = 0;
-    for (const auto& entry : activations_) plan_.buffers[entry.first].offset = arena.offsets[position++];
-    plan_.arena_size = arena.size;
-
-    plan_.weights = Bytes::allocate(weights_size_);
-    for (size_t i = 0; i < pieces_.size(); ++i)
-      write_weights(pieces_[i].piece.graph, weights_[i], plan_.weights, reporter);
-    return std::move(plan_);
+  step::Segment run() && {
+    const step::Segment segment{static_cast<int>(function_.launches.size()),
+                                static_cast<int>(compiled_.kernels.size())};
+    std::set<Value> written;
+    for (const auto& [candidate, binary] : compiled_.kernels) {
+      std::set<Value> written_now;
+      Launch launch = with_buffers(candidate, [&](const Operand& operand) -> PointerArgument {
+        if (operand.is_fault_word()) return {fault_word(operand), Access::write};
+        if (operand.role == Operand::Role::size) return {compiled_.piece.sizes.at(operand.value), Access::read};
+        if (operand.role == Operand::Role::read) return {buffer_of(operand.value), Access::read};
+        // Of several launches that compute one tensor, each builds on the one before.
+        written_now.insert(operand.value);
+        return {buffer_of(operand.value), written.contains(operand.value) ? Access::read_write : Access::write};
+      });
+      written.merge(written_now);
+      const auto [known, is_new] = shared_.kernels.emplace(candidate.source, shared_.plan.kernels.size());
+      if (is_new) shared_.plan.kernels.push_back({candidate.entry, binary});
+      launch.kernel = known->second;
+      launch.origins = compiled_.piece.in_model(std::move(launch.origins));
+      function_.launches.push_back(std::move(launch));
+    }
+    return segment;
   }
 
  private:
-  int add_buffer(Buffer buffer) {
-    plan_.buffers.push_back(buffer);
-    return static_cast<int>(plan_.buffers.size()) - 1;
+  int add_buffer(const Buffer& buffer) {
+    function_.buffers.push_back(buffer);
+    return static_cast<int>(function_.buffers.size()) - 1;
   }
 
-  // Keeps a buffer alive until now.
-  int use(int buffer) {
-    if (plan_.buffers[buffer].space == Space::arena) {
-      activations_.try_emplace(buffer, Lifetime{now_, now_, plan_.buffers[buffer].size}).first->second.last = now_;
-    }
-    return buffer;
+  int fault_word(const Operand& operand) {
+    function_.faults.push_back(faults_.describe(operand));
+    return add_buffer({Space::fault, 4 * (std::ssize(function_.faults) - 1), 4});
   }
 
-  void add(Steps& steps) {
-    for (Step& step : steps) {
-      ++now_;
-      std::visit([&](auto& action) { this->add(action); }, step.action);
-    }
+  int buffer_of(Value value) {
+    if (const auto known = buffers_.find(value); known != buffers_.end()) return known->second;
+    if (compiled_.fusion.weight[value]) return buffers_[value] = weight_buffer(value);
+    return buffers_[value] = add_buffer({Space::arena, 0, passes::stored_bytes(graph_, value)});
   }
 
-  void add(const step::Assign& /*assign*/) {}
-  void add(const step::Read& read) { use(read.buffer); }
-
-  void add(const step::Copy& copy) {
-    use(copy.from);
-    use(copy.to);
+  int weight_buffer(Value value) {
+    const Buffer place = shared_.weights.place(graph_, value);
+    // An empty weight has the same offset as the next one.
+    if (place.size == 0) return add_buffer(place);
+    const auto [known, is_new] = shared_.weight_buffers.emplace(place.offset, function_.buffers.size());
+    return is_new ? add_buffer(place) : known->second;
   }
 
-  void add(step::Branch& branch) {
-    use(branch.condition);
-    add(branch.then);
-    add(branch.otherwise);
-  }
-
-  // What comes into the loop must outlast every iteration, and a stack fills up over all of them.
-  void add(step::Repeat& repeat) {
-    const int start = now_;
-    if (repeat.condition) use(*repeat.condition);
-    for (const Step& step : repeat.body) {
-      if (const auto* copy = std::get_if<step::Copy>(&step.action)) use(copy->to);
-    }
-    add(repeat.body);
-    for (auto& [buffer, lifetime] : activations_) {
-      if (lifetime.first <= start && lifetime.last >= start) lifetime.last = now_;
-    }
-  }
-
-  void add(step::Segment& segment) {
-    const size_t index = segment.first;
-    const auto& [piece, fusion, kernels] = pieces_[index];
-    buffers_.clear();
-    for (size_t i = 0; i < piece.inputs.size(); ++i) buffers_[piece.graph.inputs[i]] = piece.inputs[i];
-    for (size_t i = 0; i < piece.outputs.size(); ++i) buffers_[piece.graph.outputs[i].value] = piece.outputs[i];
-    segment = {static_cast<int>(plan_.launches.size()), static_cast<int>(kernels.size())};
-    const FaultDescriber faults(piece.graph, fusion, plan_.requirements);
-    for (const CompiledKernel& kernel : kernels) {
-      ++now_;
-      Launch launch =
-          with_buffers(kernel.candidate, [&](const Operand& operand) { return buffer_of(index, operand, faults); });
-      const auto [known, added] = kernels_.emplace(kernel.candidate.source, plan_.kernels.size());
-      if (added) plan_.kernels.push_back({kernel.candidate.entry, kernel.binary});
-      launch.kernel = known->second;
-      launch.origins = piece.in_model(std::move(launch.origins));
-      plan_.launches.push_back(std::move(launch));
-    }
-    // One that nothing touches still needs a place.
-    for (const int buffer : piece.outputs) use(buffer);
-  }
-
-  int buffer_of(size_t piece, const Operand& operand, const FaultDescriber& faults) {
-    const ir::Graph& graph = pieces_[piece].piece.graph;
-    if (operand.is_fault_word()) {
-      plan_.faults.push_back(faults.describe(operand));
-      return add_buffer({Space::fault, 4 * (std::ssize(plan_.faults) - 1), 4});
-    }
-    if (operand.role == Operand::Role::size) return use(pieces_[piece].piece.sizes.at(operand.value));
-    if (!buffers_.contains(operand.value)) {
-      const int64_t bytes = stored_bytes(graph[operand.value]);
-      if (pieces_[piece].fusion.weight[operand.value]) {
-        // In the order of their use, which is the order in which memory streams best.
-        buffers_[operand.value] = add_buffer({Space::weights, weights_size_, bytes});
-        weights_[piece].push_back({operand.value, weights_size_});
-        weights_size_ += (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
-      } else {
-        INGOT_CHECK(operand.role == Operand::Role::written || bytes == 0);
-        buffers_[operand.value] = add_buffer({Space::arena, 0, bytes});
-      }
-    }
-    return use(buffers_[operand.value]);
-  }
-
-  Plan plan_;
-  std::span<const CompiledPiece> pieces_;
-  int now_ = 0;                              // Counts launches and steps, in the order in which they are written.
-  std::map<std::string_view, int> kernels_;  // By source.
-  std::map<Value, int> buffers_;             // Of the piece at hand.
-  std::map<int, Lifetime> activations_;      // By buffer.
-  std::vector<std::vector<PlacedWeight>> weights_;  // For each piece.
-  int64_t weights_size_ = 0;
+  Shared& shared_;
+  Function& function_;
+  const CompiledPiece& compiled_;
+  const ir::Graph& graph_;
+  FaultDescriber faults_;
+  std::map<Value, int> buffers_;
 };
+
+// In an outline, a segment's `first` is the number of a piece.
+void add_pieces(Shared& shared, std::span<const CompiledPiece> pieces, Steps& steps) {
+  for (Step& step : steps) {
+    if (auto* segment = std::get_if<step::Segment>(&step.action)) {
+      *segment = PieceAssembler(shared, pieces[segment->first]).run();
+    } else if (auto* repeat = std::get_if<step::Repeat>(&step.action)) {
+      add_pieces(shared, pieces, repeat->body);
+    } else if (auto* branch = std::get_if<step::Branch>(&step.action)) {
+      add_pieces(shared, pieces, branch->then);
+      add_pieces(shared, pieces, branch->otherwise);
+    }
+  }
+}
 
 }  // namespace
 
-int64_t stored_bytes(const ir::Node& node) {
-  INGOT_CHECK(node.storage.has_value());
-  // By the bounds, since a size may shrink as a dimension grows.
-  Expr bytes = size_of(node.storage->dtype);
-  for (const Expr& extent : node.shape) bytes = bytes * std::max<int64_t>(0, extent.highest());
-  return bytes.value();
-}
-
-Plan assemble(Plan outline, std::span<const CompiledPiece> pieces, Reporter& reporter) {
-  return Assembler(std::move(outline), pieces).run(reporter);
+Plan assemble(Function outline, std::span<const CompiledPiece> pieces, const Requirements& requirements,
+              Reporter& reporter) {
+  Shared shared{{.requirements = requirements}};
+  Function& function = shared.plan.functions.emplace_back(std::move(outline));
+  add_pieces(shared, pieces, function.steps);
+  const auto is_segment = [](const Step& step) { return std::holds_alternative<step::Segment>(step.action); };
+  if (std::ranges::all_of(function.steps, is_segment)) function.steps.clear();
+  chain(function.launches);
+  place_in_arena(function);
+  std::move(shared.weights).write(shared.plan, reporter);
+  return std::move(shared.plan);
 }
 
 }  // namespace ingot::codegen

@@ -19,10 +19,9 @@ struct CompiledPiece {
   std::vector<CompiledKernel> kernels;
 };
 
-// The most bytes that a stored value can take.
-int64_t stored_bytes(const ir::Node& node);
-
-// Completes a partition's outline, which has its requirements. The caller fills in the plan's description.
-Plan assemble(Plan outline, std::span<const CompiledPiece> pieces, Reporter& reporter);
+// Completes a partition's outline into a plan of one function, whose launches are a chain. The caller fills in the
+// plan's description.
+Plan assemble(Function outline, std::span<const CompiledPiece> pieces, const Requirements& requirements,
+              Reporter& reporter);
 
 }  // namespace ingot::codegen

@@ -58,8 +58,8 @@ struct Candidate {
   bool is_external() const { return binary.size() > 0; }
 };
 
-// The candidate's launch, with the buffer that `buffer_of` gives for each operand.
-Launch with_buffers(const Candidate& candidate, const std::function<int(const Operand&)>& buffer_of);
+// The candidate's launch, with the buffer and the access that `memory_for` gives for each operand.
+Launch with_buffers(const Candidate& candidate, const std::function<PointerArgument(const Operand&)>& memory_for);
 
 // Returns the candidates for each of the group's launches. A Table has two launches, and other groups have one. Each
 // launch has at most `most` candidates, and the one that is expected to be fastest comes first. The tuner checks the

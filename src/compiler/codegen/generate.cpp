@@ -35,12 +35,16 @@ int64_t Job::tuned(const Expr& size) const {
   return size.is_constant() ? size.value() : evaluate(size, passes::tuned_sizes(graph));
 }
 
-Launch with_buffers(const Candidate& candidate, const std::function<int(const Operand&)>& buffer_of) {
+Launch with_buffers(const Candidate& candidate, const std::function<PointerArgument(const Operand&)>& memory_for) {
   Launch launch = candidate.launch;
-  const auto resolve = [&](int& buffer) { buffer = buffer_of(candidate.operands[buffer]); };
+  const auto resolve = [&](auto& argument) {
+    const PointerArgument memory = memory_for(candidate.operands[argument.buffer]);
+    argument.buffer = memory.buffer;
+    argument.access = memory.access;
+  };
   for (Argument& argument : launch.arguments) {
-    if (auto* pointer = std::get_if<PointerArgument>(&argument)) resolve(pointer->buffer);
-    if (auto* map = std::get_if<TensorMapArgument>(&argument)) resolve(map->buffer);
+    if (auto* pointer = std::get_if<PointerArgument>(&argument)) resolve(*pointer);
+    if (auto* map = std::get_if<TensorMapArgument>(&argument)) resolve(*map);
   }
   return launch;
 }

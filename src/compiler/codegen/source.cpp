@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "compiler/codegen/assemble.h"
 #include "compiler/passes/analysis.h"
 
 namespace ingot::codegen {
@@ -204,7 +203,7 @@ void Source::write_prefetches() {
   if (!job.has(Feature::pdl) || !is_short(job)) return;
   const auto prefetch = [&](ir::Value value, int64_t most) {
     if (!job.fusion.weight[value]) return;
-    const int64_t bytes = stored_bytes(job.graph[value]);
+    const int64_t bytes = passes::stored_bytes(job.graph, value);
     if (bytes <= most) prologue_.line("prefetch_weights({}, {});", pointer({value}), bytes);
   };
   for (const int position : std::vector(pointers_)) {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/parallel.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/interpreter/slabs.h"
@@ -15,6 +16,7 @@ namespace ingot::codegen {
 namespace {
 
 constexpr int64_t kSlabElements = 1 << 19;
+constexpr size_t kMostNames = 8;
 
 // Returns how many values overflowed.
 int64_t saturate(const Tensor& wide, std::span<uint16_t> narrow, DType dtype) {
@@ -59,30 +61,80 @@ int64_t write_weight(const ir::Graph& graph, ir::Value value, const ir::Storage&
 
 }  // namespace
 
-void write_weights(const ir::Graph& original, std::span<const PlacedWeight> weights, Bytes& bytes, Reporter& reporter) {
-  ir::Graph graph = original;
-  ir::Builder builder(graph);
+const WeightStore::Recipe& WeightStore::recipe_of(const ir::Graph& graph, ir::Value value) {
+  const auto [entry, is_new] = recipes_.try_emplace(&graph);
+  std::vector<Recipe>& recipes = entry->second;
+  passes::Constants constants;
+  for (ir::Value next = 0; is_new && next < graph.size(); ++next) {
+    Recipe& recipe = recipes.emplace_back();
+    if (!constants.contains(graph, next)) continue;
+    const ir::Node& node = graph[next];
+    std::string text = passes::key_without_operands(node);
+    if (const auto* constant = node.as<ir::Constant>(); constant != nullptr && !constant->name.empty()) {
+      recipe.names = {constant->name};
+    }
+    for (const ir::Value operand : node.operands) {
+      text += " " + recipes[operand].fingerprint;
+      for (const std::string_view name : recipes[operand].names) {
+        if (recipe.names.size() < kMostNames && std::ranges::count(recipe.names, name) == 0)
+          recipe.names.push_back(name);
+      }
+    }
+    recipe.fingerprint = content_hash(text);
+  }
+  return recipes[value];
+}
+
+std::string WeightStore::unique_name(const Recipe& recipe) {
+  const std::string stem = recipe.names.empty() ? "constant" : join(recipe.names, "+");
+  std::string name = stem;
+  while (!names_.try_emplace(name, 1).second) name = strformat("{}#{}", stem, ++names_[stem]);
+  return name;
+}
+
+Buffer WeightStore::place(const ir::Graph& graph, ir::Value value) {
+  const Recipe& recipe = recipe_of(graph, value);
+  const ir::Storage& storage = passes::storage_of(graph[value]);
+  const std::string key = strformat("{} {} {}", recipe.fingerprint, name_of(storage.dtype), to_string(storage.strides));
+  const auto [position, is_new] = positions_.emplace(key, weights_.size());
+  if (is_new) {
+    const int64_t bytes = passes::stored_bytes(graph, value);
+    entries_.push_back({&graph, value});
+    weights_.push_back({.name = unique_name(recipe), .offset = size_, .size = bytes});
+    size_ += (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+  }
+  return {Space::weights, weights_[position->second].offset, weights_[position->second].size};
+}
+
+void WeightStore::write(Plan& plan, Reporter& reporter) && {
+  // The interpreter writes in row-major order, so it is given each weight transposed into its order in memory.
+  std::map<const ir::Graph*, ir::Graph> graphs;
   std::vector<ir::Value> ordered;
-  for (const PlacedWeight& weight : weights) {
-    ordered.push_back(builder.transpose(weight.value, passes::memory_order(original[weight.value])));
+  for (const auto& [original, value] : entries_) {
+    ir::Builder builder(graphs.try_emplace(original, *original).first->second);
+    ordered.push_back(builder.transpose(value, passes::memory_order((*original)[value])));
   }
 
+  plan.weight_data = Bytes::allocate(size_);
   std::mutex reporting;
   int64_t done = 0;
-  parallel_for(weights.size(), [&](size_t i) {
-    const ir::Node& node = original[weights[i].value];
-    INGOT_CHECK(node.storage.has_value());
-    const DType dtype = node.storage->dtype;
-    const int64_t clipped = write_weight(graph, ordered[i], *node.storage, bytes.mutable_data() + weights[i].offset);
+  parallel_for(entries_.size(), [&](size_t i) {
+    const ir::Graph& graph = graphs.at(entries_[i].graph);
+    const ir::Node& node = graph[entries_[i].value];
+    const ir::Storage& storage = passes::storage_of(node);
+    Weight& weight = weights_[i];
+    const int64_t clipped = write_weight(graph, ordered[i], storage, plan.weight_data.mutable_data() + weight.offset);
+    weight.hash = checksum(plan.weight_data.text().substr(weight.offset, weight.size));
 
     const std::lock_guard lock(reporting);
     if (clipped > 0) {
       reporter.note(strformat("{}: {} weights are too large for {}, and were clipped",
                               node.origins.empty() ? "a constant" : describe(graph.origins[node.origins[0]]), clipped,
-                              name_of(dtype)));
+                              name_of(storage.dtype)));
     }
-    reporter.progress("packing weights", ++done, std::ssize(weights));
+    reporter.progress("packing weights", ++done, std::ssize(entries_));
   });
+  plan.weights = std::move(weights_);
 }
 
 }  // namespace ingot::codegen

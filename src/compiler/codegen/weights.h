@@ -1,19 +1,49 @@
-// Computes a graph's weights in their stored order and type.
+// Collects an engine's weights, and computes them in their stored order and type.
 #pragma once
 
-#include <span>
+#include <map>
+#include <string>
+#include <vector>
 
 #include "base/reporter.h"
 #include "compiler/ir/graph.h"
 
 namespace ingot::codegen {
 
-struct PlacedWeight {
-  ir::Value value = 0;
-  int64_t offset = 0;
-};
+// Two values are one weight if they are computed in the same way from the same tensors of the model, and stored alike.
+// They may be in different graphs. Tensors that merely hold equal numbers stay apart, so that an engine's layout
+// doesn't depend on its training.
+class WeightStore {
+ public:
+  // Where the constant will lie, in the order of first use, which is the order in which memory streams best. The graph
+  // must outlive this.
+  Buffer place(const ir::Graph& graph, ir::Value value);
 
-// A finite weight that is too large for its stored type becomes the largest finite one, with a note.
-void write_weights(const ir::Graph& graph, std::span<const PlacedWeight> weights, Bytes& bytes, Reporter& reporter);
+  // Fills in the plan's weights. A finite one that is too large for its stored type becomes the largest finite one,
+  // with a note.
+  void write(Plan& plan, Reporter& reporter) &&;
+
+ private:
+  // How a constant is computed.
+  struct Recipe {
+    std::string fingerprint;
+    std::vector<std::string_view> names;  // Of the first few of the model's tensors that it uses.
+  };
+
+  struct Entry {
+    const ir::Graph* graph;
+    ir::Value value;
+  };
+
+  const Recipe& recipe_of(const ir::Graph& graph, ir::Value value);
+  std::string unique_name(const Recipe& recipe);
+
+  std::map<const ir::Graph*, std::vector<Recipe>> recipes_;
+  std::map<std::string, size_t> positions_;  // By fingerprint and storage.
+  std::map<std::string, int> names_;         // How often each has been asked for.
+  std::vector<Entry> entries_;
+  std::vector<Weight> weights_;
+  int64_t size_ = 0;
+};
 
 }  // namespace ingot::codegen

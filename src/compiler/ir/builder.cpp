@@ -29,7 +29,9 @@ Value Builder::input(std::string name, DType dtype, Shape shape) {
 
 void Builder::output(std::string name, Value x) { graph_.outputs.push_back({std::move(name), x}); }
 
-Value Builder::constant(Tensor value) { return infer_and_add(Constant{std::move(value)}, {}); }
+Value Builder::constant(Tensor value, std::string name) {
+  return infer_and_add(Constant{.value = std::move(value), .name = std::move(name)}, {});
+}
 
 Value Builder::scalar(DType dtype, Scalar value) { return constant(scalar_tensor(dtype, value)); }
 

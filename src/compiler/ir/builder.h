@@ -36,7 +36,7 @@ class Builder {
 
   Value input(std::string name, DType dtype, Shape shape);
   void output(std::string name, Value x);
-  Value constant(Tensor value);
+  Value constant(Tensor value, std::string name = {});
   // Adds a constant of rank 0, converted to `dtype`.
   Value scalar(DType dtype, Scalar value);
   Value scalar_like(Value x, double value) { return scalar(dtype(x), value); }

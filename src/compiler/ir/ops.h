@@ -49,6 +49,7 @@ struct Constant {
   // Kernels load the constant even if it is a single number, and never have it as a literal. Layers that differ only in
   // such numbers, like their quantisation scales, then share a kernel.
   bool in_memory = false;
+  std::string name;  // Its name in the model's file, if it is one of the model's own tensors.
 };
 
 // An int64 tensor whose elements are an expression of their coordinates.

@@ -99,12 +99,12 @@ ModelFile::ModelFile(fs::path path) : path_(std::move(path)), bytes_(map_file(pa
 Tensor ModelFile::read(const TensorProto& tensor) { return read_as(tensor, dtype_of(tensor.data_type)); }
 
 ir::Value ModelFile::add_constant(const TensorProto& tensor, ir::Builder& builder) {
-  if (tensor.data_type != kFloat8) return builder.constant(read(tensor));
+  if (tensor.data_type != kFloat8) return builder.constant(read(tensor), std::string(tensor.name));
   const Tensor bytes = read_as(tensor, DType::u8);
   Tensor numbers(DType::f32, bytes.dims());
   std::ranges::transform(bytes.values<uint8_t>(), numbers.mutable_values<float>().begin(),
                          [](uint8_t byte) { return ir::decode(ir::QuantType::e4m3, byte); });
-  return builder.map(ir::MapOp::to_e4m3, {builder.constant(numbers)});
+  return builder.map(ir::MapOp::to_e4m3, {builder.constant(numbers, std::string(tensor.name))});
 }
 
 Tensor ModelFile::read_as(const TensorProto& tensor, DType dtype) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "compiler/ir/axes.h"
 #include "compiler/ir/subgraph.h"
 #include "compiler/passes/view_chains.h"
@@ -117,6 +118,29 @@ std::optional<ir::Scalar> uniform_value(const ir::Graph& graph, Value value) {
   const auto* constant = graph[value].as<ir::Constant>();
   if (constant == nullptr || constant->in_memory || constant->value.count() != 1) return std::nullopt;
   return ir::scalar_at(constant->value, 0);
+}
+
+std::string key_without_operands(const ir::Node& node) {
+  std::string key = strformat("{} {} {}", ir::to_string(node.op), name_of(node.dtype), to_string(node.shape));
+  if (const auto* constant = node.as<ir::Constant>()) {
+    // Weights that merely happen to be equal stay apart, so that retraining doesn't change the kernels.
+    const Bytes& bytes = constant->value.bytes();
+    const bool weights = constant->in_memory || (is_float(node.dtype) && constant->value.count() > 1);
+    key += weights ? strformat("@{}", static_cast<const void*>(bytes.data())) : "=" + content_hash(bytes.text());
+  }
+  return key;
+}
+
+const ir::Storage& storage_of(const ir::Node& node) {
+  INGOT_CHECK(node.storage.has_value());
+  return *node.storage;
+}
+
+int64_t stored_bytes(const ir::Graph& graph, Value value) {
+  // By the bounds, since a size may shrink as a dimension grows.
+  Expr bytes = size_of(storage_of(graph[value]).dtype);
+  for (const Expr& extent : graph[value].shape) bytes = bytes * std::max<int64_t>(0, extent.highest());
+  return bytes.value();
 }
 
 Expr storage_offset(const ir::Graph& graph, const Access& access) {

@@ -62,6 +62,14 @@ bool is_expanding_view(const ir::Graph& graph, ir::Value value);
 // doesn't count.
 std::optional<ir::Scalar> uniform_value(const ir::Graph& graph, ir::Value value);
 
+// Equal for two nodes that give the same result from the same operands.
+std::string key_without_operands(const ir::Node& node);
+
+// Of a node that has been given one.
+const ir::Storage& storage_of(const ir::Node& node);
+// The most bytes that a stored value can take.
+int64_t stored_bytes(const ir::Graph& graph, ir::Value value);
+
 // The position of an element in its tensor's storage, in elements.
 Expr storage_offset(const ir::Graph& graph, const Access& access);
 

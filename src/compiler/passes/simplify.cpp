@@ -2,7 +2,6 @@
 #include <unordered_map>
 
 #include "base/format.h"
-#include "base/hash.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/passes/analysis.h"
 #include "compiler/passes/passes.h"
@@ -47,7 +46,7 @@ class Simplifier {
     if (node.is<ir::Concat>() && node.operands.size() > kMostParts) return split_concat(node);
     if (const Shape shape = distinct_shape(node); shape != node.shape) return narrow(node, shape);
 
-    const std::string key = key_of(node);
+    const std::string key = strformat("{} {}", key_without_operands(node), join(node.operands, ","));
     if (const auto found = seen_.find(key); found != seen_.end()) return found->second;
     const Value value = fold(builder_.add_node(std::move(node.op), node.operands, node.dtype, node.shape));
     seen_.emplace(key, value);
@@ -55,18 +54,6 @@ class Simplifier {
   }
 
  private:
-  static std::string key_of(const Node& node) {
-    std::string key = strformat("{} {} {} {}", ir::to_string(node.op), join(node.operands, ","), name_of(node.dtype),
-                                to_string(node.shape));
-    if (const auto* constant = node.as<ir::Constant>()) {
-      // Weights that merely happen to be equal stay apart, so that retraining doesn't change the kernels.
-      const Bytes& bytes = constant->value.bytes();
-      const bool weights = constant->in_memory || (is_float(node.dtype) && constant->value.count() > 1);
-      key += weights ? strformat("@{}", static_cast<const void*>(bytes.data())) : "=" + content_hash(bytes.text());
-    }
-    return key;
-  }
-
   Value view(Value operand, Shape shape, std::vector<Expr> source, std::optional<ir::Scalar> fill = {}) {
     return add({ir::View{std::move(source), fill}, {operand}, graph_[operand].dtype, std::move(shape)});
   }

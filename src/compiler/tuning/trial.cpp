@@ -5,7 +5,6 @@
 #include <random>
 
 #include "base/error.h"
-#include "compiler/codegen/assemble.h"
 #include "compiler/passes/analysis.h"
 
 namespace ingot::tuning {
@@ -37,7 +36,7 @@ std::vector<int64_t> sizes_of(const ir::Graph& graph, const std::vector<Operand>
   std::vector<int64_t> bytes;
   for (const Operand& operand : operands) {
     const Expr count = is_tensor(operand) ? product(graph[operand.value].shape) : 1;
-    bytes.push_back(operand.role == Operand::Role::read ? codegen::stored_bytes(graph[operand.value])
+    bytes.push_back(operand.role == Operand::Role::read ? passes::stored_bytes(graph, operand.value)
                                                         : evaluate(count, sizes) * size_of(dtype_of(graph, operand)));
   }
   return bytes;
@@ -127,7 +126,7 @@ Launch Trial::launch_of(const codegen::Candidate& candidate) const {
   return codegen::with_buffers(candidate, [&](const Operand& operand) {
     const auto found = std::ranges::find(operands_, operand);
     INGOT_CHECK(found != operands_.end());
-    return static_cast<int>(found - operands_.begin());
+    return PointerArgument{static_cast<int>(found - operands_.begin())};
   });
 }
 

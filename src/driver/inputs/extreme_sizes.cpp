@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kMostSteps = 1024;
 
 bool meets_conditions(const Plan& plan, const SymbolValues& sizes) {
-  return std::ranges::all_of(plan.conditions, [&](const Condition& condition) {
+  return std::ranges::all_of(plan.main().conditions, [&](const Condition& condition) {
     return evaluate(condition.left, sizes) == evaluate(condition.right, sizes);
   });
 }
@@ -25,8 +25,8 @@ bool follow(const Plan& plan, const Dimension& follower, SymbolValues& sizes) {
   const auto gap = [&](const Condition& condition) {
     return evaluate(condition.left, sizes) - evaluate(condition.right, sizes);
   };
-  const auto unmet = std::ranges::find_if(plan.conditions, gap);
-  if (unmet == plan.conditions.end()) return true;
+  const auto unmet = std::ranges::find_if(plan.main().conditions, gap);
+  if (unmet == plan.main().conditions.end()) return true;
   int64_t& size = sizes[follower.name];
   const int64_t before = std::exchange(size, follower.min);
   const int64_t sign = gap(*unmet) > 0 ? 1 : -1;
@@ -51,7 +51,7 @@ SymbolValues sizes_towards(const Plan& plan, int64_t Dimension::*end) {
   SymbolValues sizes;
   SymbolValues ends;
   std::vector<Dimension> chosen;
-  for (const Dimension& dimension : plan.dimensions) {
+  for (const Dimension& dimension : plan.main().dimensions) {
     if (dimension.is_computed()) continue;
     chosen.push_back(dimension);
     sizes[dimension.name] = dimension.opt;
@@ -94,7 +94,7 @@ std::vector<Sample> at_extreme_sizes(const Plan& plan, const Sample& sample) {
   for (const SymbolValues& sizes : {smallest, largest}) {
     const auto text = [](const auto& size) { return strformat("{} = {}", size.first, size.second); };
     Sample& resized = samples.emplace_back(Sample{strformat("{} at {}", sample.name, join(sizes, ", ", text))});
-    for (const Port& port : plan.inputs) {
+    for (const Port& port : plan.main().inputs) {
       const Tensor* input = find_tensor(sample.inputs, port.name);
       INGOT_CHECK(input != nullptr);
       Dims dims;

@@ -27,8 +27,8 @@ std::vector<Overflow> clipped_weights(const Compilation& compiled) {
   std::vector<Overflow> found;
   for (const StoredTensor& tensor : compiled.tensors) {
     if (!tensor.weight || !is_kept_as(tensor, DType::f16)) continue;
-    const Buffer& buffer = compiled.plan.buffers[tensor.buffer];
-    const float peak = find_peak(compiled.plan.weights.span().subspan(buffer.offset, buffer.size), DType::f16);
+    const Buffer& buffer = compiled.plan.main().buffers[tensor.buffer];
+    const float peak = find_peak(compiled.plan.weight_data.span().subspan(buffer.offset, buffer.size), DType::f16);
     if (peak == kLargestFp16) found.push_back({tensor, peak});
   }
   return found;

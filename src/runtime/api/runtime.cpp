@@ -9,6 +9,7 @@
 #include "runtime/engine_file.h"
 #include "runtime/load_program.h"
 #include "runtime/roofline.h"
+#include "runtime/state.h"
 
 namespace ingot {
 namespace {
@@ -28,8 +29,8 @@ LaunchInfo describe_launch(const Plan& plan, const Launch& launch) {
     if (!name.empty() && std::ranges::find(names, name) == names.end()) names.push_back(name);
   };
   for (const int origin : launch.origins) {
-    add(info.modules, plan.origins[origin].module_path);
-    add(info.nodes, plan.origins[origin].node);
+    add(info.modules, plan.main().origins[origin].module_path);
+    add(info.nodes, plan.main().origins[origin].node);
   }
   return info;
 }
@@ -69,9 +70,9 @@ struct __attribute__((visibility("hidden"))) Engine::State {
 Engine::Engine(const std::string& path, int device) {
   State state{.program = load_program(read_engine(path), device), .device = device};
   const Plan& plan = state.program->plan();
-  for (const Port& port : plan.inputs) state.inputs.push_back(describe_port(port));
-  for (const Port& port : plan.outputs) state.outputs.push_back(describe_port(port));
-  for (const Launch& launch : plan.launches) state.launches.push_back(describe_launch(plan, launch));
+  for (const Port& port : plan.main().inputs) state.inputs.push_back(describe_port(port));
+  for (const Port& port : plan.main().outputs) state.outputs.push_back(describe_port(port));
+  for (const Launch& launch : plan.main().launches) state.launches.push_back(describe_launch(plan, launch));
   state_ = std::make_shared<const State>(std::move(state));
 }
 
@@ -85,6 +86,7 @@ const LaunchInfo& Engine::launch(size_t index) const { return item_at(state_->la
 
 struct __attribute__((visibility("hidden"))) Context::State {
   Engine engine;
+  std::optional<ingot::State> model_state;
   Bindings bindings;
   std::unique_ptr<Executor> executor;
 
@@ -96,7 +98,8 @@ struct __attribute__((visibility("hidden"))) Context::State {
 
 Context::Context(const Engine& engine) {
   const Program& program = *engine.state_->program;
-  state_ = std::make_unique<State>(State{engine, Bindings(program.plan()), program.make_executor()});
+  state_ = std::make_unique<State>(State{engine, std::nullopt, Bindings(program.plan()), program.make_executor()});
+  if (!program.plan().state.empty()) state_->bindings.bind_state(state_->model_state.emplace(program));
 }
 
 Context::Context(Context&& other) noexcept = default;
@@ -137,7 +140,7 @@ std::vector<std::optional<Roofline>> Context::roofline() {
   const SymbolValues& sizes = state_->complete_bindings().dimensions();
   const Engine::State& engine = *state_->engine.state_;
   const Plan& plan = engine.program->plan();
-  return roofline_of(plan, sizes,
+  return roofline_of(plan.main(), sizes,
                      state_->engine.uses_gpu() ? cuda::rated_peaks(engine.device) : cpu::measure_peaks(plan));
 }
 

@@ -93,7 +93,7 @@ Peaks measure_peaks(const Plan& plan) {
   const double flops = tasks_per_second(*pool, sums.entry, 0, kSumTasks * processor_count()) *
                        static_cast<double>(2 * sums.lanes * kChains * kSteps);
 
-  const int64_t used = plan.arena_size + std::ssize(plan.weights);
+  const int64_t used = plan.main().arena_size + std::ssize(plan.weight_data);
   const int64_t tasks = std::clamp(used / (2 * kCopyTaskBytes), kLeastCopyTasks, kMostCopyTasks);
   // Written, since pages that never were would all be one page of zeros.
   std::vector<std::byte> memory(2 * tasks * kCopyTaskBytes, std::byte{1});

@@ -5,9 +5,10 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "runtime/cpu/module.h"
-#include "runtime/cpu/thread_pool.h"
+#include "runtime/addresses.h"
+#include "runtime/cpu/call.h"
 #include "runtime/requirements.h"
+#include "runtime/state.h"
 #include "runtime/steps.h"
 
 namespace ingot::cpu {
@@ -26,18 +27,32 @@ double milliseconds_for(Work work) {
 
 class CpuProgram final : public Program {
  public:
-  explicit CpuProgram(Plan source) : Program(std::move(source)), weights_(plan().weights), pool_(ThreadPool::shared()) {
+  explicit CpuProgram(Plan source)
+      : Program(std::move(source)), weights_(plan().weight_data), pool_(ThreadPool::shared()) {
     if (!is_aligned(weights_.data(), kBufferAlignment)) weights_ = Bytes::copy_of(weights_.text());
     for (const Kernel& kernel : plan().kernels) modules_.emplace_back(kernel);
   }
 
-  std::unique_ptr<Executor> make_executor() const override;
+  Allocation allocate(size_t bytes, std::string_view /*purpose*/) const override {
+    const auto owner = std::make_shared<Bytes>(Bytes::allocate(bytes));
+    return {owner, owner->mutable_data()};
+  }
+
+  void copy(void* to, const void* from, size_t bytes) const override {
+    std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
+  }
+
+  void zero(void* memory, size_t bytes) const override {
+    std::fill_n(static_cast<std::byte*>(memory), bytes, std::byte{});
+  }
 
   const std::byte* weights() const { return weights_.data(); }
   Entry entry(int kernel) const { return modules_[kernel].entry(); }
   ThreadPool& pool() const { return *pool_; }
 
  private:
+  std::unique_ptr<Executor> executor_for(const Function& function) const override;
+
   Bytes weights_;
   std::vector<Module> modules_;
   std::shared_ptr<ThreadPool> pool_;
@@ -45,17 +60,18 @@ class CpuProgram final : public Program {
 
 class CpuExecutor final : public Executor, private StepRunner {
  public:
-  explicit CpuExecutor(const CpuProgram& program)
-      : StepRunner(program.plan()),
+  CpuExecutor(const CpuProgram& program, const Function& function)
+      : StepRunner(function),
         program_(program),
-        plan_(program.plan()),
-        arena_(Bytes::allocate(plan_.arena_size)),
-        faults_(plan_.faults.size()),
-        staging_(plan_.inputs.size() + plan_.outputs.size()),
+        function_(function),
+        arena_(Bytes::allocate(function.arena_size)),
+        faults_(function.faults.size()),
+        addresses_(function, {.weights = integer_address(program.weights()),
+                              .arena = integer_address(arena_.data()),
+                              .faults = integer_address(faults_.data())}),
+        staging_(function.inputs.size() + function.outputs.size()),
         ports_(staging_.size()) {
-    for (const Launch& launch : plan_.launches) {
-      calls_.push_back({.entry = program.entry(launch.kernel), .slots = std::vector<int64_t>(launch.arguments.size())});
-    }
+    for (const Launch& launch : function.launches) calls_.emplace_back(launch, program.entry(launch.kernel));
   }
 
   void enqueue(Bindings& bindings, std::optional<void*> stream) override {
@@ -66,13 +82,14 @@ class CpuExecutor final : public Executor, private StepRunner {
     deliver(bindings);
   }
 
-  void wait() override { report_faults(plan_, faults_); }
+  void wait() override { report_faults(function_, faults_); }
 
   void report_deferred_faults() override {
-    if (has_deferred_fault(plan_, faults_)) report_earlier_faults(plan_, faults_);
+    if (has_deferred_fault(function_, faults_)) report_earlier_faults(function_, faults_);
   }
 
-  std::vector<double> time(Bindings& bindings, int warmup, int iterations) override {
+ private:
+  std::vector<double> time_runs(Bindings& bindings, int warmup, int iterations) override {
     prepare(bindings);
     for (int i = 0; i < warmup; ++i) run_all(bindings);
     std::vector<double> times(iterations);
@@ -82,7 +99,7 @@ class CpuExecutor final : public Executor, private StepRunner {
     return times;
   }
 
-  std::vector<double> profile(Bindings& bindings, int iterations) override {
+  std::vector<double> time_launches(Bindings& bindings, int iterations) override {
     prepare(bindings);
     run_all(bindings);
     std::vector<double> means(calls_.size());
@@ -93,56 +110,39 @@ class CpuExecutor final : public Executor, private StepRunner {
     return means;
   }
 
- private:
-  struct Call {
-    Entry entry = nullptr;
-    std::vector<int64_t> slots;
-    int64_t tasks = 0;
-  };
-
   // If there are `milliseconds`, one for each launch, it adds each launch's time.
   void run_all(Bindings& bindings, std::span<double> milliseconds = {}) {
     milliseconds_ = milliseconds;
-    if (!plan_.steps.empty()) return run_steps(bindings);
+    if (!function_.steps.empty()) return run_steps(bindings);
     for (size_t index = 0; index < calls_.size(); ++index) run_call(index);
   }
 
   void run_call(size_t index) {
     const Call& call = calls_[index];
-    const auto run = [&] { program_.pool().run(call.entry, call.slots.data(), call.tasks); };
+    const auto run = [&] { call.run(program_.pool()); };
     if (milliseconds_.empty()) return run();
-    if (call.tasks > 0) milliseconds_[index] += milliseconds_for(run);
+    if (!call.is_empty()) milliseconds_[index] += milliseconds_for(run);
   }
 
   void launch(const step::Segment& segment, const SymbolValues& sizes) override {
     for (int index = segment.first; index < segment.first + segment.count; ++index) {
-      evaluate_call(index, sizes);
+      calls_[index].evaluate(addresses_.all(), sizes);
       run_call(index);
     }
   }
 
   void copy(int from, int to, int64_t offset, int64_t bytes) override {
-    std::memmove(arena_.mutable_data() + plan_.buffers[to].offset + offset, address_of(plan_.buffers[from]), bytes);
+    std::memmove(memory_of(to) + offset, memory_of(from), bytes);
   }
 
   int64_t read(int buffer, size_t bytes) override {
     wait();
     int64_t value = 0;
-    std::memcpy(&value, address_of(plan_.buffers[buffer]), bytes);
+    std::memcpy(&value, memory_of(buffer), bytes);
     return value;
   }
 
-  const void* address_of(const Buffer& buffer) const {
-    switch (buffer.space) {
-      case Space::weights: return program_.weights() + buffer.offset;
-      case Space::arena: return arena_.data() + buffer.offset;
-      case Space::fault: return faults_.data() + buffer.offset / sizeof(uint32_t);
-      case Space::size:
-      case Space::input:
-      case Space::output: break;
-    }
-    return ports_[binding_index(plan_, buffer)];
-  }
+  std::byte* memory_of(int buffer) const { return reinterpret_cast<std::byte*>(addresses_[buffer]); }
 
   std::byte* place(const Binding& binding, Bytes& staging) {
     auto* data = static_cast<std::byte*>(binding.data);
@@ -153,41 +153,37 @@ class CpuExecutor final : public Executor, private StepRunner {
   }
 
   void prepare(const Bindings& bindings) {
-    for (size_t index = 0; index < ports_.size(); ++index)
+    for (size_t index = 0; index < ports_.size(); ++index) {
       ports_[index] = place(bindings.all()[index], staging_[index]);
-    if (!plan_.steps.empty()) return;
-    for (size_t index = 0; index < calls_.size(); ++index) evaluate_call(index, bindings.dimensions());
-  }
-
-  void evaluate_call(size_t index, const SymbolValues& sizes) {
-    const Launch& launch = plan_.launches[index];
-    calls_[index].tasks = evaluate(launch.grid[0], sizes);
-    std::ranges::transform(launch.arguments, calls_[index].slots.begin(), [&](const Argument& argument) {
-      const auto* pointer = std::get_if<PointerArgument>(&argument);
-      return pointer != nullptr ? reinterpret_cast<int64_t>(address_of(plan_.buffers[pointer->buffer]))
-                                : evaluate(std::get<SizeArgument>(argument).value, sizes);
-    });
+      addresses_.move_port(index, integer_address(ports_[index]));
+    }
+    if (const State* state = bindings.state()) addresses_.move_state(state->address());
+    if (!function_.steps.empty()) return;
+    for (Call& call : calls_) call.evaluate(addresses_.all(), bindings.dimensions());
   }
 
   // Copies staged outputs to the caller's memory.
   void deliver(const Bindings& bindings) {
-    for (size_t index = plan_.inputs.size(); index < ports_.size(); ++index) {
+    for (size_t index = function_.inputs.size(); index < ports_.size(); ++index) {
       const Binding& output = bindings.all()[index];
       if (ports_[index] != output.data) std::copy_n(ports_[index], output.size, static_cast<std::byte*>(output.data));
     }
   }
 
   const CpuProgram& program_;
-  const Plan& plan_;
+  const Function& function_;
   Bytes arena_;
   std::vector<uint32_t> faults_;
+  Addresses addresses_;
   std::vector<Bytes> staging_;     // For each binding; empty until it has been misaligned.
   std::vector<std::byte*> ports_;  // For each binding, what the kernels see.
   std::vector<Call> calls_;
   std::span<double> milliseconds_;  // Of the run at hand.
 };
 
-std::unique_ptr<Executor> CpuProgram::make_executor() const { return std::make_unique<CpuExecutor>(*this); }
+std::unique_ptr<Executor> CpuProgram::executor_for(const Function& function) const {
+  return std::make_unique<CpuExecutor>(*this, function);
+}
 
 }  // namespace
 

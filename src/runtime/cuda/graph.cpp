@@ -11,14 +11,14 @@ constexpr int kMaxTimedAtOnce = 512;  // Bounds the number of events.
 
 }  // namespace
 
-Graph::Graph(std::span<const KernelCall* const> calls) {
+Graph::Graph(std::span<const Node> nodes) {
   const RelaxedCaptureScope relaxed;
   CUgraph graph = nullptr;
   INGOT_CUDA(cuGraphCreate, &graph, 0);
   graph_ = {graph, driver().cuGraphDestroy};
-  for (const KernelCall* call : calls) {
+  for (const auto& [call, after] : nodes) {
     try {
-      append(*call);
+      append(*call, after);
     } catch (const Error& error) {
       fail("can't launch '{}': {}", call->launch().label, error.what());
     }
@@ -28,21 +28,19 @@ Graph::Graph(std::span<const KernelCall* const> calls) {
   executable_ = {executable, driver().cuGraphExecDestroy};
 }
 
-void Graph::append(const KernelCall& call) {
-  const bool is_dependent = call.launch().dependent && !nodes_.empty();
-  const bool has_plain_edge = !call.launch().dependent && !nodes_.empty();
+void Graph::append(const KernelCall& call, std::span<const size_t> after) {
   const CUDA_KERNEL_NODE_PARAMS parameters = call.node_parameters();
   CUgraphNode node = nullptr;
-  INGOT_CUDA(cuGraphAddKernelNode, &node, graph_.get(), has_plain_edge ? &nodes_.back() : nullptr,
-             has_plain_edge ? 1 : 0, &parameters);
+  INGOT_CUDA(cuGraphAddKernelNode, &node, graph_.get(), nullptr, 0, &parameters);
   if (call.launch().cluster > 1) {
     const CUlaunchAttributeValue cluster = cluster_attribute(call.launch());
     INGOT_CUDA(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &cluster);
   }
-  if (is_dependent) {
-    const CUgraphEdgeData edge{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
-                               .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-    INGOT_CUDA(cuGraphAddDependencies, graph_.get(), &nodes_.back(), &node, &edge, 1);
+  const CUgraphEdgeData programmatic{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                     .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  for (const size_t earlier : after) {
+    const CUgraphEdgeData* kind = call.launch().dependent ? &programmatic : nullptr;
+    INGOT_CUDA(cuGraphAddDependencies, graph_.get(), &nodes_[earlier], &node, kind, 1);
   }
   nodes_.push_back(node);
 }
@@ -95,7 +93,9 @@ double time_on(CUstream stream, const std::function<void()>& enqueue) {
 std::vector<double> time_in_chain(const KernelCall& call, CUstream stream, int repeats, int replays) {
   INGOT_CHECK(repeats > 0 && replays > 0);
   if (call.is_empty()) return std::vector<double>(replays);
-  std::vector<double> times = Graph(std::vector(repeats, &call)).time(stream, /*warmup=*/1, replays);
+  std::vector<Graph::Node> nodes{{&call}};
+  while (std::ssize(nodes) < repeats) nodes.push_back({&call, {nodes.size() - 1}});
+  std::vector<double> times = Graph(nodes).time(stream, /*warmup=*/1, replays);
   for (double& time : times) time /= repeats;
   return times;
 }

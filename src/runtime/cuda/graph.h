@@ -9,12 +9,17 @@
 
 namespace ingot::cuda {
 
-// A chain of kernel calls as one CUDA graph. It is built node by node, because a stream capture would be broken by
+// Kernel calls as one CUDA graph. It is built node by node, because a stream capture would be broken by
 // any other thread that synchronises the device meanwhile.
 class Graph {
  public:
-  // There is at least one call, and none is empty. Their arguments are copied.
-  explicit Graph(std::span<const KernelCall* const> calls);
+  struct Node {
+    const KernelCall* call;     // It is not empty. Its arguments are copied.
+    std::vector<size_t> after;  // Earlier nodes.
+  };
+
+  // There is at least one node.
+  explicit Graph(std::span<const Node> nodes);
 
   // Gives later replays the call's present arguments. Replays already enqueued keep theirs.
   void update(size_t position, const KernelCall& call);
@@ -26,7 +31,7 @@ class Graph {
   std::vector<double> time(CUstream stream, int warmup, int count) const;
 
  private:
-  void append(const KernelCall& call);
+  void append(const KernelCall& call, std::span<const size_t> after);
 
   Owned<CUgraph> graph_;  // Updates name their nodes in it.
   Owned<CUgraphExec> executable_;

@@ -7,13 +7,13 @@
 
 namespace ingot::cuda {
 
-KernelCall::KernelCall(const Launch& launch, CUfunction function, std::span<const CUdeviceptr> buffers,
+KernelCall::KernelCall(const Launch& launch, CUfunction function, std::span<const uintptr_t> buffers,
                        const SymbolValues& dimensions)
     : launch_(&launch), function_(function) {
   evaluate_again(buffers, dimensions);
 }
 
-void KernelCall::evaluate_again(std::span<const CUdeviceptr> buffers, const SymbolValues& dimensions) {
+void KernelCall::evaluate_again(std::span<const uintptr_t> buffers, const SymbolValues& dimensions) {
   grid_ = {};
   parameters_.clear();
   try {
@@ -53,12 +53,13 @@ void KernelCall::evaluate_block(const SymbolValues& dimensions) {
   shared_bytes_ = shared_bytes;
 }
 
-void KernelCall::evaluate_arguments(std::span<const CUdeviceptr> buffers, const SymbolValues& dimensions) {
+void KernelCall::evaluate_arguments(std::span<const uintptr_t> buffers, const SymbolValues& dimensions) {
   const auto address_of = [&](size_t buffer) {
     INGOT_CHECK(buffer < buffers.size());
     return buffers[buffer];
   };
   slots_.resize(launch_->arguments.size());
+  mapped_.resize(slots_.size());
   for (size_t index = 0; index < slots_.size(); ++index) {
     const Argument& argument = launch_->arguments[index];
     if (const auto* pointer = std::get_if<PointerArgument>(&argument)) {
@@ -67,7 +68,8 @@ void KernelCall::evaluate_arguments(std::span<const CUdeviceptr> buffers, const 
       slots_[index].opaque[0] = evaluate(size->value, dimensions);
     } else {
       const auto& recipe = std::get<TensorMapArgument>(argument);
-      slots_[index] = encode_tensor_map(recipe, address_of(recipe.buffer), dimensions);
+      mapped_[index] = address_of(recipe.buffer);
+      slots_[index] = encode_tensor_map(recipe, mapped_[index], dimensions);
     }
     parameters_.push_back(&slots_[index]);
   }
@@ -79,11 +81,18 @@ bool KernelCall::same_as(const KernelCall& other) const {
          std::ranges::equal(slots_, other.slots_, same_slot);
 }
 
-bool KernelCall::repoint(std::span<const CUdeviceptr> buffers) {
+bool KernelCall::repoint(std::span<const uintptr_t> buffers, const SymbolValues& dimensions) {
   bool changed = false;
   for (size_t index = 0; index < slots_.size(); ++index) {
-    if (const auto* pointer = std::get_if<PointerArgument>(&launch_->arguments[index])) {
+    const Argument& argument = launch_->arguments[index];
+    if (const auto* pointer = std::get_if<PointerArgument>(&argument)) {
       changed |= std::exchange(slots_[index].opaque[0], buffers[pointer->buffer]) != buffers[pointer->buffer];
+    }
+    const auto* recipe = std::get_if<TensorMapArgument>(&argument);
+    if (recipe != nullptr && mapped_[index] != buffers[recipe->buffer]) {
+      slots_[index] = encode_tensor_map(*recipe, buffers[recipe->buffer], dimensions);
+      mapped_[index] = buffers[recipe->buffer];
+      changed = true;
     }
   }
   return changed;

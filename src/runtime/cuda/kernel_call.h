@@ -13,7 +13,7 @@ namespace ingot::cuda {
 class KernelCall {
  public:
   // `buffers` has the address of each buffer that the launch refers to.
-  KernelCall(const Launch& launch, CUfunction function, std::span<const CUdeviceptr> buffers,
+  KernelCall(const Launch& launch, CUfunction function, std::span<const uintptr_t> buffers,
              const SymbolValues& dimensions);
   KernelCall(KernelCall&&) = default;  // A copy's parameters would point into the original.
 
@@ -24,10 +24,10 @@ class KernelCall {
   bool same_as(const KernelCall& other) const;
 
   // As if it were constructed anew, but in the memory that it has.
-  void evaluate_again(std::span<const CUdeviceptr> buffers, const SymbolValues& dimensions);
+  void evaluate_again(std::span<const uintptr_t> buffers, const SymbolValues& dimensions);
 
-  // Takes pointer arguments from `buffers` again, and says whether any changed.
-  bool repoint(std::span<const CUdeviceptr> buffers);
+  // Follows buffers that have moved, and says whether any had.
+  bool repoint(std::span<const uintptr_t> buffers, const SymbolValues& dimensions);
 
   // `follows_kernel` says that the stream's last work is the launch ahead of this one in the plan.
   void enqueue(CUstream stream, bool follows_kernel) const;
@@ -38,7 +38,7 @@ class KernelCall {
  private:
   void evaluate_grid(const SymbolValues& dimensions);
   void evaluate_block(const SymbolValues& dimensions);
-  void evaluate_arguments(std::span<const CUdeviceptr> buffers, const SymbolValues& dimensions);
+  void evaluate_arguments(std::span<const uintptr_t> buffers, const SymbolValues& dimensions);
 
   // One kernel parameter. A pointer or a size takes the first word.
   using Slot = CUtensorMap;
@@ -49,6 +49,7 @@ class KernelCall {
   std::array<unsigned, 3> threads_{};
   unsigned shared_bytes_ = 0;
   std::vector<Slot> slots_;
+  std::vector<uintptr_t> mapped_;  // For each slot that is a tensor map, the buffer that it was encoded for.
   std::vector<void*> parameters_;  // The address of each slot.
 };
 

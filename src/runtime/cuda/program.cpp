@@ -4,8 +4,10 @@
 
 #include "base/error.h"
 #include "base/statistics.h"
+#include "runtime/addresses.h"
 #include "runtime/cuda/stepper.h"
 #include "runtime/requirements.h"
+#include "runtime/state.h"
 
 namespace ingot::cuda {
 namespace {
@@ -26,16 +28,30 @@ class CudaProgram final : public Program {
     const ContextScope scope(context_);
     const RelaxedCaptureScope relaxed;
     for (const Kernel& kernel : plan().kernels) modules_.emplace_back(kernel);
-    for (const Launch& launch : plan().launches) modules_[launch.kernel].allow(launch, device);
-
-    const Bytes& weights = plan().weights;
+    for (const Function& function : plan().functions) {
+      for (const Launch& launch : function.launches) modules_[launch.kernel].allow(launch, device);
+    }
+    const Bytes& weights = plan().weight_data;
     weights_ = allocate_device(weights.size(), "the weights");
-    const Owned<CUstream> stream = create_stream(CU_STREAM_NON_BLOCKING);
-    copy_async(weights_.get(), address_of(weights.data()), weights.size(), stream.get());
-    INGOT_CUDA(cuStreamSynchronize, stream.get());
+    copy(reinterpret_cast<void*>(weights_.get()), weights.data(), weights.size());
   }
 
-  std::unique_ptr<Executor> make_executor() const override;
+  Allocation allocate(size_t bytes, std::string_view purpose) const override {
+    const ContextScope scope(context_);
+    const RelaxedCaptureScope relaxed;
+    const auto owner = std::make_shared<Owned<CUdeviceptr>>(allocate_device(bytes, purpose));
+    Allocation memory(owner, reinterpret_cast<void*>(owner->get()));
+    zero(memory.get(), bytes);
+    return memory;
+  }
+
+  void copy(void* to, const void* from, size_t bytes) const override {
+    on_own_stream([&](CUstream stream) { copy_async(address_of(to), address_of(from), bytes, stream); });
+  }
+
+  void zero(void* memory, size_t bytes) const override {
+    on_own_stream([&](CUstream stream) { zero_async(address_of(memory), bytes, stream); });
+  }
 
   int device_index() const { return index_; }
   CUcontext context() const { return context_; }
@@ -43,6 +59,18 @@ class CudaProgram final : public Program {
   CUdeviceptr weights() const { return weights_.get(); }
 
  private:
+  std::unique_ptr<Executor> executor_for(const Function& function) const override;
+
+  // A stream for each call lets threads share the program, and waits for none of the caller's work.
+  template <class Enqueue>
+  void on_own_stream(Enqueue enqueue) const {
+    const ContextScope scope(context_);
+    const RelaxedCaptureScope relaxed;
+    const Owned<CUstream> stream = create_stream(CU_STREAM_NON_BLOCKING);
+    enqueue(stream.get());
+    INGOT_CUDA(cuStreamSynchronize, stream.get());
+  }
+
   int index_;
   CUcontext context_;
   std::vector<Module> modules_;
@@ -51,40 +79,28 @@ class CudaProgram final : public Program {
 
 class CudaExecutor final : public Executor {
  public:
-  explicit CudaExecutor(const CudaProgram& program)
+  CudaExecutor(const CudaProgram& program, const Function& function)
       : program_(program),
-        plan_(program.plan()),
-        ports_(plan_.inputs.size() + plan_.outputs.size()),
-        schedules_(plan_, plan_.launches, program.modules()) {
+        function_(function),
+        ports_(function.inputs.size() + function.outputs.size()),
+        addresses_(function, {}),
+        schedules_(function, {0, static_cast<int>(function.launches.size())}, program.modules()) {
     const ContextScope scope(program.context());
     const RelaxedCaptureScope relaxed;
     // A blocking stream, so that a synchronous run follows whatever the caller put on the default stream.
     stream_ = create_stream(CU_STREAM_DEFAULT);
     finished_ = create_event(CU_EVENT_DISABLE_TIMING);
-    arena_ = allocate_device(plan_.arena_size, "the activations");
-    zero_async(arena_.get(), plan_.arena_size, stream_.get());
+    arena_ = allocate_device(function_.arena_size, "the activations");
+    zero_async(arena_.get(), function_.arena_size, stream_.get());
     INGOT_CUDA(cuStreamSynchronize, stream_.get());
 
-    faults_ = allocate_mapped(plan_.faults.size() * sizeof(uint32_t));
-    if (std::ranges::any_of(plan_.dimensions, &Dimension::on_device)) {
-      size_copies_ = allocate_mapped(plan_.dimensions.size() * sizeof(int64_t));
+    faults_ = allocate_mapped(function_.faults.size() * sizeof(uint32_t));
+    if (std::ranges::any_of(function_.dimensions, &Dimension::on_device)) {
+      size_copies_ = allocate_mapped(function_.dimensions.size() * sizeof(int64_t));
     }
-    const CUdeviceptr faults = device_address(faults_);
-    const CUdeviceptr sizes = device_address(size_copies_);
-
-    buffers_.resize(plan_.buffers.size());
-    for (size_t index = 0; index < buffers_.size(); ++index) {
-      const Buffer& buffer = plan_.buffers[index];
-      switch (buffer.space) {
-        case Space::weights: buffers_[index] = program.weights() + buffer.offset; break;
-        case Space::arena: buffers_[index] = arena_.get() + buffer.offset; break;
-        case Space::fault: buffers_[index] = faults + buffer.offset; break;
-        case Space::size: buffers_[index] = sizes + buffer.offset; break;
-        case Space::input:
-        case Space::output: ports_[binding_index(plan_, buffer)].buffers.push_back(index); break;
-      }
-    }
-    if (!plan_.steps.empty()) stepper_.emplace(plan_, program.modules(), buffers_, fault_words());
+    addresses_ =
+        Addresses(function, {program.weights(), arena_.get(), device_address(faults_), device_address(size_copies_)});
+    if (!function.steps.empty()) stepper_.emplace(function, program.modules(), addresses_.all(), fault_words());
   }
 
   // A run in flight still uses the members. Its failure has nobody left to hear of it.
@@ -133,19 +149,20 @@ class CudaExecutor final : public Executor {
 
   void wait() override {
     await_runs();
-    report_faults(plan_, fault_words());
+    report_faults(function_, fault_words());
     if (last_bindings_ != nullptr) record_shapes();
   }
 
   void report_deferred_faults() override {
-    if (!has_deferred_fault(plan_, fault_words())) return;
+    if (!has_deferred_fault(function_, fault_words())) return;
     // The rest of the run would raise the word again, and one overflow would be reported twice.
     const RelaxedCaptureScope relaxed;
     await_runs();
-    report_earlier_faults(plan_, fault_words());
+    report_earlier_faults(function_, fault_words());
   }
 
-  std::vector<double> time(Bindings& bindings, int warmup, int iterations) override {
+ private:
+  std::vector<double> time_runs(Bindings& bindings, int warmup, int iterations) override {
     run(bindings);
     const ContextScope scope(program_.context());
     if (stepper_) {
@@ -157,10 +174,10 @@ class CudaExecutor final : public Executor {
     return graph != nullptr ? graph->time(stream_.get(), warmup, iterations) : std::vector<double>(iterations);
   }
 
-  std::vector<double> profile(Bindings& bindings, int iterations) override {
+  std::vector<double> time_launches(Bindings& bindings, int iterations) override {
     run(bindings);
     const ContextScope scope(program_.context());
-    std::vector<double> means(plan_.launches.size());
+    std::vector<double> means(function_.launches.size());
     if (stepper_) {
       for (int i = 0; i < iterations; ++i) stepper_->run(bindings, stream_.get(), means);
       INGOT_CUDA(cuStreamSynchronize, stream_.get());
@@ -169,7 +186,7 @@ class CudaExecutor final : public Executor {
     }
     const int replays = (iterations - 1) / kProfileChain + 1;
     for (const KernelCall& call : prepare(bindings).calls()) {
-      means[&call.launch() - plan_.launches.data()] =
+      means[&call.launch() - function_.launches.data()] =
           summarize(time_in_chain(call, stream_.get(), kProfileChain, replays)).mean;
     }
     // Repeating a launch that works in place spoils its result, and so may have raised a fault further on.
@@ -178,15 +195,13 @@ class CudaExecutor final : public Executor {
     return means;
   }
 
- private:
   struct PortState {
-    std::vector<size_t> buffers;  // Those of the plan that are this port.
-    Owned<CUdeviceptr> staging;   // Null until it is needed. It has the largest size, so a graph never sees it move.
+    Owned<CUdeviceptr> staging;  // Null until it is needed. It has the largest size, so a graph never sees it move.
     bool is_staged = false;
     const void* checked = nullptr;  // The last pointer that was found to be the GPU's.
   };
 
-  std::span<uint32_t> fault_words() const { return {static_cast<uint32_t*>(faults_.get()), plan_.faults.size()}; }
+  std::span<uint32_t> fault_words() const { return {static_cast<uint32_t*>(faults_.get()), function_.faults.size()}; }
 
   static void check_run(CUresult result) {
     if (result != CUDA_SUCCESS) fail("the run failed on the GPU: {}", describe(result));
@@ -199,7 +214,8 @@ class CudaExecutor final : public Executor {
   }
 
   void record_shapes() {
-    adopt_device_sizes(plan_, {static_cast<const int64_t*>(size_copies_.get()), plan_.dimensions.size()}, last_sizes_);
+    adopt_device_sizes(function_, {static_cast<const int64_t*>(size_copies_.get()), function_.dimensions.size()},
+                       last_sizes_);
     last_bindings_->record_output_shapes(last_sizes_);
   }
 
@@ -276,25 +292,25 @@ class CudaExecutor final : public Executor {
 
   void place_ports(const Bindings& bindings) {
     for (size_t index = 0; index < ports_.size(); ++index) {
-      const CUdeviceptr address = place(bindings.all()[index], ports_[index]);
-      for (const size_t buffer : ports_[index].buffers) buffers_[buffer] = address;
+      addresses_.move_port(index, place(bindings.all()[index], ports_[index]));
     }
+    if (const State* state = bindings.state()) addresses_.move_state(state->address());
   }
 
   Schedule& prepare(const Bindings& bindings) {
     place_ports(bindings);
-    return schedules_.find(buffers_, bindings.dimensions());
+    return schedules_.find(addresses_.all(), bindings.dimensions());
   }
 
   void copy_inputs(const Bindings& bindings, CUstream stream) const {
-    for (size_t index = 0; index < plan_.inputs.size(); ++index) {
+    for (size_t index = 0; index < function_.inputs.size(); ++index) {
       const Binding& input = bindings.all()[index];
       if (ports_[index].is_staged) copy_async(ports_[index].staging.get(), address_of(input.data), input.size, stream);
     }
   }
 
   void copy_outputs(const Bindings& bindings, CUstream stream, bool shapes_known) const {
-    for (size_t index = plan_.inputs.size(); index < ports_.size(); ++index) {
+    for (size_t index = function_.inputs.size(); index < ports_.size(); ++index) {
       const Binding& output = bindings.all()[index];
       const size_t bytes = shapes_known ? output.size : output.reach();
       if (ports_[index].is_staged) copy_async(address_of(output.data), ports_[index].staging.get(), bytes, stream);
@@ -302,23 +318,25 @@ class CudaExecutor final : public Executor {
   }
 
   const CudaProgram& program_;
-  const Plan& plan_;
+  const Function& function_;
   Owned<CUstream> stream_;
   Owned<CUevent> finished_;                 // Follows the last run.
   std::optional<CUstream> pending_stream_;  // That run's stream, until it has been waited for.
   Owned<CUdeviceptr> arena_;
   Owned<void*> faults_;
-  // These three serve a plan with sizes that stay on the device, whose outputs' shapes are known once it has run.
+  // These three serve a function with sizes that stay on the device, whose outputs' shapes are known once it has run.
   Owned<void*> size_copies_;
   Bindings* last_bindings_ = nullptr;
   SymbolValues last_sizes_;
-  std::vector<PortState> ports_;      // For each binding.
-  std::vector<CUdeviceptr> buffers_;  // The address of each of the plan's buffers.
+  std::vector<PortState> ports_;  // For each binding.
+  Addresses addresses_;
   RecentSchedules schedules_;
-  std::optional<Stepper> stepper_;  // If the plan has steps, this runs it instead.
+  std::optional<Stepper> stepper_;  // If the function has steps, this runs it instead.
 };
 
-std::unique_ptr<Executor> CudaProgram::make_executor() const { return std::make_unique<CudaExecutor>(*this); }
+std::unique_ptr<Executor> CudaProgram::executor_for(const Function& function) const {
+  return std::make_unique<CudaExecutor>(*this, function);
+}
 
 }  // namespace
 

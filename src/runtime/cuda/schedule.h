@@ -10,18 +10,18 @@
 
 namespace ingot::cuda {
 
-// A segment's launches for one set of dimensions, and their graph. The plan and the modules must outlive it.
+// A segment's launches for one set of dimensions, and their graph. The function and the modules must outlive it.
 class Schedule {
  public:
-  Schedule(const Plan& plan, std::span<const Launch> launches, std::span<const Module> modules,
-           std::span<const CUdeviceptr> buffers, const SymbolValues& dimensions);
+  Schedule(const Function& function, step::Segment segment, std::span<const Module> modules,
+           std::span<const uintptr_t> buffers, const SymbolValues& dimensions);
 
   const SymbolValues& dimensions() const { return dimensions_; }
   // Those that aren't empty, in order.
   std::span<const KernelCall> calls() const { return calls_; }
 
-  // Follows inputs and outputs that have moved.
-  void repoint(std::span<const CUdeviceptr> buffers);
+  // Follows inputs, outputs and state that have moved.
+  void repoint(std::span<const uintptr_t> buffers);
 
   // Takes over another schedule's graph if it has the same launches, since patching one is far quicker than building
   // it.
@@ -30,12 +30,15 @@ class Schedule {
   // Built on first use, and patched where a call has changed. Null if there are no calls.
   const Graph* graph();
 
-  // One call at a time, which unlike replaying a graph works on a stream that is being captured.
+  // One call after another, which unlike replaying a graph works on a stream that is being captured.
   void enqueue_directly(CUstream stream) const;
 
  private:
   void mark_stale(size_t position);
+  std::vector<Graph::Node> graph_nodes() const;
 
+  std::span<const Launch> launches_;  // Of the segment.
+  int first_;                         // Its first launch's number in the function.
   SymbolValues dimensions_;
   std::vector<KernelCall> calls_;
   std::vector<size_t> port_users_;  // The calls that see the caller's memory.
@@ -46,15 +49,15 @@ class Schedule {
 // A segment's schedules for the sets of dimensions that were used last.
 class RecentSchedules {
  public:
-  RecentSchedules(const Plan& plan, std::span<const Launch> launches, std::span<const Module> modules)
-      : plan_(plan), launches_(launches), modules_(modules) {}
+  RecentSchedules(const Function& function, step::Segment segment, std::span<const Module> modules)
+      : function_(function), segment_(segment), modules_(modules) {}
 
   // Makes one if need be, and points it at the buffers.
-  Schedule& find(std::span<const CUdeviceptr> buffers, const SymbolValues& dimensions);
+  Schedule& find(std::span<const uintptr_t> buffers, const SymbolValues& dimensions);
 
  private:
-  const Plan& plan_;
-  std::span<const Launch> launches_;
+  const Function& function_;
+  step::Segment segment_;
   std::span<const Module> modules_;
   std::list<Schedule> schedules_;  // The most recently used first.
 };

@@ -7,7 +7,7 @@
 namespace ingot::cuda {
 namespace {
 
-bool uses_computed_size(const Plan& plan, const Launch& launch) {
+bool uses_computed_size(const Function& function, const Launch& launch) {
   std::vector<Expr> exprs(launch.grid.begin(), launch.grid.end());
   if (launch.block) {
     exprs.insert(exprs.end(), launch.block->threads.begin(), launch.block->threads.end());
@@ -21,21 +21,21 @@ bool uses_computed_size(const Plan& plan, const Launch& launch) {
       exprs.insert(exprs.end(), map->strides.begin(), map->strides.end());
     }
   }
-  return std::ranges::any_of(exprs, [&](const Expr& expr) { return is_computed(plan, expr); });
+  return std::ranges::any_of(exprs, [&](const Expr& expr) { return is_computed(function, expr); });
 }
 
 }  // namespace
 
-Stepper::Stepper(const Plan& plan, std::span<const Module> modules, std::span<const CUdeviceptr> buffers,
+Stepper::Stepper(const Function& function, std::span<const Module> modules, std::span<const uintptr_t> buffers,
                  std::span<uint32_t> faults)
-    : StepRunner(plan),
-      plan_(plan),
+    : StepRunner(function),
+      function_(function),
       modules_(modules),
       buffers_(buffers),
       faults_(faults),
       scalar_(allocate_mapped(sizeof(int64_t))),
-      calls_(plan.launches.size()) {
-  for (const Launch& one : plan.launches) varies_.push_back(uses_computed_size(plan, one));
+      calls_(function.launches.size()) {
+  for (const Launch& one : function.launches) varies_.push_back(uses_computed_size(function, one));
 }
 
 void Stepper::run(Bindings& bindings, CUstream stream, std::span<double> milliseconds) {
@@ -48,9 +48,8 @@ void Stepper::run(Bindings& bindings, CUstream stream, std::span<double> millise
 void Stepper::launch(const step::Segment& segment, const SymbolValues& sizes) {
   const auto first = varies_.begin() + segment.first;
   if (milliseconds_.empty() && std::count(first, first + segment.count, true) == 0) {
-    const std::span<const Launch> launches = std::span(plan_.launches).subspan(segment.first, segment.count);
     RecentSchedules& recent =
-        schedules_.try_emplace({segment.first, segment.count}, plan_, launches, modules_).first->second;
+        schedules_.try_emplace({segment.first, segment.count}, function_, segment, modules_).first->second;
     if (const Graph* graph = recent.find(buffers_, *dimensions_).graph()) graph->replay(stream_);
     return;
   }
@@ -60,7 +59,7 @@ void Stepper::launch(const step::Segment& segment, const SymbolValues& sizes) {
     if (call) {
       call->evaluate_again(buffers_, sizes);
     } else {
-      call.emplace(plan_.launches[index], modules_[plan_.launches[index].kernel].function(), buffers_, sizes);
+      call.emplace(function_.launches[index], modules_[function_.launches[index].kernel].function(), buffers_, sizes);
     }
     if (call->is_empty()) continue;
     if (milliseconds_.empty()) {
@@ -80,7 +79,7 @@ int64_t Stepper::read(int buffer, size_t bytes) {
   *value = 0;
   copy_async(address_of(value), buffers_[buffer], bytes, stream_);
   INGOT_CUDA(cuStreamSynchronize, stream_);
-  report_faults(plan_, faults_);
+  report_faults(function_, faults_);
   return *value;
 }
 

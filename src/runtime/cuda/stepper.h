@@ -7,12 +7,12 @@
 
 namespace ingot::cuda {
 
-// Runs a plan that has steps. A segment is replayed as a graph, unless it uses a size that the run computes: that
+// Runs a function that has steps. A segment is replayed as a graph, unless it uses a size that the run computes: that
 // would seldom be the same twice, so its kernels are launched one by one.
 class Stepper final : private StepRunner {
  public:
   // All of these must outlive it. `buffers` has the addresses for the run at hand.
-  Stepper(const Plan& plan, std::span<const Module> modules, std::span<const CUdeviceptr> buffers,
+  Stepper(const Function& function, std::span<const Module> modules, std::span<const uintptr_t> buffers,
           std::span<uint32_t> faults);
 
   // It waits for the stream whenever it reads a value, but not at the end. If there are `milliseconds`, one for each
@@ -24,9 +24,9 @@ class Stepper final : private StepRunner {
   void copy(int from, int to, int64_t offset, int64_t bytes) override;
   int64_t read(int buffer, size_t bytes) override;
 
-  const Plan& plan_;
+  const Function& function_;
   std::span<const Module> modules_;
-  std::span<const CUdeviceptr> buffers_;
+  std::span<const uintptr_t> buffers_;
   std::span<uint32_t> faults_;
   Owned<void*> scalar_;
   std::vector<bool> varies_;  // For each launch, whether it uses a computed size.

@@ -14,7 +14,7 @@ struct Workbench::State {
   SymbolValues dimensions;
   Owned<CUstream> stream;
   std::vector<Owned<CUdeviceptr>> memory;
-  std::vector<CUdeviceptr> addresses;
+  std::vector<uintptr_t> addresses;
   std::vector<size_t> sizes;
 
   void synchronize() const { INGOT_CUDA(cuStreamSynchronize, stream.get()); }

@@ -78,7 +78,7 @@ PluginTimer::PluginTimer(const external::Plugin& plugin, const SampledRegion& si
   Bindings& bindings = bindings_.emplace(program_->plan());
   for (const auto& [name, x] : tensors_)
     bindings.bind_input(name, x.bytes().data(), x.dtype(), x.dims(), /*on_device=*/false);
-  for (const Port& port : program_->plan().outputs) {
+  for (const Port& port : program_->plan().main().outputs) {
     tensors_.push_back({port.name, Tensor(port.dtype, bindings.output_dims(port.name))});
     const std::span<std::byte> memory = tensors_.back().tensor.mutable_values<std::byte>();
     bindings.bind_output(port.name, memory.data(), memory.size(), /*on_device=*/false);
@@ -91,7 +91,7 @@ PluginTimer::PluginTimer(const external::Plugin& plugin, const SampledRegion& si
 double PluginTimer::microseconds() { return 1000 * summarize(executor_->time(*bindings_, 2, iterations_)).p50; }
 
 std::vector<double> PluginTimer::launch_microseconds() {
-  const std::vector<Launch>& launches = program_->plan().launches;
+  const std::vector<Launch>& launches = program_->plan().main().launches;
   std::vector<std::vector<double>> times(launches.size());
   for (int run = 0; run < iterations_; ++run) {
     for (size_t i = 0; const double milliseconds : executor_->profile(*bindings_, 1))

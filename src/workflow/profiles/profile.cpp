@@ -125,7 +125,7 @@ bool describes(const ModelNodes& nodes, std::span<const Origin> origins) {
 
 Profile profile_of(const PackageRecord& record, const std::filesystem::path& package) {
   Profile profile;
-  profile.set_model(plan_of(record, package).origins, std::nullopt);
+  profile.set_model(plan_of(record, package).main().origins, std::nullopt);
   profile.add_layers(record.layers, strformat("{} in {}", layout::kEngine, package.string()));
   return profile;
 }

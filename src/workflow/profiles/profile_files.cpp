@@ -33,8 +33,8 @@ struct Sources {
 // A dimension's own name may not suit --dynamic-dim.
 DynamicDims with_plain_symbols(DynamicDims dims, const Plan& plan) {
   for (onnx::DynamicAxis& dim : dims) {
-    const auto dimension = std::ranges::find(plan.dimensions, dim.symbol, &Dimension::name);
-    dim.symbol = strformat("D{}", dimension - plan.dimensions.begin());
+    const auto dimension = std::ranges::find(plan.main().dimensions, dim.symbol, &Dimension::name);
+    dim.symbol = strformat("D{}", dimension - plan.main().dimensions.begin());
   }
   return dims;
 }
@@ -50,7 +50,7 @@ Sources read_package(const fs::path& path, Reporter& reporter) {
   }
   const Plan plan = plan_of(record, path);
   Sources sources{.layers = record.layers,
-                  .origins = plan.origins,
+                  .origins = plan.main().origins,
                   .model = path,
                   .dynamic_dims = with_plain_symbols(ranges_of(plan, record.info.io_formats), plan)};
   if (record.fx_nodes.size() > 0) {

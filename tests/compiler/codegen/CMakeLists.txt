@@ -1,6 +1,6 @@
 ingot_test(codegen_test
-  SOURCES control_test.cpp external_test.cpp fusion_test.cpp harness.cpp layers_test.cpp ordered_test.cpp
-          primitives_test.cpp quantized_test.cpp random_graph_test.cpp range_checks_test.cpp sparse_test.cpp
+  SOURCES control_test.cpp external_test.cpp fusion_test.cpp harness.cpp layers_test.cpp memory_test.cpp
+          ordered_test.cpp primitives_test.cpp quantized_test.cpp random_graph_test.cpp range_checks_test.cpp sparse_test.cpp
           view_chains_test.cpp
   LIBRARIES ingot_compiler ingot_ir_text
 )

@@ -30,7 +30,7 @@ void expect_failure(const Plan& plan, const NamedTensors& inputs, const std::str
 TEST_P(Control, AGraphWithoutAnyHasNoSteps) {
   Model m;
   m.output(m.relu(m.input({4})));
-  EXPECT_TRUE(build(m).steps.empty());
+  EXPECT_TRUE(build(m).main().steps.empty());
 }
 
 TEST_P(Control, AMeasuredSizeShapesWhatFollows) {
@@ -126,7 +126,7 @@ TEST_P(Control, ACheckRunsThoughNoOutputNeedsIt) {
   m.graph.checks.push_back(m.b.check(flag, flag, "the flag must be set"));
   m.output(m.relu(m.input({4})));
   const Plan plan = build(m);
-  EXPECT_TRUE(plan.steps.empty());
+  EXPECT_TRUE(plan.main().steps.empty());
   expect_match(m, plan, sample_with(m, 1));
   expect_failure(plan, sample_with(m, 0), "the flag must be set");
 }

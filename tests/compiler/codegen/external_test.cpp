@@ -141,9 +141,9 @@ TEST_P(External, ReadsAndWritesTheCallersMemoryAtEverySize) {
         for (const Value result : op.mix(a, m.input(shape))) m.output(result);
       },
       {{{"N", 0}}, {{"N", 1}}, {{"N", 300}}, {{"N", 37}}});
-  ASSERT_EQ(plan.launches.size(), 1U);
-  EXPECT_EQ(plan.launches[0].label, "plugin Test mix");
-  EXPECT_EQ(plan.arena_size, 0);
+  ASSERT_EQ(plan.main().launches.size(), 1U);
+  EXPECT_EQ(plan.main().launches[0].label, "plugin Test mix");
+  EXPECT_EQ(plan.main().arena_size, 0);
 }
 
 TEST_P(External, SitsBetweenGeneratedKernelsWithOrdinaryEdges) {
@@ -152,13 +152,13 @@ TEST_P(External, SitsBetweenGeneratedKernelsWithOrdinaryEdges) {
     m.output(m.linear(m.gelu(m.linear(m.b.add(op.centre(hidden), hidden), 64)), 32));
   });
   int external = 0;
-  for (size_t i = 0; i + 1 < plan.launches.size(); ++i) {
-    if (!plan.launches[i].label.starts_with("plugin")) continue;
+  for (size_t i = 0; i + 1 < plan.main().launches.size(); ++i) {
+    if (!plan.main().launches[i].label.starts_with("plugin")) continue;
     ++external;
-    EXPECT_FALSE(plan.launches[i].dependent || plan.launches[i + 1].dependent);
+    EXPECT_FALSE(plan.main().launches[i].dependent || plan.main().launches[i + 1].dependent);
   }
   EXPECT_EQ(external, 2);
-  EXPECT_EQ(plan.launches.back().dependent, options_.target.sm >= 90);
+  EXPECT_EQ(plan.main().launches.back().dependent, options_.target.sm >= 90);
 }
 
 TEST_P(External, JoinsDependentLaunchIfItSaysSo) {
@@ -178,7 +178,8 @@ launches: [{kernel: halve, grid: [cdiv(numel(x), 64)], dependent: true, argument
                            code, {x})[0];
     m.output(m.linear(x, 32));
   });
-  for (const Launch& launch : plan.launches) EXPECT_EQ(launch.dependent, options_.target.sm >= 90) << launch.label;
+  for (const Launch& launch : plan.main().launches)
+    EXPECT_EQ(launch.dependent, options_.target.sm >= 90) << launch.label;
 }
 
 TEST_P(External, TakesViewsConstantsAndOneTensorTwice) {
@@ -205,7 +206,7 @@ TEST_P(External, RunsOnceForEqualOperandsAndNotAtAllIfUnused) {
     m.output(op.mix(x, x)[1]);
     m.output(op.scale(x));
   });
-  EXPECT_EQ(plan.launches.size(), 2U);
+  EXPECT_EQ(plan.main().launches.size(), 2U);
 }
 
 TEST_P(External, SharesItsNeighboursLayoutAndPrecision) {
@@ -217,7 +218,7 @@ TEST_P(External, SharesItsNeighboursLayoutAndPrecision) {
       m.output(m.conv(x, 32, ir::Window(2, {3, 1, 1, 1, 1})));
     };
   };
-  EXPECT_EQ(check_both(layers(2)).launches.size(), check_both(layers(0)).launches.size() + 2);
+  EXPECT_EQ(check_both(layers(2)).main().launches.size(), check_both(layers(0)).main().launches.size() + 2);
 }
 
 TEST_P(External, WorksAroundAndInsideControlFlow) {
@@ -231,7 +232,7 @@ TEST_P(External, WorksAroundAndInsideControlFlow) {
     })[0];
     m.output(m.b.add(last, both[1]));
   });
-  EXPECT_EQ(std::ranges::count(plan.launches, "plugin Test mix", &Launch::label), 1);
+  EXPECT_EQ(std::ranges::count(plan.main().launches, "plugin Test mix", &Launch::label), 1);
 }
 
 TEST_P(External, DerivesWeightsAndNeedsNoInput) {
@@ -258,7 +259,7 @@ launches: [{kernel: mix, grid: 1, arguments: [x, packed, 12, 0, unwanted, y]}]
         "\noutputs: [{name: y, dtype: int32, shape: [70]}]\nlaunches: [{kernel: count, grid: 2, arguments: [70, y]}]",
         *op.code, {})[0]);
   });
-  EXPECT_EQ(plan.launches.size(), 2U);
+  EXPECT_EQ(plan.main().launches.size(), 2U);
 }
 
 TEST_P(External, FailsTheRunWhenTheKernelSaysSo) {
@@ -268,7 +269,7 @@ TEST_P(External, FailsTheRunWhenTheKernelSaysSo) {
       "fault]}]";
   m.output(plug_in(m, contract, code_for(options_.target), {m.input({2})})[0]);
   const Plan plan = build(m);
-  ASSERT_EQ(plan.faults.size(), 1U);
+  ASSERT_EQ(plan.main().faults.size(), 1U);
   if (!runs()) return;
   const auto run = [&](double last) {
     return run_plan(plan, {{"x0", Tensor::from_doubles(DType::f32, {2}, std::array{1.0, last})}});
@@ -383,8 +384,8 @@ TEST_P(ExternalCuda, AssemblesPtx) {
     m.output(m.gelu(op.scale(m.relu(m.input({m.dimension("N", 1, 9, 5000)})))));
   };
   const Plan plan = check_both(layers, {{{"N", 1}}, {{"N", 5000}}, {{"N", 129}}}, code);
-  EXPECT_EQ(plan.launches.at(1).arguments.size(), 6U);
-  EXPECT_TRUE(plan.kernels[plan.launches[1].kernel].binary.text().starts_with("\177ELF"));
+  EXPECT_EQ(plan.main().launches.at(1).arguments.size(), 6U);
+  EXPECT_TRUE(plan.kernels[plan.main().launches[1].kernel].binary.text().starts_with("\177ELF"));
 
   const auto build_with = [&](const std::string& launch, std::string_view ptx = kPtx) {
     Model m;

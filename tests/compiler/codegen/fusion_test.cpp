@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "base/file.h"
-#include "compiler/codegen/arena.h"
 #include "compiler/codegen/harness.h"
 
 namespace ingot::test {
@@ -33,11 +32,13 @@ Plan for_hopper(const Model& model) {
 
 std::vector<std::string> labels_of(const Plan& plan) {
   std::vector<std::string> labels;
-  for (const Launch& launch : plan.launches) labels.push_back(launch.label);
+  for (const Launch& launch : plan.main().launches) labels.push_back(launch.label);
   return labels;
 }
 
-int64_t count_buffers(const Plan& plan, Space space) { return std::ranges::count(plan.buffers, space, &Buffer::space); }
+int64_t count_buffers(const Plan& plan, Space space) {
+  return std::ranges::count(plan.main().buffers, space, &Buffer::space);
+}
 
 void transformer_block(Model& m) {
   const Value x = m.layer_norm(m.input({2, 64, 128}), {2});
@@ -112,7 +113,7 @@ TEST(Fusion, OnlyAnExactCausalMaskBecomesTheFlag) {
     const Value ahead = m.b.index({40, 40}, ir::coordinate(1, 40) - ir::coordinate(0, 40));
     const Value seen = m.b.map(ir::MapOp::less_equal, {ahead, m.b.scalar(DType::i64, lookahead)});
     m.output(m.b.attention(x, x, x, m.b.select(seen, m.b.scalar_like(x, 0), m.b.scalar_like(x, -3e38)), {0.2}));
-    EXPECT_EQ(for_hopper(m).launches.back().label.find("causal") != std::string::npos, lookahead == 0);
+    EXPECT_EQ(for_hopper(m).main().launches.back().label.find("causal") != std::string::npos, lookahead == 0);
   }
 }
 
@@ -123,7 +124,7 @@ TEST(Fusion, AMaskForEachBatchItemIsCausalOnlyIfAllAre) {
     std::vector<double> mask;
     for (int64_t i = 0; i < 3200; ++i) mask.push_back(i % 40 <= i / 40 % 40 + i / 1600 * lookahead ? 0 : -3e38);
     m.output(m.b.attention(x, x, x, m.b.constant(Tensor::from_doubles(DType::f32, {2, 1, 40, 40}, mask)), {0.2}));
-    EXPECT_EQ(for_hopper(m).launches.back().label.find("causal") != std::string::npos, lookahead == 0);
+    EXPECT_EQ(for_hopper(m).main().launches.back().label.find("causal") != std::string::npos, lookahead == 0);
   }
 }
 
@@ -134,7 +135,7 @@ TEST(Fusion, RetrainedWeightsGiveTheSameKernels) {
   transformer_block(second);
   const Plan a = for_hopper(first);
   const Plan b = for_hopper(second);
-  EXPECT_TRUE(a.weights.text() != b.weights.text());
+  EXPECT_TRUE(a.weight_data.text() != b.weight_data.text());
   EXPECT_TRUE(std::ranges::equal(a.kernels, b.kernels,
                                  [](const Kernel& x, const Kernel& y) { return x.binary.text() == y.binary.text(); }));
 }
@@ -145,8 +146,8 @@ TEST(Fusion, ALongChainIsSplitIntoKernelsOfBoundedSize) {
   for (int i = 0; i < 300; ++i) x = m.b.add(x, m.weights({64}));
   m.output(x);
   const Plan plan = for_hopper(m);
-  EXPECT_LE(plan.launches.size(), 4);
-  for (const Launch& launch : plan.launches) EXPECT_LE(launch.arguments.size(), 200);
+  EXPECT_LE(plan.main().launches.size(), 4);
+  for (const Launch& launch : plan.main().launches) EXPECT_LE(launch.arguments.size(), 200);
 }
 
 TEST(Weights, OverflowIsClippedWithANote) {
@@ -155,36 +156,8 @@ TEST(Weights, OverflowIsClippedWithANote) {
   Notes notes;
   const Plan plan = for_hopper(m, notes);
   EXPECT_THAT(notes.messages, ElementsAre(HasSubstr("16 weights are too large for float16")));
-  const Tensor packed(DType::f16, {static_cast<int64_t>(plan.weights.size()) / 2}, plan.weights);
+  const Tensor packed(DType::f16, {static_cast<int64_t>(plan.weight_data.size()) / 2}, plan.weight_data);
   EXPECT_EQ(packed.double_at(0), 65504);
-}
-
-TEST(Arena, TensorsThatLiveTogetherNeverOverlap) {
-  Model random;
-  for (int round = 0; round < 50; ++round) {
-    std::vector<codegen::Lifetime> tensors(30);
-    for (codegen::Lifetime& tensor : tensors) {
-      tensor.first = static_cast<int>(random.pick(0, 20));
-      tensor.last = tensor.first + static_cast<int>(random.pick(0, 5));
-      tensor.bytes = random.pick(1, 5000);
-    }
-    const codegen::ArenaLayout layout = codegen::plan_arena(tensors, 256);
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      ASSERT_EQ(layout.offsets[i] % 256, 0);
-      ASSERT_LE(layout.offsets[i] + tensors[i].bytes, layout.size);
-      for (size_t j = 0; j < i; ++j) {
-        const bool apart_in_time = tensors[i].last < tensors[j].first || tensors[j].last < tensors[i].first;
-        ASSERT_TRUE(apart_in_time || layout.offsets[i] + tensors[i].bytes <= layout.offsets[j] ||
-                    layout.offsets[j] + tensors[j].bytes <= layout.offsets[i]);
-      }
-    }
-  }
-}
-
-TEST(Arena, AChainTakesTheRoomOfTwoTensors) {
-  std::vector<codegen::Lifetime> chain(10);
-  for (int i = 0; i < 10; ++i) chain[i] = {i, i + 1, 1024};
-  EXPECT_EQ(codegen::plan_arena(chain, 256).size, 2048);
 }
 
 }  // namespace

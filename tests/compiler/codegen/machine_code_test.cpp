@@ -104,7 +104,7 @@ TEST_P(MachineCode, UsesTensorCoresAndNeverSpills) {
   int products = 0;
   int narrow_products = 0;
   int attentions = 0;
-  for (const Launch& launch : plan.launches) {
+  for (const Launch& launch : plan.main().launches) {
     SCOPED_TRACE(launch.label);
     const std::string code = disassemble(plan.kernels[launch.kernel]);
     const auto contains = [&](std::string_view text) { return code.find(text) != std::string::npos; };
@@ -139,7 +139,7 @@ TEST(OrderedMachineCode, WaitsFirstAndUsesNoAtomics) {
     Reporter silent;
     const Plan plan =
         compile(m.graph, {.target = parse_target(spec), .precision = Precision::fp16, .tune = false}, silent);
-    for (const Launch& launch : plan.launches) {
+    for (const Launch& launch : plan.main().launches) {
       SCOPED_TRACE(launch.label);
       if (launch.label.starts_with("gemm")) continue;
       const std::string code = disassemble(plan.kernels[launch.kernel]);
@@ -156,9 +156,9 @@ TEST(SparseMachineCode, WaitsFirstAndUsesTensorCores) {
     Reporter silent;
     const Target target = parse_target(spec);
     const Plan plan = compile(m.graph, {.target = target, .precision = Precision::fp16, .tune = false}, silent);
-    EXPECT_TRUE(plan.steps.empty());
+    EXPECT_TRUE(plan.main().steps.empty());
     int products = 0;
-    for (const Launch& launch : plan.launches) {
+    for (const Launch& launch : plan.main().launches) {
       SCOPED_TRACE(launch.label);
       const std::string code = disassemble(plan.kernels[launch.kernel]);
       EXPECT_EQ(code.find(" STL"), std::string::npos) << "it uses local memory";

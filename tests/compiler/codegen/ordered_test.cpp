@@ -59,7 +59,7 @@ TEST_P(Ordered, SelectsAFewOfManyKeysInLinearSpace) {
   m.output(m.b.sort(m.input({1, 100000}), 100, true));
   const Plan plan = build(m);
   expect_match(m, plan, m.sample());
-  EXPECT_LE(plan.arena_size, 100000 * 4 * 3);
+  EXPECT_LE(plan.main().arena_size, 100000 * 4 * 3);
 }
 
 TEST_P(Ordered, ScattersInTheOrderOfItsUpdates) {
@@ -83,7 +83,7 @@ TEST_P(Ordered, WritesOneRowOfACacheInOneLaunchAndChecksItsIndex) {
   const Value place = m.b.checked_index(m.input({1, 1}, DType::i64), m.b.shape(cache), 1);
   m.output(m.b.scatter(cache, place, m.input({1, 1, 24}), {}));
   const Plan plan = build(m);
-  EXPECT_EQ(plan.launches.size(), 1);
+  EXPECT_EQ(plan.main().launches.size(), 1);
   const auto at = [&](int64_t index) {
     NamedTensors inputs = m.sample();
     inputs[1].tensor = Tensor::from_integers(DType::i64, {1, 1}, {&index, 1});

@@ -205,7 +205,7 @@ Plan plan_for(const Calibrated& m, std::string_view arch, Precision precision) {
 
 std::vector<std::string> labels_of(const Plan& plan) {
   std::vector<std::string> labels;
-  for (const Launch& launch : plan.launches) labels.push_back(launch.label);
+  for (const Launch& launch : plan.main().launches) labels.push_back(launch.label);
   return labels;
 }
 
@@ -221,10 +221,10 @@ TEST(QuantizedPlans, TensorsBetweenConvolutionsTakeAByteAndBlocksShareKernels) {
   const std::vector<std::string> labels = labels_of(plan);
   ASSERT_EQ(labels.size(), 13);
   EXPECT_THAT(std::span(labels).subspan(1), Each(HasSubstr("uint8 wgmma")));
-  EXPECT_EQ(plan.launches[4].kernel, plan.launches[7].kernel);
-  EXPECT_EQ(plan.launches[6].kernel, plan.launches[9].kernel);
+  EXPECT_EQ(plan.main().launches[4].kernel, plan.main().launches[7].kernel);
+  EXPECT_EQ(plan.main().launches[6].kernel, plan.main().launches[9].kernel);
   int64_t bytes = 0;
-  for (const Buffer& buffer : plan.buffers) bytes += buffer.space == Space::arena ? buffer.size : 0;
+  for (const Buffer& buffer : plan.main().buffers) bytes += buffer.space == Space::arena ? buffer.size : 0;
   EXPECT_EQ(bytes, 4 * (128 + 64 + 64) * 8 * 8);
 }
 

@@ -134,7 +134,7 @@ TEST_P(Narrow, WhatIsKnownToFitIsNotChecked) {
   const Value x = m.b.map(MapOp::tanh, {m.input({32, 64})});
   const Value relu6 = m.b.map(MapOp::min, {m.relu(m.linear(x, 64)), m.b.scalar_like(x, 6)});
   m.output(m.linear(relu6, 64));
-  EXPECT_TRUE(build(m).faults.empty());
+  EXPECT_TRUE(build(m).main().faults.empty());
 }
 
 TEST_P(Narrow, AMeanAndAGateKeepTheirOperandsRangeButASumDoesNot) {
@@ -143,7 +143,7 @@ TEST_P(Narrow, AMeanAndAGateKeepTheirOperandsRangeButASumDoesNot) {
     const Value x = m.linear(m.input({8, 16, 64}), 64);
     const Value mean = m.b.mul(m.b.reduce(ir::ReduceOp::sum, x, {1}), m.b.scalar_like(x, factor));
     m.output(m.linear(m.b.mul(x, m.b.map(MapOp::sigmoid, {m.linear(mean, 64)})), 64));
-    return build(m).faults.size();
+    return build(m).main().faults.size();
   };
   EXPECT_EQ(count_checks(1.0 / 16), 2);  // The input and x.
   EXPECT_EQ(count_checks(1.0 / 15), 3);

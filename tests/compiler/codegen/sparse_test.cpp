@@ -44,7 +44,7 @@ TEST_P(Keys, ComputesOnACountWithoutTheHost) {
   m.output(m.b.reduce(ReduceOp::sum, keys, {0}));
   m.output(m.b.scan(ReduceOp::sum, keys, 0));
   const Plan plan = build(m);
-  EXPECT_EQ(plan.steps.empty(), options_.target.backend == Backend::cuda);
+  EXPECT_EQ(plan.main().steps.empty(), options_.target.backend == Backend::cuda);
   for (const int64_t n : {0, 1, 2, 700}) expect_match(m, plan, m.sample({{"n", n}}));
 }
 
@@ -55,7 +55,7 @@ TEST_P(Keys, HasTheHostReadACountBesideOtherSteps) {
   const auto same = [&] { return ir::Values{keys}; };
   m.output(m.b.branch(condition, same, [&] { return ir::Values{m.b.add(keys, keys)}; })[0]);
   const Plan plan = build(m);
-  EXPECT_FALSE(plan.dimensions[0].on_device);
+  EXPECT_FALSE(plan.main().dimensions[0].on_device);
   expect_match(m, plan, m.sample());
 }
 
@@ -93,7 +93,7 @@ TEST_P(Sparse, RunsLayersOnACountOfSites) {
   Model m;
   add_sparse_layers(m);
   const Plan plan = build(m);
-  EXPECT_EQ(plan.steps.empty(), options_.target.backend == Backend::cuda);
+  EXPECT_EQ(plan.main().steps.empty(), options_.target.backend == Backend::cuda);
   for (const int64_t n : {0, 1, 120}) expect_match(m, plan, m.sample({{"n", n}}));
 }
 

@@ -67,7 +67,7 @@ TEST_P(ViewChains, ThatCancel) {
 TEST_P(ViewChains, OfOrdinaryLengthAreOneKernel) {
   Model m;
   m.output(shuffles(m, m.input({2, 420}), 6));
-  EXPECT_EQ(build(m).launches.size(), 1);
+  EXPECT_EQ(build(m).main().launches.size(), 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(, ViewChains, testing::Values(Setting{"Cpu"}, Setting{"GpuFp16", Precision::fp16}),
