@@ -1,9 +1,13 @@
 """Whether a result is eager's, to within float32's rounding."""
 
 import functools
+import math
 
 import numpy as np
 import torch
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 
 from opinfo import differences
 from opinfo.samples import Sample
@@ -53,6 +57,25 @@ def _limit(sample: Sample, inputs, result: torch.Tensor) -> np.ndarray:
     return _RELATIVE[narrowest] * (finite if sample.entry.is_elementwise else finite.max(initial=0)) + floor
 
 
+class _AttentionBy(TorchFunctionMode):
+    """Has torch use that kernel wherever it can. The fused one needs operands of rank 4 with one batch size."""
+
+    def __init__(self, kernel: SDPBackend) -> None:
+        super().__init__()
+        self._kernels = list(dict.fromkeys([kernel, SDPBackend.MATH]))
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is not functional.scaled_dot_product_attention:
+            return function(*args, **kwargs or {})
+        added = max(4 - max(x.dim() for x in args[:3]), 0)
+        operands = [x[(None,) * max(4 - x.dim(), 0)] for x in args[:3]]
+        batch = torch.broadcast_shapes(*(x.shape[:-3] for x in operands))
+        heads = max(x.shape[-3] for x in operands)
+        operands = [x.expand(*batch, heads if x.shape[-3] == 1 else -1, -1, -1) for x in operands]
+        with sdpa_kernel(self._kernels):
+            return function(*operands, *args[3:], **kwargs or {})[(0,) * added]
+
+
 def _wrong_elements(sample: Sample, inputs, position: int, got: np.ndarray, result: torch.Tensor) -> np.ndarray:
     expected = _as_array(result)
     if not result.is_floating_point():
@@ -70,7 +93,24 @@ def _wrong_elements(sample: Sample, inputs, position: int, got: np.ndarray, resu
         right |= _close(
             got, _as_array(exact), _limit(sample, inputs, exact) + np.minimum(torchs_error, _MOST_LOST * limit) + noise
         )
+    if sample.entry.name in differences.ATTENTION and not all(x.isfinite().all() for x in inputs):
+        for kernel in (SDPBackend.MATH, SDPBackend.FLASH_ATTENTION):
+            with _AttentionBy(kernel):
+                other = sample.eager(inputs)[position]
+            right |= _close(got, _as_array(other), _limit(sample, inputs, other) + noise)
     return ~right
+
+
+def _in_a_spoiled_transform(sample: Sample, inputs) -> np.ndarray:
+    """Marks the whole transform of each signal that isn't finite, by seeing how far complex NaNs reach in torch."""
+    probes = [x.nan_to_num(math.nan, math.nan, math.nan) for x in inputs]
+    signal = torch.view_as_complex(probes[0]) if sample.is_complex(0) else probes[0]
+    if "irfft" in sample.entry.name or ".hfft" in sample.entry.name:  # Their results are real.
+        spoiled = torch.where(signal.isnan(), complex(math.nan, math.nan), signal)
+        [result] = sample.eager([torch.view_as_real(spoiled) if sample.is_complex(0) else spoiled])
+        return result.isnan().numpy()
+    [result] = sample.eager(probes)
+    return result.isnan().any(-1, keepdim=True).numpy()
 
 
 def _undefined_elements(
@@ -83,7 +123,9 @@ def _undefined_elements(
     if variant not in ("infinite", "nan") or not result.is_floating_point():
         return np.False_
     ours, torchs = ~np.isfinite(got.astype(np.float64)), ~np.isfinite(_as_array(result))
-    return ours | torchs if name in differences.SPREADING else ours & torchs & (name in differences.INFINITY_OR_NAN)
+    if name in differences.FOURIER:
+        return ours & _in_a_spoiled_transform(sample, inputs)
+    return ours & torchs & (name in differences.INFINITY_OR_NAN)
 
 
 def _first_difference(sample: Sample, variant: str, inputs, got, expected, wrong_elements) -> str | None:

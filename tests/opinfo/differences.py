@@ -5,8 +5,6 @@ def _names(text: str) -> set[str]:
     return {name.replace("F.", "nn.functional.") for name in text.split()}
 
 
-_FOURIER = {f"fft.{kind}fft{axes}" for kind in ("", "i", "r", "ir", "h", "ih") for axes in ("", "2", "n")} | {"stft"}
-
 # The result is random, or whatever the memory held.
 LEFT_OUT = _names("""
     bernoulli rand_like randint_like randn_like
@@ -17,7 +15,7 @@ KEPT_INPUT = {"bucketize": 1, "searchsorted": 0, "bincount": 0, "nn.functional.o
 
 # The second input stays finite. It holds weights, which an algorithm may multiply by zeros, or places to sample at.
 FINITE_SECOND_INPUT = _names("""
-    F.prelu F.grid_sample grid_sampler_2d grid_sampler_3d""")
+    F.prelu F.grid_sample grid_sampler_2d grid_sampler_3d F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d""")
 
 # By entry and dtype, the variants that aren't compared.
 UNDEFINED = {
@@ -31,19 +29,19 @@ UNDEFINED = {
     ("unique", "float32"): {"nan"},
 }
 
-# Infinities cancel or don't by the order of the steps, so a result that isn't finite may be any such value.
+# Whether an infinity cancels or meets a zero depends on the steps of an algorithm, so a result that isn't finite
+# may be any such value.
 INFINITY_OR_NAN = _names("""
     std_mean std_mean.unbiased var_mean var_mean.unbiased cdist _softmax_backward_data
     native_layer_norm native_batch_norm _native_batch_norm_legit _batch_norm_with_update
-    F.batch_norm F.group_norm F.instance_norm F.multi_margin_loss""")
+    F.batch_norm F.group_norm F.instance_norm F.multi_margin_loss extra.complex_products extra.resizing_one_axis""")
 
-# How far a value that isn't finite spreads depends on which products with zero an algorithm takes. The results that
-# are finite on both sides are compared.
-SPREADING = _FOURIER | _names("""
-    F.interpolate.linear F.interpolate.bilinear F.interpolate.trilinear F.interpolate.bicubic F.upsample_bilinear
-    _upsample_bilinear2d_aa F.grid_sample grid_sampler_2d grid_sampler_3d F.scaled_dot_product_attention
-    F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d
-    extra.smooth_resizing extra.attentions extra.complex_arithmetic extra.complex_convolutions""")
+# A Fourier transform of a signal that isn't finite may be infinite or NaN throughout. Which parts torch leaves
+# finite depends on how its library factors the length, which differs between float32, float64 and CUDA.
+FOURIER = {f"fft.{kind}fft{axes}" for kind in ("", "i", "r", "ir", "h", "ih") for axes in ("", "2", "n")} | {"stft"}
+
+# torch's fused kernel and its plain one treat scores that aren't finite differently. A result may be that of either.
+ATTENTION = _names("F.scaled_dot_product_attention extra.attentions")
 
 # torch adds 1 to a number near -1, so its own small results are right only to a rounding of 1.
 CANCELLING = {"special.ndtr"}

@@ -290,6 +290,13 @@ def smooth_resizing(x):
     return resized, functional.interpolate(x[None], scale_factor=2, mode="trilinear")
 
 
+@entry((2, 3, 9, 10))
+def resizing_one_axis(x):
+    sizes = [{"scale_factor": (1.0, 2.0)}, {"size": (4, 10), "align_corners": True}]
+    options = [{"mode": mode, "antialias": smooths} for mode in ("bilinear", "bicubic") for smooths in (False, True)]
+    return [functional.interpolate(x, **size, **option) for option in options for size in sizes]
+
+
 @entry((2, 3, 9, 7))
 def pools(x):
     return (
@@ -341,9 +348,6 @@ def complex_arithmetic(x, y):
         ),
         *(
             (a / 100).exp(),
-            a @ b.T,
-            a.mm(b.mH),
-            a[None].bmm(b.T[None]),
             a.sum(0),
             a.mean(1),
             a.cumsum(1),
@@ -356,6 +360,12 @@ def complex_arithmetic(x, y):
             torch.polar(x[..., 0], y[0, :, 0]),
         ),
     )
+
+
+@entry((3, 4, 2), (3, 4, 2))
+def complex_products(x, y):
+    a, b = torch.view_as_complex(x), torch.view_as_complex(y)
+    return a @ b.T, a.mm(b.mH), a[None].bmm(b.T[None])
 
 
 @entry((3, 5, 2), (3, 4, 2))

@@ -73,6 +73,10 @@ class Sample(torch.nn.Module):
         inputs = [_as_real(leaves[i].detach()).clone(memory_format=torch.contiguous_format) for i in self._is_complex]
         self.inputs = lambda: inputs
 
+    def is_complex(self, position: int) -> bool:
+        """Whether that input holds complex numbers, as pairs."""
+        return list(self._is_complex.values())[position]
+
     def forward(self, *tensors):
         given = zip(self._is_complex.items(), tensors, strict=True)
         leaves = self._plain | {i: torch.view_as_complex(x) if is_complex else x for (i, is_complex), x in given}

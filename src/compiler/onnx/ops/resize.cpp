@@ -2,6 +2,7 @@
 // become constants wherever the sizes are fixed.
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 
 #include "compiler/onnx/operators.h"
@@ -75,50 +76,63 @@ Term filter_weight(const Method& method, const Term& distance) {
   return where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0));
 }
 
-// Both tables are [size, taps]. Nearest neighbours have no weights.
+// The tables are [size, taps]. Nearest neighbours have no weights.
 struct Filter {
   Term cells;
-  std::optional<Term> weights;
+  std::optional<Term> weights = {};
+  // False for a tap that only fills its row of the table. A weight of zero would turn an infinity there into NaN.
+  std::optional<Term> used = {};
 };
 
 Filter filter_for(Call& c, const Method& method, const ResizedAxis& to, const Expr& extent) {
-  const Term at = source_coordinates(c, method, to, extent);
+  Term at = source_coordinates(c, method, to, extent);
   const Term last = at.size_like(extent - 1);
   const auto inside = [&](const Term& cell) { return cell.clamp(0, last).cast(DType::i32); };
   if (method.mode == "nearest") return {inside(nearest_cell(method, to, at))};
 
+  // This changes no finite result. It has a point before the first cell read the same two cells as in PyTorch.
+  if (method.mode == "linear" && !method.antialias && !method.exclude_outside) at = maximum(at, 0);
+
+  const int support = method.mode == "cubic" ? 2 : 1;
   const double least_scale = to.factor * static_cast<double>(std::max<int64_t>(to.stretched.lowest(), 1)) /
                              static_cast<double>(to.original.highest());
-  const double radius =
-      std::ceil((method.mode == "cubic" ? 2 : 1) / (method.antialias ? std::min(least_scale, 1.0) : 1));
+  const double radius = std::ceil(support / (method.antialias ? std::min(least_scale, 1.0) : 1));
   if (2 * radius * static_cast<double>(to.size.highest()) > kMaxTableSize) {
     fail("axis {} would need a table of more than {} weights", to.axis, kMaxTableSize);
   }
   const int64_t taps = 2 * static_cast<int64_t>(radius);
   const Term cells =
       at.map(MapOp::floor) + c.add_index({taps}, ir::coordinate(0, taps) + 1 - taps / 2).cast(DType::f64);
-  Term weights = filter_weight(method, method.antialias ? (cells - at) * minimum(to.scale(at), 1) : cells - at);
-  if (method.exclude_outside) weights = where((cells < 0) | (cells > last), 0, weights);
+  const Term distance = method.antialias ? (cells - at) * minimum(to.scale(at), 1) : cells - at;
+  Term weights = filter_weight(method, distance);
+  std::optional<Term> used;
+  if (method.antialias) used = (distance > -support) & (distance <= support);
+  if (method.exclude_outside) {
+    const Term is_inside = (cells >= 0) & (cells <= last);
+    weights = where(is_inside, weights, 0);
+    used = used ? *used & is_inside : is_inside;
+  }
   if (method.exclude_outside || method.antialias) {
     const Term total = weights.sum({1});
     weights = where(equal(total, 0), 0, weights / total);
   }
-  return {inside(cells), weights};
+  return {inside(cells), weights, used};
 }
 
 Term apply_filter(const Term& x, int axis, const Filter& filter) {
   constexpr int64_t kMaxUnrolled = 4;
   if (!filter.weights) return x.take(axis, filter.cells.squeeze({1}));
-  const Term weights = filter.weights->cast(x.dtype());
-  const auto weighted = [&](const Term& some_cells, const Term& their_weights) {
-    const Term values = x.take(axis, some_cells);
-    return values * their_weights.aligned_with(values, axis);
+  // `part` takes some taps from a table.
+  const auto weighted = [&](const auto& part) {
+    const Term values = x.take(axis, part(filter.cells));
+    const Term products = values * part(filter.weights->cast(x.dtype())).aligned_with(values, axis);
+    return filter.used ? where(part(*filter.used).aligned_with(values, axis), products, 0) : products;
   };
-  const int64_t taps = weights.dim(1).value();
-  if (taps > kMaxUnrolled) return weighted(filter.cells, weights).sum({axis + 1}).squeeze({axis + 1});
+  const int64_t taps = filter.cells.dim(1).value();
+  if (taps > kMaxUnrolled) return weighted(std::identity()).sum({axis + 1}).squeeze({axis + 1});
   // Without a reduction, all the axes can fuse into one kernel.
   const auto tap = [&](int64_t i) {
-    return weighted(filter.cells.slice(1, i, 1).squeeze({1}), weights.slice(1, i, 1).squeeze({1}));
+    return weighted([i](const Term& table) { return table.slice(1, i, 1).squeeze({1}); });
   };
   Term total = tap(0);
   for (int64_t i = 1; i < taps; ++i) total = total + tap(i);

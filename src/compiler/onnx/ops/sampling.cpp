@@ -36,12 +36,29 @@ struct GridAxis {
     return {minimum(phase, period - gap - phase), weight, {}};
   }
 
+  // The point between the first cell and the last that the padding shows at `at`.
+  Term moved_inside(Term at) const {
+    if (padding == Padding::reflection) {
+      const double mirror = align_corners ? 0 : -0.5;
+      const Term period = at.size_like(2 * max(extent - (align_corners ? 1 : 0), 1));
+      const Term phase = combine(MapOp::rem, (at - mirror).map(MapOp::abs), period);
+      at = minimum(phase, period - phase) + mirror;
+    }
+    return at.clamp(0, at.size_like(extent - 1));
+  }
+
   std::vector<Tap> taps(const Term& normalized, std::string_view mode) const {
-    const Term at = locate(normalized);
+    Term at = locate(normalized);
     if (mode == "nearest") return {tap(at.map(MapOp::round), {})};
+    // Moving the point gives the same finite results as moving each tap, and reads the same cells as PyTorch.
+    const bool is_linear = mode.ends_with("linear");
+    if (is_linear && padding != Padding::zeros) at = moved_inside(at);
     const Term cell = at.map(MapOp::floor);
     const Term t = at - cell;
-    if (mode.ends_with("linear")) return {tap(cell, 1 - t), tap(cell + 1, t)};
+    if (is_linear) {
+      const GridAxis unpadded{.extent = extent};
+      return {unpadded.tap(cell, 1 - t), unpadded.tap(cell + 1, t)};
+    }
     // Keys' cubic kernel with a = -0.75, at distances below 1 and between 1 and 2.
     const auto near = [](const Term& d) { return (1.25 * d - 2.25) * d * d + 1; };
     const auto far = [](const Term& d) { return ((-0.75 * d + 3.75) * d - 6) * d + 3; };

@@ -46,8 +46,17 @@ Term transform(Call& c, const Term& x, const Transform& t) {
   }
   const Expr depth = t.inputs() * parts;
   const Term matrix = matrix_of(c, t, parts).cast(x.dtype()).reshape({depth, t.outputs() * t.output_parts()});
-  const Term rows = x.pad(axis, 0, t.inputs() - x.dim(axis), 0.0).regroup(axis, 2, {depth});
-  return matmul(rows, matrix).regroup(axis, 1, {t.outputs(), t.output_parts()});
+  // A real signal's spectrum has no imaginary part at the lowest frequency or the highest. The matrix has zeros there,
+  // but multiplying by them would spread an infinity or a NaN.
+  const auto with_real_ends = [&](const Term& spectrum) {
+    const Term bin = spectrum.positions(axis);
+    const Term is_end = equal(bin, 0) | equal(2 * bin, bin.size_like(t.length));
+    return where(is_end & equal(spectrum.positions(axis + 1), 1), 0, spectrum);
+  };
+  const Term input = x.pad(axis, 0, t.inputs() - x.dim(axis), 0.0);
+  const Term rows = (t.output_parts() == 1 ? with_real_ends(input) : input).regroup(axis, 2, {depth});
+  const Term result = matmul(rows, matrix).regroup(axis, 1, {t.outputs(), t.output_parts()});
+  return parts == 1 ? with_real_ends(result) : result;
 }
 
 Term dft(Call& c, const Term& x) {

@@ -1,5 +1,6 @@
 """Complex tensors, which ONNX holds as real ones with a last axis of two."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,13 @@ def _if_complex(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda op, x, *args, **kwargs: function(op, x, *args, **kwargs) if x.is_complex() else TRANSLATE
 
 
+def _times_one(x: Tensor) -> Tensor:
+    """Multiplying by 1 + 0j changes no finite number. Where one part isn't finite, it makes the other NaN."""
+    return torch.complex(x.real - 0 * x.imag, x.imag + 0 * x.real)
+
+
 @rule("""
-    alias constant_pad_nd cumsum expand index.Tensor index_select mean.dim repeat select.int
+    alias constant_pad_nd cumsum expand index.Tensor index_select repeat select.int
     sum.dim_IntList tril triu unfold unsqueeze empty_like""")
 @_if_complex
 def _on_each_part(op: Any, x: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -25,6 +31,14 @@ def _on_each_part(op: Any, x: Tensor, *args: Any, **options: Any) -> Tensor:
         return op(x.real, *args, dtype=dtype, **options)
     x = cast(x, dtype)
     return torch.complex(op(x.real, *args, **options), op(x.imag, *args, **options))
+
+
+@rule("mean.dim")
+@_if_complex
+def _mean(op: Any, x: Tensor, *args: Any, **options: Any) -> Tensor:
+    """torch divides the sum by the count as a complex number."""
+    mean = _on_each_part(op, x, *args, **options)
+    return _times_one(mean) if mean.is_complex() else mean
 
 
 @rule("select_scatter slice_scatter copy")
@@ -48,14 +62,47 @@ def _product(op: Any, a: Tensor, b: Tensor) -> Tensor:
 @rule("conv1d conv2d convolution")
 @_if_complex
 def _convolution(op: Any, x: Tensor, weight: Tensor, bias: Tensor = None, *args: Any) -> Tensor:
-    real, imag = (None, None) if bias is None else (bias.real, bias.imag)
-    return torch.complex(
-        op(x.real, weight.real, real, *args) - op(x.imag, weight.imag, None, *args),
-        op(x.real, weight.imag, imag, *args) + op(x.imag, weight.real, None, *args),
-    )
+    """Gauss's three multiplications, as in torch."""
+    real_bias, summed_bias = (None, None) if bias is None else (bias.real, bias.real + bias.imag)
+    reals, imags = op(x.real, weight.real, real_bias, *args), op(x.imag, weight.imag, None, *args)
+    sums = op(x.real + x.imag, weight.real + weight.imag, summed_bias, *args)
+    return (reals - imags) + (sums - reals - imags) * 1j
 
 
-rule("exp")(_if_complex(lambda _, x: torch.polar(x.real.exp(), x.imag)))
+@rule("add.Tensor sub.Tensor")
+@_if_complex
+def _add(op: Any, a: Tensor, b: Tensor, alpha: Any = 1) -> Tensor:
+    """torch multiplies b by alpha even when that is 1. An earlier rule has applied any other alpha."""
+    b = _times_one(b)
+    return torch.complex(op(a.real, b.real), op(a.imag, b.imag))
+
+
+@rule("div.Tensor")
+@_if_complex
+def _divide(_: Any, a: Tensor, b: Tensor) -> Tensor:
+    """Smith's algorithm, as in torch. The translation would square b's parts, which may overflow or vanish."""
+    is_wide = b.real.abs() >= b.imag.abs()
+    major, minor = torch.where(is_wide, b.real, b.imag), torch.where(is_wide, b.imag, b.real)
+    ratio = minor / major
+    scale = 1 / (major + minor * ratio)
+    real = torch.where(is_wide, a.real + a.imag * ratio, a.real * ratio + a.imag) * scale
+    imag = torch.where(is_wide, a.imag - a.real * ratio, a.imag * ratio - a.real) * scale
+    is_zero = is_wide & (major == 0)
+    return torch.complex(torch.where(is_zero, a.real * math.inf, real), torch.where(is_zero, a.imag * math.inf, imag))
+
+
+@rule("exp")
+@_if_complex
+def _exp(_: Any, x: Tensor) -> Tensor:
+    """The special cases are those of C's cexp."""
+    length = x.real.exp()
+    has_no_angle = x.real.isinf() & ~x.imag.isfinite()
+    real = torch.where(has_no_angle, length, length * x.imag.cos())
+    imag = torch.where((x.imag == 0) | (has_no_angle & (x.real < 0)), 0.0, length * x.imag.sin())
+    return torch.complex(real, imag)
+
+
+rule("reciprocal")(_if_complex(lambda _, x: x.new_ones([]) / x))
 rule("angle")(_if_complex(lambda _, x: torch.atan2(x.imag, x.real)))
 spell("_conj_physical", lambda x: torch.complex(x.real, -x.imag))
 spell("_neg_view", lambda x: -x)

@@ -99,7 +99,8 @@ def _suits_resize(op: Any, factor: Any) -> bool:
     if not isinstance(factor, float) or "exact" in op.name():
         return False
     if "nearest" not in op.name():
-        return (256 * factor).is_integer() and not 1 < factor < 1.5  # The size must change: see `_smooth`.
+        may_keep_size = 1 < factor < 1.5 or (factor == 1 and "cubic" in op.name())  # `_smooth` has rules for that.
+        return (256 * factor).is_integer() and not may_keep_size
     is_regular = factor.is_integer() or factor in (0.5, 0.25, 0.125)
     return is_regular and _nearest_is_exact(_LONG_AXIS, int(factor * _LONG_AXIS), factor)
 
@@ -136,12 +137,13 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return torch.where(distance < 1, near, torch.where(distance < 2, far, 0.0))
 
 
-def _blend(x: Tensor, axis: int, cells: Tensor, weights: Tensor) -> Tensor:
-    """Both tables are [size, taps]."""
+def _blend(x: Tensor, axis: int, cells: Tensor, weights: Tensor, used: Tensor = None) -> Tensor:
+    """The tables are [size, taps]. A tap that isn't used adds nothing, even if its cell is infinite."""
     wide = cast(x, torch.promote_types(x.dtype, torch.float32))
     values = wide[(slice(None),) * axis + (cast(cells, torch.int64).clamp(0, x.shape[axis] - 1),)]
-    weights = cast(weights, wide.dtype)[(...,) + (None,) * (x.dim() - 1 - axis)]
-    return cast((values * weights).sum(axis + 1), x.dtype)
+    aligned = (...,) + (None,) * (x.dim() - 1 - axis)
+    products = values * cast(weights, wide.dtype)[aligned]
+    return cast((products if used is None else torch.where(used[aligned], products, 0.0)).sum(axis + 1), x.dtype)
 
 
 def _check_floats(x: Tensor) -> None:
@@ -153,15 +155,20 @@ def _check_floats(x: Tensor) -> None:
 def _smooth(op: Any, x: Tensor, sizes: Any, align_corners: bool, *given: float | None) -> Any:
     _check_floats(x)
     factors = _factors(sizes, given)
-    if align_corners or _steps_by_sizes(x, sizes, factors):
-        return TRANSLATE
     radius = 2 if "cubic" in op.name() else 1
+    # Resize skips an axis that keeps its size. torch's bicubic kernels filter it, unless the other keeps its size too.
+    filters_a_kept_axis = radius == 2 and known(x.shape[2] == sizes[0]) != known(x.shape[3] == sizes[1])
+    if (align_corners or _steps_by_sizes(x, sizes, factors)) and not filters_a_kept_axis:
+        return TRANSLATE
     for axis, (extent, size, factor) in enumerate(zip(x.shape[2:], sizes, factors, strict=True), 2):
         index = positions(size, x, torch.float64).unsqueeze(1)
         step = index.new_full([], 1 / factor if factor else extent / size)
+        if align_corners:
+            step = index.new_full([], extent - 1) / index.new_full([], size - 1).clamp(min=1)
         if radius == 1 and not x.is_cuda:  # There, torch copies an axis whose size stays, whatever the factor.
             step = torch.where(index.new_full([], size) == extent, 1.0, step)
-        centres = (index + 0.5) * step - 0.5
+        centres = index * step if align_corners else (index + 0.5) * step - 0.5
+        centres = centres.clamp(min=0) if radius == 1 else centres
         cells = centres.floor() + positions(2 * radius, x) + (1 - radius)
         distance = (cells - centres).abs()
         x = _blend(x, axis, cells, _cubic(distance, -0.75) if radius == 2 else 1 - distance)
@@ -176,6 +183,8 @@ def _antialiased(op: Any, x: Tensor, sizes: Any, align_corners: bool, *given: fl
         return TRANSLATE
     radius = 2 if "cubic" in op.name() else 1
     for axis, (extent, size, factor) in enumerate(zip(x.shape[2:], sizes, factors, strict=True), 2):
+        if known(extent == size):
+            continue
         if align_corners:
             ratio = (extent - 1) * torch.sym_min(size - 1, 1) / torch.sym_max(size - 1, 1)
         else:
@@ -187,9 +196,10 @@ def _antialiased(op: Any, x: Tensor, sizes: Any, align_corners: bool, *given: fl
         taps = 2 * math.ceil(radius * max(ratio, 1)) if isinstance(ratio, float) else extent
         cells = (centres - radius * width + 0.5).floor().clamp(min=0) + positions(taps, x)
         distance = (cells + 0.5 - centres).abs() / width
-        weights = (_cubic(distance, -0.5) if radius == 2 else (1 - distance).clamp(min=0)) * (cells < extent)
-        x = _blend(x, axis, cells, weights / weights.sum(1, True))
-    return x
+        used = cells < (centres + radius * width + 0.5).floor().clamp(max=extent)
+        weights = (_cubic(distance, -0.5) if radius == 2 else (1 - distance).clamp(min=0)) * used
+        x = _blend(x, axis, cells, weights / weights.sum(1, True), used)
+    return x.clone()
 
 
 @rule("grid_sampler_2d grid_sampler_3d")
