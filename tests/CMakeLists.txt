@@ -15,7 +15,8 @@ add_subdirectory(base)
 add_subdirectory(runtime)
 add_subdirectory(compiler)
 add_subdirectory(driver)
-add_subdirectory(workflow)
+add_subdirectory(package)
+add_subdirectory(plugins)
 
 # fuzz/ is a project of its own. Its sources are compiled here too, for clang-tidy.
 file(GLOB fuzzer_sources CONFIGURE_DEPENDS fuzz/*.cpp)

@@ -3,7 +3,7 @@
 #include "base/format.h"
 #include "cli/commands.h"
 #include "cli/table.h"
-#include "workflow/cache_files.h"
+#include "workflow/cache.h"
 
 namespace ingot::cli {
 namespace {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cli/command.h"
-#include "workflow/compile_package.h"
+#include "package/verify/verdict.h"
+#include "workflow/compile.h"
 #include "workflow/prepare.h"
-#include "workflow/verify.h"
 
 namespace ingot::cli {
 

@@ -48,7 +48,7 @@ Command kernelgen_command() {
        .minimum = 1},
   };
   const auto run = [options](Console& console) {
-    const std::string table = variant_table(generate_plugin(*options, console));
+    const std::string table = variant_table(run_kernelgen(*options, console));
     console.wrote(options->output);
     console.print(table);
     return 0;

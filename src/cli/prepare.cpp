@@ -3,8 +3,8 @@
 #include "base/format.h"
 #include "cli/commands.h"
 #include "cli/table.h"
-#include "workflow/plugin_steps.h"
-#include "workflow/selectors/selector.h"
+#include "plugins/selectors/selector.h"
+#include "workflow/scripts/plugin_steps.h"
 
 namespace ingot::cli {
 namespace {

@@ -136,7 +136,7 @@ Command propose_command() {
   };
   const auto options = std::make_shared<Options>();
   ProposeOptions& own = options->propose;
-  const Repeated selector{[&own](const std::string& text) { own.selectors.push_back(parse_selector(text)); }};
+  const Repeated selector{[&own](const std::string& text) { own.ranking.selectors.push_back(parse_selector(text)); }};
   const Arguments arguments{
       {"--profile", "FILE", &own.files.profile,
        "A package, its profile_layers.csv, or the JSON of trtexec --exportProfile", true},
@@ -146,18 +146,18 @@ Command propose_command() {
       {"--plugins", "FILE", &own.files.plugins,
        "The plugins that the engine has already [plugins.json beside the profile]"},
       {"--plugin", "SELECTOR", selector, "Price this, as prepare takes it, instead of recommending. Repeatable"},
-      {"--merge-shape-families", "", &own.merge_shape_families,
+      {"--merge-shape-families", "", &own.ranking.merge_shape_families,
        "One candidate for each operator, kernel size and stride"},
       {"--emit-prepare", "FILE", &own.script, "Write a script that runs prepare with the selectors"},
       {"--model", "FILE", &own.model, "The script's default model.py"},
       {.names = "--top",
        .value_name = "N",
-       .target = &own.top,
+       .target = &own.ranking.top,
        .help = "The most static plugins to recommend, and the most dynamic ones",
        .minimum = 1},
       {.names = "--depth",
        .value_name = "N",
-       .target = &own.depth,
+       .target = &own.ranking.depth,
        .help = "The most levels of torch modules",
        .minimum = 1},
       {"--verbose", "", &options->verbose, "Add every module, the time by torch class, and each proposal's sites"},
@@ -166,7 +166,7 @@ Command propose_command() {
     const ProposeOptions& chosen = options->propose;
     if (!chosen.model.empty() && chosen.script.empty()) throw UsageError("--model is for --emit-prepare");
     const Proposals proposals = propose(chosen, console);
-    console.print(Tables(proposals, options->verbose).render(!chosen.selectors.empty()));
+    console.print(Tables(proposals, options->verbose).render(!chosen.ranking.selectors.empty()));
     if (chosen.script.empty()) return 0;
     if (proposals.recommended.empty())
       fail("nothing is worth a plugin, so {} is not written; choose one with --plugin", chosen.script.string());

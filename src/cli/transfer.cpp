@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "cli/commands.h"
-#include "workflow/extract.h"
+#include "package/extract.h"
 
 namespace ingot::cli {
 namespace {

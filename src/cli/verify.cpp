@@ -2,22 +2,17 @@
 
 #include "base/file_kind.h"
 #include "cli/commands.h"
-#include "workflow/verify_dataset.h"
+#include "workflow/verify.h"
 
 namespace ingot::cli {
 namespace {
 
 struct Options {
-  std::filesystem::path reference;
-  std::vector<std::filesystem::path> packages;
-  std::string dataset;
-  std::filesystem::path onnx;
-  bool refresh_manifest = false;
-  VerifyOptions verify;
+  VerifyRequest request;
   VerdictStyle style;
 };
 
-Verdict judge(Options options, Console& console) {
+Verdict judge(VerifyRequest options, Console& console) {
   if (options.dataset.empty() != options.onnx.empty()) throw UsageError("--dataset and --onnx go together");
   if (options.dataset.empty() && options.refresh_manifest) throw UsageError("--refresh-manifest needs --dataset");
   if (options.reference.empty())
@@ -27,18 +22,7 @@ Verdict judge(Options options, Console& console) {
     options.packages.insert(options.packages.begin(), std::exchange(options.reference, {}));
   }
   if (options.packages.empty()) throw UsageError("PACKAGE is required");
-
-  Verdict verdict;
-  if (options.reference.empty()) {
-    for (const std::filesystem::path& path : options.packages) verdict.packages.push_back({.path = path});
-  } else {
-    verdict = verify_packages(options.reference, options.packages, options.verify, console);
-  }
-  if (!options.dataset.empty()) {
-    const Dataset dataset = scan_dataset(find_dataset(options.dataset), options.refresh_manifest, console);
-    verify_on_dataset(verdict, dataset, options.onnx, options.verify, console);
-  }
-  return verdict;
+  return verify(options, console);
 }
 
 }  // namespace
@@ -63,20 +47,20 @@ Arguments verify_arguments(VerifyOptions& options, VerdictStyle& style) {
 Command verify_command() {
   const auto options = std::make_shared<Options>();
   const Arguments own{
-      {"REFERENCE", "", &options->reference,
+      {"REFERENCE", "", &options->request.reference,
        "What prepare wrote, or any NPZ of expected outputs; optional with --dataset"},
-      {"PACKAGE", "", &options->packages, "Packages, each a .tgz or an unpacked folder"},
-      {"--dataset", "NAME|PATH", &options->dataset, "Run the packages over these samples, on this machine"},
-      {"--onnx", "FILE", &options->onnx, "The model that --dataset compares them with"},
-      refresh_manifest_argument(options->refresh_manifest),
+      {"PACKAGE", "", &options->request.packages, "Packages, each a .tgz or an unpacked folder"},
+      {"--dataset", "NAME|PATH", &options->request.dataset, "Run the packages over these samples, on this machine"},
+      {"--onnx", "FILE", &options->request.onnx, "The model that --dataset compares them with"},
+      refresh_manifest_argument(options->request.refresh_manifest),
   };
   const auto run = [options](Console& console) {
-    return print_verdict(judge(*options, console), options->style, console);
+    return print_verdict(judge(options->request, console), options->style, console);
   };
   return {.name = "verify",
           .summary = "Compare the outputs and the speed of packages with a reference",
           .example = "ingot verify model.reference.npz model.sm90.fp32.tgz model.sm90.fp16.tgz",
-          .arguments = concatenate({own, verify_arguments(options->verify, options->style)}),
+          .arguments = concatenate({own, verify_arguments(options->request.limits, options->style)}),
           .run = run};
 }
 

@@ -1,7 +1,6 @@
 add_library(ingot_driver STATIC
   build_engine.cpp
-  common/data_folder.cpp
-  common/text_file.cpp
+  jit_model.cpp
   inputs/array_stream.cpp
   inputs/dataset_files.cpp
   inputs/dataset_names.cpp
@@ -11,10 +10,12 @@ add_library(ingot_driver STATIC
   inputs/fingerprint.cpp
   inputs/input_arrays.cpp
   inputs/io_formats.cpp
+  inputs/model_files.cpp
   inputs/samples.cpp
   inputs/seeded_inputs.cpp
   precision/cached_ranges.cpp
   precision/calibration_cache.cpp
+  precision/diagnosis.cpp
   precision/draft.cpp
   precision/error_budget.cpp
   precision/error_meter.cpp
@@ -36,4 +37,4 @@ add_library(ingot_driver STATIC
 )
 # These read every element of every tensor.
 set_source_files_properties(precision/peak.cpp precision/histogram.cpp PROPERTIES COMPILE_OPTIONS -O3)
-target_link_libraries(ingot_driver PUBLIC ingot_base ingot_compiler PRIVATE ingot_zip)
+target_link_libraries(ingot_driver PUBLIC ingot_io ingot_compiler PRIVATE ingot_zip)

@@ -1,4 +1,3 @@
-find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(FARM REQUIRED IMPORTED_TARGET
   libcrypto libcurl>=7.85 libjwt<3 libmicrohttpd libpq sqlite3>=3.35 tinyxml2)
@@ -39,4 +38,4 @@ add_library(ingot_farm STATIC
 )
 # Optimising nlohmann-json further takes the compiler long, and gains little.
 target_compile_options(ingot_farm PRIVATE -O1)
-target_link_libraries(ingot_farm PUBLIC ingot_workflow nlohmann_json::nlohmann_json PRIVATE PkgConfig::FARM)
+target_link_libraries(ingot_farm PUBLIC ingot_workflow PRIVATE PkgConfig::FARM)

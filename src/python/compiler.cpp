@@ -11,16 +11,16 @@
 #include "base/npz.h"
 #include "compiler/onnx/import.h"
 #include "compiler/toolchain/cache.h"
-#include "driver/common/text_file.h"
 #include "driver/inputs/dynamic_dims.h"
 #include "driver/precision/error_meter.h"
 #include "driver/precision/limits.h"
+#include "io/paths.h"
+#include "io/text_file.h"
+#include "package/package_folder.h"
 #include "python/dlpack.h"
 #include "python/interruptible.h"
 #include "python/note_taker.h"
 #include "runtime/cuda/device.h"
-#include "workflow/common/paths.h"
-#include "workflow/package_folder.h"
 
 namespace ingot::python {
 namespace {

@@ -6,10 +6,10 @@
 
 #include <mutex>
 
+#include "driver/jit_model.h"
 #include "python/dlpack.h"
 #include "python/interruptible.h"
 #include "python/note_taker.h"
-#include "workflow/jit_model.h"
 
 namespace ingot::python {
 namespace {

@@ -10,14 +10,14 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "io/tarball.h"
+#include "package/package_layout.h"
 #include "python/call.h"
 #include "python/dlpack.h"
 #include "python/gpu.h"
 #include "runtime/cuda/device.h"
 #include "runtime/engine_file.h"
 #include "runtime/load_program.h"
-#include "workflow/common/tarball.h"
-#include "workflow/packages/package_layout.h"
 
 namespace ingot::python {
 namespace {

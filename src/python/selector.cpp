@@ -1,5 +1,5 @@
 // The matcher of `prepare --plugin`, which runs in the middle of an export.
-#include "workflow/selectors/selector.h"
+#include "plugins/selectors/selector.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>

@@ -8,12 +8,13 @@
 #include "base/npz.h"
 #include "base/version.h"
 #include "driver/inputs/input_arrays.h"
+#include "driver/inputs/model_files.h"
 #include "driver/inputs/seeded_inputs.h"
 #include "driver/precision/reference_plan.h"
+#include "io/paths.h"
+#include "package/reference.h"
+#include "package/verify/peer_outputs.h"
 #include "runtime/run_plan.h"
-#include "workflow/common/paths.h"
-#include "workflow/packages/peer_outputs.h"
-#include "workflow/packages/reference.h"
 
 namespace ingot {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <filesystem>
 
-#include "workflow/compile_package.h"
+#include "package/verify/verdict.h"
+#include "workflow/compile.h"
 #include "workflow/prepare.h"
-#include "workflow/verify.h"
 
 namespace ingot {
 

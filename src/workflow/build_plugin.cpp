@@ -4,9 +4,9 @@
 #include "base/file.h"
 #include "base/file_kind.h"
 #include "compiler/external/formula.h"
-#include "workflow/common/paths.h"
-#include "workflow/plugins/plugin_library.h"
-#include "workflow/plugins/plugin_source.h"
+#include "io/paths.h"
+#include "plugins/plugin_library.h"
+#include "plugins/plugin_source.h"
 
 namespace ingot {
 namespace {

@@ -6,11 +6,12 @@
 #include "base/file.h"
 #include "driver/common/first_few.h"
 #include "driver/inputs/input_arrays.h"
+#include "driver/inputs/model_files.h"
 #include "driver/precision/graph_queries.h"
 #include "driver/precision/measure_ranges.h"
 #include "driver/precision/model_identity.h"
-#include "workflow/common/paths.h"
-#include "workflow/plugins/plugin_library.h"
+#include "io/paths.h"
+#include "plugins/plugin_library.h"
 
 namespace ingot {
 namespace {

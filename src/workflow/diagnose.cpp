@@ -1,151 +1,11 @@
-// The tensors to compare become outputs. Only those that the engine stores anyway are chosen, so that it folds and
-// fuses as it would without them.
 #include "workflow/diagnose.h"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
-#include <set>
-
 #include "base/error.h"
-#include "base/parallel.h"
 #include "compiler/onnx/import.h"
-#include "compiler/passes/analysis.h"
-#include "driver/common/held_notes.h"
 #include "driver/inputs/input_arrays.h"
-#include "driver/precision/error_meter.h"
-#include "driver/precision/graph_queries.h"
 #include "driver/precision/layer_ranges.h"
-#include "driver/precision/overflow.h"
-#include "driver/precision/stand_in.h"
-#include "runtime/run_plan.h"
 
 namespace ingot {
-namespace {
-
-using ir::Value;
-
-constexpr double kInfinite = std::numeric_limits<double>::infinity();
-
-struct Observed {
-  std::string name;
-  const StoredTensor* stored = nullptr;
-};
-using Observations = std::map<Value, Observed>;
-
-// The model's tensors that the stored ones hold. A kernel's statistics of rows are none of them.
-Observations choose_tensors(const ir::Graph& graph, const std::vector<StoredTensor>& stored) {
-  const std::vector<ir::Values> users = passes::find_users(graph);
-  const SymbolValues sizes = passes::tuned_sizes(graph);
-  std::multimap<int, ir::Output> results;
-  for (const ir::Output& tensor : find_activations(graph)) {
-    for (const int origin : graph[tensor.value].origins) results.emplace(origin, tensor);
-  }
-  Observations chosen;
-  for (const StoredTensor& one : stored) {
-    if (one.weight) continue;
-    const auto is_outside = [&](Value user) {
-      return user == passes::kOutside || !std::ranges::includes(one.sources, graph[user].origins);
-    };
-    for (const int origin : one.sources) {
-      for (auto [result, end] = results.equal_range(origin); result != end; ++result) {
-        const auto& [name, value] = result->second;
-        if (evaluate(product(graph[value].shape), sizes) > one.count.highest()) continue;
-        if (std::ranges::none_of(users[value], is_outside)) continue;
-        // Of several copies, an fp16 one is what can overflow.
-        Observed& own = chosen.try_emplace(unshuffled(graph, value), Observed{name, &one}).first->second;
-        if (one.stored == DType::f16) own.stored = &one;
-      }
-    }
-  }
-  return chosen;
-}
-
-NamedTensors observe(ir::Graph graph, const Observations& tensors, CompileOptions options, const NamedTensors& inputs,
-                     Reporter& reporter) {
-  options.check_ranges = false;
-  ir::Builder builder(graph);
-  for (const auto& [value, tensor] : tensors) {
-    builder.output(strformat("observed {}", tensor.name), builder.cast(value, DType::f32));
-  }
-  return run_plan(compile(std::move(graph), options, reporter), inputs);
-}
-
-void compare(const Tensor& exact, const Tensor& got, const StoredTensor& stored, TensorError& result) {
-  const std::span<const float> expected = exact.values<float>();
-  double signal = 0;
-  double noise = exact.dims() == got.dims() ? 0 : kInfinite;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const double value = expected[i];
-    // A mask would drown the scores beside it.
-    if (!std::isfinite(value) || (stored.masked && value < -kLargestFp16)) continue;
-    result.peak = std::max(result.peak, std::abs(value));
-    signal += value * value;
-    if (std::isfinite(noise)) noise += (got.values<float>()[i] - value) * (got.values<float>()[i] - value);
-  }
-  result.overflows = stored.stored == DType::f16 && result.peak > kLargestFp16;
-  result.error = result.overflows || !std::isfinite(noise) ? kInfinite : (noise == 0 ? 0 : std::sqrt(noise / signal));
-}
-
-// The nodes that compute a tensor from the observed ones before it.
-struct Stretch {
-  std::set<Value> from;
-  std::set<int> origins;
-};
-
-Stretch stretch_to(const ir::Graph& graph, Value last, const Observations& observed) {
-  Stretch stretch;
-  std::set<Value> seen;
-  for (ir::Values pending{last}; !pending.empty();) {
-    const ir::Node& node = graph[pending.back()];
-    pending.pop_back();
-    if (!node.is<ir::View>()) stretch.origins.insert(node.origins.begin(), node.origins.end());
-    for (const Value operand : node.operands) {
-      if (observed.contains(operand)) {
-        stretch.from.insert(operand);
-      } else if (seen.insert(operand).second) {
-        pending.push_back(operand);
-      }
-    }
-  }
-  return stretch;
-}
-
-void attribute(const ir::Graph& graph, const CompileOptions& options, const Observations& observed,
-               std::vector<TensorError>& errors) {
-  const std::vector<Layer> layers = layers_of(graph, options.target, options.precision, options.choices);
-  std::map<Value, double> error_of;
-  for (const auto& [value, tensor] : observed) {
-    TensorError& own = errors[error_of.size()];
-    error_of[value] = own.error;
-    const Stretch stretch = stretch_to(graph, value, observed);
-    double inherited = 0;
-    for (const Value earlier : stretch.from) inherited = std::max(inherited, error_of.at(earlier));
-    own.added = own.error > inherited ? std::sqrt(own.error * own.error - inherited * inherited) : 0;
-
-    const DType stored = tensor.stored->stored;
-    own.precision =
-        stored == DType::f32 ? Precision::fp32 : (stored == DType::bf16 ? Precision::bf16 : Precision::fp16);
-    std::vector<int> named;
-    for (const Layer& layer : layers) {
-      if (!stretch.origins.contains(layer.origin)) continue;
-      if (named.empty() || is_wider(own.precision, layer.precision)) own.precision = layer.precision;
-      named.push_back(layer.origin);
-    }
-    own.modules = short_names(graph, named.empty() ? graph[value].origins : named);
-  }
-}
-
-}  // namespace
-
-std::vector<const TensorError*> Diagnosis::culprits() const {
-  std::vector<const TensorError*> found;
-  for (const TensorError& tensor : tensors) {
-    if (tensor.added > 0) found.push_back(&tensor);
-  }
-  std::ranges::stable_sort(found, std::greater(), &TensorError::added);
-  return found;
-}
 
 Diagnosis diagnose(const DiagnoseOptions& options, Reporter& reporter) {
   CompileOptions engine{.target = parse_target(options.arch_spec), .precision = parse_precision(options.precision)};
@@ -166,33 +26,7 @@ Diagnosis diagnose(const DiagnoseOptions& options, Reporter& reporter) {
     calibration = [&](const SampleVisitor& visit) { visit(sample); };
   }
   engine.choices = choices_for(graph, engine, given, sample, calibration, reporter);
-  if (!engine.target.present) {
-    reporter.note(strformat("this machine can't run {}, so its CPU stands in", engine.target.name));
-  }
-  engine = trial_engine(graph, engine);
-  engine.check_ranges = false;  // An overflow is to be shown, and must not end the run.
-
-  const Compilation plain = compile_in_full(graph, engine, reporter);
-  const Observations observed = choose_tensors(graph, plain.tensors);
-  HeldNotes unheard(reporter);
-  const NamedTensors exact = observe(graph, observed, exact_engine(engine.target), sample.inputs, unheard);
-  const NamedTensors got = observe(graph, observed, engine, sample.inputs, unheard);
-
-  Diagnosis diagnosis{.arch = engine.target.name, .precision = engine.precision};
-  const NamedTensors outputs = run_plan(plain.plan, sample.inputs);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    diagnosis.outputs.push_back({outputs[i].name, error_between(exact[i].tensor, outputs[i].tensor)});
-  }
-  std::vector<const StoredTensor*> stored;
-  for (const auto& [value, tensor] : observed) {
-    diagnosis.tensors.push_back({.tensor = tensor.name});
-    stored.push_back(tensor.stored);
-  }
-  parallel_for(stored.size(), [&](size_t i) {
-    compare(exact[outputs.size() + i].tensor, got[outputs.size() + i].tensor, *stored[i], diagnosis.tensors[i]);
-  });
-  attribute(graph, engine, observed, diagnosis.tensors);
-  return diagnosis;
+  return diagnose_graph(graph, engine, sample, reporter);
 }
 
 }  // namespace ingot

@@ -1,11 +1,11 @@
-// `ingot diagnose`: compares each tensor that an engine stores with fp32, to show where the error enters.
+// `ingot diagnose`: where a narrow precision's error enters a model.
 #pragma once
 
 #include <filesystem>
 #include <string>
-#include <vector>
 
 #include "driver/inputs/dynamic_dims.h"
+#include "driver/precision/diagnosis.h"
 #include "driver/precision/precision_options.h"
 
 namespace ingot {
@@ -17,32 +17,6 @@ struct DiagnoseOptions {
   std::string precision;
   PrecisionOptions precision_options;
   DynamicDims dynamic_dims;
-};
-
-// Errors are relative L2 errors against fp32, and infinite for a tensor that overflows or has a NaN of its own.
-struct TensorError {
-  std::string tensor;
-  std::vector<std::string> modules;  // The layers that compute it from the tensors before; without any, its own node.
-  Precision precision = Precision::fp32;
-  double peak = 0;  // The largest finite magnitude, in fp32.
-  bool overflows = false;
-  double error = 0;
-  double added = 0;  // What is left of it when the largest error of those tensors is taken out, in quadrature.
-};
-
-struct OutputError {
-  std::string name;
-  double error = 0;
-};
-
-struct Diagnosis {
-  std::string arch;  // Where it ran.
-  Precision precision = Precision::fp32;
-  std::vector<TensorError> tensors;  // In the model's order.
-  std::vector<OutputError> outputs;
-
-  // Those that add any error, the most first.
-  std::vector<const TensorError*> culprits() const;
 };
 
 Diagnosis diagnose(const DiagnoseOptions& options, Reporter& reporter);

@@ -8,10 +8,10 @@
 #include "base/version.h"
 #include "compiler/toolchain/host_compiler.h"
 #include "compiler/toolchain/nvrtc.h"
+#include "io/python.h"
+#include "package/sdk.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/requirements.h"
-#include "workflow/common/python.h"
-#include "workflow/packages/sdk.h"
 
 namespace ingot {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "base/reporter.h"
 #include "compiler/onnx/describe.h"
+#include "package/package_record.h"
 #include "runtime/plan.h"
-#include "workflow/packages/package_record.h"
 
 namespace ingot {
 

@@ -2,11 +2,10 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "base/reporter.h"
+#include "plugins/generate_plugin.h"
 
 namespace ingot {
 
@@ -18,17 +17,7 @@ struct KernelgenOptions {
   int most_candidates = 32;  // For each kernel.
 };
 
-struct GeneratedVariant {
-  std::string inputs;  // Their shapes.
-  size_t nodes = 0;
-  size_t launches = 0;
-  // Nothing if the target is absent.
-  std::optional<double> default_microseconds;
-  std::optional<double> microseconds;
-  std::optional<double> error;  // The largest relative L2 error of an output, against torch.
-};
-
 // It writes nothing if a variant's error is past the precision's limit.
-std::vector<GeneratedVariant> generate_plugin(const KernelgenOptions& options, Reporter& reporter);
+std::vector<GeneratedVariant> run_kernelgen(const KernelgenOptions& options, Reporter& reporter);
 
 }  // namespace ingot

@@ -7,10 +7,10 @@
 #include "base/file.h"
 #include "base/file_kind.h"
 #include "base/npz.h"
-#include "workflow/common/paths.h"
-#include "workflow/common/python.h"
-#include "workflow/common/staging_folder.h"
-#include "workflow/packages/reference.h"
+#include "io/paths.h"
+#include "io/python.h"
+#include "io/staging_folder.h"
+#include "package/reference.h"
 
 namespace ingot {
 namespace {

@@ -1,103 +1,24 @@
-// `ingot verify`: compares what packages gave on their target with a reference.
+// `ingot verify`: compares what packages give with a reference, over a dataset, or both.
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "base/reporter.h"
-#include "base/statistics.h"
-#include "driver/precision/limits.h"
-#include "driver/precision/scores.h"
-#include "workflow/packages/build_info.h"
-#include "workflow/packages/layer_profile.h"
+#include "package/verify/verdict.h"
 
 namespace ingot {
 
-struct VerifyOptions {
-  // With neither limit, the package's own budget applies, else default_error_limit.
-  std::optional<double> max_mape_percent;
-  std::optional<double> max_error;
-  ScoreOptions scoring;
+// An empty path or name was not given. `dataset` and `onnx` go together.
+struct VerifyRequest {
+  std::filesystem::path reference;
+  std::vector<std::filesystem::path> packages;
+  std::string dataset;
+  std::filesystem::path onnx;
+  bool refresh_manifest = false;
+  VerifyOptions limits;
 };
 
-struct OutputVerdict {
-  std::string name;            // The reference's.
-  std::string package_output;  // The one paired with it.
-  Dims dims;
-  std::optional<Scores> scores;       // Nothing if the shapes differ.
-  std::optional<double> error_limit;  // Nothing if only MAPE is limited.
-  Ranking ranking;                    // It has rows only if top-K agreement is limited.
-  bool has_numbers = false;           // The reference has a finite element.
-  bool passed = false;                // No limit was broken.
-};
-
-// One output over the samples of a dataset.
-struct OutputSpread {
-  std::string name;
-  Statistics relative_error;  // Infinite for a sample with another shape, or with a NaN or an infinity of its own.
-  std::string worst_sample;
-  std::optional<double> error_limit;
-  std::optional<TopK> top_k;  // The mean.
-  Ranking ranking;            // Of all the samples together.
-  int64_t failed = 0;
-  bool passed = false;
-};
-
-// From the worst to the best. A package is consistent if it meets its limits, but only against Ingot's own fp32.
-enum class Outcome : uint8_t { fail, consistent, pass };
-
-struct PackageVerdict {
-  std::string path;
-  BuildInfo info;
-  std::vector<OutputVerdict> outputs;
-  std::vector<std::string> missing_outputs;  // The reference has them, and the package doesn't.
-  std::vector<std::string> extra_outputs;    // The other way round, which is no failure.
-  std::optional<Statistics> latency_ms;
-  std::optional<double> speed_up;  // The reference's median latency over the package's.
-  std::vector<LayerTime> layers;
-  int64_t samples = 0;                       // Run from a dataset, with the next.
-  std::vector<std::string> extreme_samples;  // Made up, at the ends of the ranges.
-  std::vector<OutputSpread> spreads;
-  std::string dataset_source;  // What computed the dataset's reference.
-  bool independent = false;    // Some reference was not Ingot's own.
-  std::vector<std::string> failures;
-
-  Outcome outcome() const;
-};
-
-struct DatasetUsed {
-  std::string path;
-  std::string hash;
-  std::string model;
-};
-
-struct Verdict {
-  std::string reference_path;    // Empty if there is only a dataset.
-  std::string reference_source;  // Empty if the reference doesn't say.
-  std::string reference_device;  // Where it was timed; likewise.
-  bool inputs_checked = false;   // False if the reference has no hash of its inputs.
-  std::optional<Statistics> reference_latency_ms;
-  std::optional<DatasetUsed> dataset;
-  std::vector<PackageVerdict> packages;
-
-  // The worst of the packages'.
-  Outcome outcome() const;
-};
-
-// Pairs and scores the outputs of one run, and adds them and their failures to `package`, which has its `info`.
-// `source` is what computed `expected`.
-void judge_outputs(const NamedTensors& expected, std::string_view source, const NamedTensors& got,
-                   const VerifyOptions& options, PackageVerdict& package);
-
-// Adds a failure to `package` and returns false if the agreement is below its limit.
-bool judge_ranking(const std::string& output, const Ranking& ranking, PackageVerdict& package);
-
-// Wrong results are failures in the verdict. A file that can't be read is an error.
-Verdict verify_packages(const std::filesystem::path& reference, const std::vector<std::filesystem::path>& packages,
-                        const VerifyOptions& options, Reporter& reporter);
-
-std::string to_json(const Verdict& verdict);
+Verdict verify(const VerifyRequest& request, Reporter& reporter);
 
 }  // namespace ingot

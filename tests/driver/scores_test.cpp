@@ -1,12 +1,11 @@
 #include "driver/precision/scores.h"
+#include "driver/precision/limits.h"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <limits>
 #include <numeric>
-
-#include "workflow/verify.h"
 
 namespace ingot {
 namespace {

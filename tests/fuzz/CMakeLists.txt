@@ -21,8 +21,8 @@ add_link_options(-fsanitize=fuzzer,address,undefined -fuse-ld=lld LINKER:--gc-se
 include_directories("${root}src" "${root}include" "${root}tests")
 include_directories(SYSTEM "${INGOT_BUILD}/src/runtime/generated")
 
-set(plain workflow/libingot_workflow.a driver/libingot_driver.a compiler/libingot_compiler.a
-          compiler/onnx/libingot_onnx.a
+set(plain profiling/libingot_profiling.a plugins/libingot_plugins.a package/libingot_package.a
+          driver/libingot_driver.a io/libingot_io.a compiler/libingot_compiler.a compiler/onnx/libingot_onnx.a
           compiler/external/libingot_external.a compiler/ir/libingot_ir.a compiler/toolchain/libingot_toolchain.a
           runtime/libingot_runtime_core.a base/libingot_base.a)
 list(TRANSFORM plain PREPEND "${INGOT_BUILD}/src/")
@@ -47,10 +47,10 @@ fuzzer(engine runtime/engine_file.cpp runtime/plan_decode.cpp runtime/plan_print
 file(GLOB_RECURSE importer CONFIGURE_DEPENDS RELATIVE "${root}src" "${root}src/compiler/onnx/*.cpp")
 fuzzer(onnx ${importer} compiler/ir/builder.cpp compiler/ir/builder_control.cpp compiler/ir/infer.cpp)
 target_sources(onnx PRIVATE protobuf_mutator.cpp)
-fuzzer(package workflow/extract.cpp workflow/packages/package_record.cpp workflow/packages/reference.cpp
-       workflow/common/tarball.cpp)
+fuzzer(package package/extract.cpp package/package_record.cpp package/reference.cpp
+       io/tarball.cpp)
 fuzzer(text compiler/external/contract_read.cpp compiler/external/formula.cpp compiler/external/ptx.cpp
-       compiler/toolchain/arch_spec.cpp workflow/packages/build_info.cpp driver/precision/calibration_cache.cpp
-       workflow/common/csv.cpp workflow/packages/layer_profile.cpp workflow/selectors/model_nodes.cpp
-       workflow/plugins/plugin_list.cpp workflow/plugins/plugin_source.cpp workflow/selectors/selector_match.cpp
-       workflow/selectors/selector_text.cpp driver/common/text_file.cpp workflow/profiles/trtexec_profile.cpp)
+       compiler/toolchain/arch_spec.cpp package/build_info.cpp driver/precision/calibration_cache.cpp
+       io/csv.cpp package/layer_profile.cpp package/model_nodes.cpp
+       plugins/plugin_list.cpp plugins/plugin_source.cpp plugins/selectors/selector_match.cpp
+       plugins/selectors/selector_text.cpp io/text_file.cpp profiling/trtexec_profile.cpp)

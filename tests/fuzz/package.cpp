@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "fuzz/fuzz.h"
-#include "workflow/common/tarball.h"
-#include "workflow/extract.h"
-#include "workflow/packages/package_record.h"
+#include "io/tarball.h"
+#include "package/extract.h"
+#include "package/package_record.h"
 
 namespace ingot::fuzz {
 namespace {

@@ -8,11 +8,11 @@
 #include "driver/inputs/dynamic_dims.h"
 #include "driver/precision/calibration_cache.h"
 #include "fuzz/fuzz.h"
-#include "workflow/packages/build_info.h"
-#include "workflow/plugins/plugin_list.h"
-#include "workflow/plugins/plugin_source.h"
-#include "workflow/profiles/trtexec_profile.h"
-#include "workflow/selectors/selector.h"
+#include "package/build_info.h"
+#include "plugins/plugin_list.h"
+#include "plugins/plugin_source.h"
+#include "plugins/selectors/selector.h"
+#include "profiling/trtexec_profile.h"
 
 namespace ingot::fuzz {
 namespace {

@@ -1,4 +1,4 @@
-"""Tells the `ingot` program how the work is going, in JSON lines that src/workflow/common/python.cpp reads."""
+"""Tells the `ingot` program how the work is going, in JSON lines that src/io/python.cpp reads."""
 
 import json
 from pathlib import Path

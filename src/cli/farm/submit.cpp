@@ -1,7 +1,7 @@
 #include "farm/client/submit.h"
 
 #include "cli/farm/commands.h"
-#include "workflow/common/paths.h"
+#include "io/paths.h"
 
 namespace ingot::cli {
 

@@ -3,7 +3,7 @@
 #include "cli/table.h"
 #include "farm/client/submit.h"
 #include "farm/http/client.h"
-#include "workflow/common/paths.h"
+#include "io/paths.h"
 
 namespace ingot::cli {
 namespace {

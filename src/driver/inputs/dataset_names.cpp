@@ -4,8 +4,8 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/process.h"
-#include "driver/common/data_folder.h"
 #include "driver/inputs/dataset.h"
+#include "io/data_folder.h"
 
 namespace ingot {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "driver/common/text_file.h"
+#include "io/text_file.h"
 
 namespace ingot {
 namespace {

@@ -5,7 +5,7 @@
 #include "driver/inputs/dataset.h"
 #include "farm/client/submit.h"
 #include "farm/client/transfer.h"
-#include "workflow/plugins/plugin_candidate.h"
+#include "plugins/plugin_candidate.h"
 
 namespace ingot::farm {
 namespace {

@@ -7,10 +7,10 @@
 
 #include "base/file.h"
 #include "base/process.h"
-#include "driver/common/data_folder.h"
 #include "farm/child.h"
 #include "farm/digest.h"
 #include "farm/router/api.h"
+#include "io/data_folder.h"
 
 namespace ingot::farm {
 namespace {

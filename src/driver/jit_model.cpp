@@ -1,0 +1,79 @@
+#include "driver/jit_model.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "compiler/onnx/describe.h"
+#include "runtime/executor.h"
+#include "runtime/run_plan.h"
+
+namespace ingot {
+namespace {
+
+// Each engine has its own copy of the weights.
+constexpr size_t kMostEngines = 8;
+
+bool takes_shapes(const Plan& plan, const NamedTensors& inputs) {
+  Bindings bindings(plan);
+  try {
+    for (const auto& [name, tensor] : inputs) {
+      bindings.bind_input(name, tensor.bytes().data(), tensor.dtype(), tensor.dims(), /*on_device=*/false);
+    }
+  } catch (const Error&) {
+    return false;
+  }
+  return true;
+}
+
+// An engine may keep the value of an input that decides a shape.
+NamedTensors deep_copy(NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) tensor = {tensor.dtype(), tensor.dims(), Bytes::copy_of(tensor.bytes().text())};
+  return tensors;
+}
+
+}  // namespace
+
+struct JitModel::Engine {
+  Plan plan;
+  NamedTensors fixed;  // The inputs whose values are compiled in.
+
+  bool takes(const NamedTensors& inputs) const {
+    return takes_shapes(plan, inputs) && std::ranges::all_of(fixed, [&](const NamedTensor& due) {
+             const Tensor* given = find_tensor(inputs, due.name);
+             return given != nullptr && given->bytes().text() == due.tensor.bytes().text();
+           });
+  }
+};
+
+void check_operators(const std::filesystem::path& onnx) {
+  const std::vector<onnx::UnsupportedNode> nodes = onnx::describe_model(onnx).unsupported;
+  if (std::ranges::all_of(nodes, &onnx::UnsupportedNode::in_subgraph)) return;
+  fail("{}",
+       join(nodes, "\n", [](const auto& node) { return strformat("{}: {}", describe(node.origin), node.reason); }));
+}
+
+JitModel::JitModel(std::filesystem::path onnx, EngineOptions options)
+    : onnx_(std::move(onnx)), options_(std::move(options)) {}
+
+JitModel::~JitModel() = default;
+
+JitModel::Engine& JitModel::engine_for(const NamedTensors& inputs, Reporter& reporter) {
+  const auto known = std::ranges::find_if(engines_, [&](const Engine& engine) { return engine.takes(inputs); });
+  if (known != engines_.end()) {
+    engines_.splice(engines_.begin(), engines_, known);
+    return engines_.front();
+  }
+  const NamedTensors sample = deep_copy(inputs);
+  Engine engine{build_engine(onnx_, {"the call", sample}, options_, reporter).plan};
+  for (const Port& port : engine.plan.main().inputs) {
+    if (!port.fixed_value.empty()) engine.fixed.push_back({port.name, *find_tensor(sample, port.name)});
+  }
+  if (engines_.size() == kMostEngines) engines_.pop_back();
+  return engines_.emplace_front(std::move(engine));
+}
+
+NamedTensors JitModel::run(const NamedTensors& inputs, Reporter& reporter) {
+  return run_plan(engine_for(inputs, reporter).plan, inputs);
+}
+
+}  // namespace ingot

@@ -1,0 +1,33 @@
+find_package(LibArchive REQUIRED)
+
+# The shared libarchive brings a dozen libraries for formats that Ingot doesn't use. Where the linker can drop those
+# formats from the static one, `ingot` needs only the C and C++ libraries, and can be copied to another machine.
+include(CheckCSourceCompiles)
+set(CMAKE_REQUIRED_LIBRARIES -Wl,--gc-sections -l:libarchive.a)
+check_c_source_compiles([[
+  #include <archive.h>
+  int main(void) {
+    struct archive* reader = archive_read_new();
+    struct archive* writer = archive_write_new();
+    return archive_read_support_format_tar(reader) + archive_read_open(reader, 0, 0, 0, 0) +
+           archive_write_set_format_pax_restricted(writer) + archive_write_open(writer, 0, 0, 0, 0);
+  }]] INGOT_STATIC_LIBARCHIVE)
+
+add_library(ingot_io STATIC
+  csv.cpp
+  data_folder.cpp
+  paths.cpp
+  python.cpp
+  shell.cpp
+  staging_folder.cpp
+  tarball.cpp
+  text_file.cpp
+)
+# Optimising nlohmann-json takes the compiler longer than these small documents will ever save.
+set_source_files_properties(python.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(ingot_io PUBLIC ingot_base nlohmann_json::nlohmann_json PRIVATE ingot_zip)
+if(INGOT_STATIC_LIBARCHIVE)
+  target_link_libraries(ingot_io PRIVATE ${CMAKE_REQUIRED_LIBRARIES})
+else()
+  target_link_libraries(ingot_io PRIVATE LibArchive::LibArchive)
+endif()

@@ -1,0 +1,121 @@
+#include "io/csv.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace ingot {
+namespace {
+
+constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kMaxColumns = 1 << 14;  // As in a spreadsheet.
+constexpr size_t kMaxCells = 1 << 26;
+constexpr size_t kLongestNumber = 400;  // Any double, written out.
+
+// Thousands may be set apart, but only in threes.
+std::optional<double> parse_number(std::string_view cell, char decimal_mark) {
+  if (cell.size() > kLongestNumber) return std::nullopt;
+  std::string text(trimmed(cell.ends_with('%') ? cell.substr(0, cell.size() - 1) : cell, " "));
+  for (const std::string_view gap : {decimal_mark == '.' ? "," : ".", " ", "'", "\u00a0", "\u202f", "\u2019"}) {
+    for (size_t at = text.find(gap); at != kNowhere; at = text.find(gap)) {
+      text.erase(at, gap.size());
+      const size_t digits = std::min(text.find_first_not_of("0123456789", at), text.size()) - at;
+      if (at == 0 || text[0] == '0' || digits != 3 || text.find(decimal_mark) < at) return std::nullopt;
+    }
+  }
+  std::ranges::replace(text, decimal_mark, '.');
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value) || value < 0)
+    return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+CsvTable::CsvTable(std::string_view text, const std::vector<std::string_view>& reals, std::string_view label)
+    : label_(label) {
+  const std::string_view key = reals.at(0);
+  const size_t named = lowered(text).find(key);
+  if (named == kNowhere) fail("{} has no column '{}'", label, key);
+  const size_t start = text.find_last_of("\r\n", named) + 1;
+  const size_t delimiter = text.find_first_of(",;\t|", start);
+  split(text.substr(start), delimiter == kNowhere ? ',' : text[delimiter],
+        1 + std::ranges::count(text.substr(0, start), '\n'));
+  for (const std::string& name : rows_.front().cells) header_.push_back(lowered(trimmed(name, " ")));
+  rows_.erase(rows_.begin());
+  for (const auto& [number, cells] : rows_) {
+    if (cells.size() > header_.size())
+      fail("{}: row {} has {} fields, not {}", label, number, cells.size(), header_.size());
+  }
+  find_decimal_mark(reals);
+}
+
+// The first cell that only one mark reads decides.
+void CsvTable::find_decimal_mark(const std::vector<std::string_view>& reals) {
+  std::string doubt;
+  for (const std::string_view column : reals) {
+    for (size_t row = 0; has(column) && row < size(); ++row) {
+      const std::string_view cell = text(row, column);
+      const bool with_comma = parse_number(cell, ',').has_value();
+      if (with_comma != parse_number(cell, '.').has_value()) {
+        decimal_mark_ = with_comma ? ',' : '.';
+        return;
+      }
+      if (with_comma && cell.find(',') != kNowhere)
+        doubt = strformat("row {} has '{}' for {}", rows_[row].number, cell, column);
+    }
+  }
+  if (!doubt.empty())
+    fail("{}: {}, whose comma may mark decimals or thousands; save it with six decimals", label_, doubt);
+}
+
+// RFC 4180, with any line ending.
+void CsvTable::split(std::string_view text, char delimiter, size_t first_number) {
+  Row row{first_number, {""}};
+  size_t cells = 0;
+  const auto end_row = [&] {
+    while (!row.cells.empty() && trimmed(row.cells.back(), " ").empty()) row.cells.pop_back();
+    if ((cells += row.cells.size()) > kMaxCells) fail("{} has more than {} cells", label_, kMaxCells);
+    if (!row.cells.empty()) rows_.push_back(row);
+    row = {row.number + 1, {""}};
+  };
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (quoted && text.substr(i).starts_with("\"\"")) {
+      row.cells.back() += text[++i];
+    } else if (text[i] == '"') {
+      quoted = !quoted;
+    } else if (!quoted && text[i] == delimiter) {
+      if (row.cells.size() == kMaxColumns) fail("{}: row {} has more than {} fields", label_, row.number, kMaxColumns);
+      row.cells.emplace_back();
+    } else if (!quoted && (text[i] == '\n' || text[i] == '\r')) {
+      if (!text.substr(i).starts_with("\r\n")) end_row();
+    } else {
+      row.cells.back() += text[i];
+    }
+  }
+  if (quoted) fail("{}: row {} has a quote that is never closed", label_, row.number);
+  end_row();
+}
+
+bool CsvTable::has(std::string_view column) const { return std::ranges::find(header_, column) != header_.end(); }
+
+std::string_view CsvTable::text(size_t row, std::string_view column) const {
+  if (!has(column)) fail("{} has no column '{}'", label_, column);
+  const auto position = static_cast<size_t>(std::ranges::find(header_, column) - header_.begin());
+  const std::vector<std::string>& cells = rows_.at(row).cells;
+  return position < cells.size() ? trimmed(cells[position], " ") : std::string_view();
+}
+
+double CsvTable::number(size_t row, std::string_view column) const {
+  const std::string_view cell = text(row, column);
+  if (const std::optional<double> value = parse_number(cell, decimal_mark_)) return *value;
+  fail("{}: row {} has '{}' for {}, which is not a number of at least 0", label_, rows_[row].number, cell, column);
+}
+
+}  // namespace ingot

@@ -1,0 +1,20 @@
+add_library(ingot_package STATIC
+  build_info.cpp
+  demo_runs.cpp
+  extract.cpp
+  layer_profile.cpp
+  model_nodes.cpp
+  package_folder.cpp
+  package_record.cpp
+  reference.cpp
+  sdk.cpp
+  sdk_fit.cpp
+  verify/dataset_trial.cpp
+  verify/peer_outputs.cpp
+  verify/verdict.cpp
+  verify/verdict_json.cpp
+)
+# Optimising nlohmann-json takes the compiler longer than these small documents will ever save.
+set_source_files_properties(build_info.cpp verify/verdict_json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(model_nodes.cpp PROPERTIES COMPILE_OPTIONS -O1)
+target_link_libraries(ingot_package PUBLIC ingot_driver)

@@ -1,0 +1,88 @@
+#include "package/package_folder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/npz.h"
+#include "base/version.h"
+#include "driver/inputs/fingerprint.h"
+#include "io/tarball.h"
+#include "package/build_info.h"
+#include "package/demo_runs.h"
+#include "package/model_nodes.h"
+#include "package/package_layout.h"
+#include "package/sdk.h"
+#include "runtime/engine_file.h"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<SampledDimension> sampled_dimensions(const Plan& plan, const NamedTensors& inputs) {
+  std::vector<SampledDimension> sampled;
+  for (const Dimension& dimension : plan.main().dimensions) {
+    const Expr symbol = Expr::symbol(dimension.name, dimension.min, dimension.max);
+    for (const Port& port : plan.main().inputs) {
+      const auto axis = std::ranges::find(port.shape, symbol);
+      if (axis == port.shape.end()) continue;
+      sampled.push_back({dimension, find_tensor(inputs, port.name)->dims()[axis - port.shape.begin()]});
+      break;
+    }
+  }
+  return sampled;
+}
+
+// For `propose`, which says so if a package lacks the file. The one beside the model may be another's, or anything.
+void add_fx_nodes(const fs::path& root, const fs::path& onnx, const Plan& plan) {
+  const fs::path beside = onnx.parent_path() / "fx_nodes.json";
+  try {
+    if (!exists(beside) || !describes(read_model_nodes(beside), plan.main().origins)) return;
+  } catch (const Error&) {
+    return;
+  }
+  write_file(root / layout::kFxNodes, map_file(beside).text());
+}
+
+}  // namespace
+
+// The plan and its weights are freed before the demo needs the memory.
+PackageFolder::PackageFolder(const fs::path& scratch, const fs::path& onnx, const Sample& sample,
+                             const EngineOptions& options, Reporter& reporter)
+    : target_(options.compile.target),
+      root_(scratch / strformat("ingot-{}-Linux-{}", version_string(), target_.processor)) {
+  const auto [plan, report] = build_engine(onnx, sample, options, reporter);
+  report_ = report;
+  const NamedTensors inputs = with_io_formats(sample.inputs, options.io_formats);
+
+  reporter.progress("writing the engine", 0, 0);
+  write_engine(plan, engine());
+  add_fx_nodes(root_, onnx, plan);
+  write_npz(root_ / layout::kSampleInputs, inputs);
+  write_file(root_ / layout::kBuildInfo, to_json({.ingot_version = version_string(),
+                                                  .model = onnx.filename(),
+                                                  .arch = target_.name,
+                                                  .processor = target_.processor,
+                                                  .precision = options.compile.precision,
+                                                  .compiler = plan.compiler,
+                                                  .tuned_on = options.compile.tune ? target_.device_name : "",
+                                                  .inputs_hash = combined_hash(fingerprint(inputs)),
+                                                  .dimensions = sampled_dimensions(plan, inputs),
+                                                  .io_formats = options.io_formats,
+                                                  .model_inputs = fingerprint(sample.inputs),
+                                                  .report = report}));
+  create_directories(root_ / layout::kGenerated);
+}
+
+fs::path PackageFolder::engine() const { return root_ / layout::kEngine; }
+
+void PackageFolder::save(const fs::path& output, Reporter& reporter) {
+  if (!has_runtime_) copy_sdk(target_.processor, root_);
+  has_runtime_ = true;
+  if (target_.present && !has_results_) run_demo(root_, target_.backend, reporter);
+  has_results_ = true;
+  write_tarball(root_, output, reporter);
+}
+
+}  // namespace ingot

@@ -1,0 +1,35 @@
+// What a package says about its own making and running.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "base/reporter.h"
+#include "package/build_info.h"
+#include "package/layer_profile.h"
+#include "package/reference.h"
+#include "runtime/plan.h"
+
+namespace ingot {
+
+struct PackageRecord {
+  BuildInfo info;
+  Fingerprints inputs;             // Of sample_inputs.npz as it is now.
+  std::optional<Results> results;  // Nothing if the package has never run.
+  bool stale = false;              // generated/ is another engine's, and so is left out.
+  std::vector<LayerTime> layers;
+  Bytes engine;    // Empty unless it is asked for, since it is most of the package.
+  Bytes fx_nodes;  // Empty if the package has none.
+};
+
+enum class WithEngine : uint8_t { no, yes };
+
+// Takes a .tgz, an unpacked package, or a folder that holds exactly one. Writes nothing to disk.
+PackageRecord read_package_record(const std::filesystem::path& path, Reporter& reporter,
+                                  WithEngine with_engine = WithEngine::no);
+
+// Of a record that was read from `path` with its engine.
+Plan plan_of(const PackageRecord& record, const std::filesystem::path& path);
+
+}  // namespace ingot

@@ -1,0 +1,64 @@
+#include "package/sdk.h"
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/prefix.h"
+#include "package/package_layout.h"
+#include "runtime/requirements.h"
+
+namespace ingot {
+
+namespace {
+
+namespace fs = std::filesystem;
+
+// Without links. std::filesystem::copy would report a disk that fills in the middle of a file as an I/O error.
+void copy_files(const fs::path& from, const fs::path& to) {
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(from)) {
+    if (!is_regular_file(entry.symlink_status())) continue;
+    const fs::path place = to / entry.path().lexically_relative(from);
+    write_file(place, map_file(entry).text());
+    permissions(place, entry.status().permissions());
+  }
+}
+
+}  // namespace
+
+fs::path find_sdk() {
+  fs::path sdk = installation_prefix() / "lib/ingot/sdk";
+  if (!exists(sdk / layout::kDemo)) {
+    fail(
+        "the runtime that goes into packages is missing from {}; run the ingot that `make` or `cmake --install` "
+        "installs, and when moving it take lib/ingot along",
+        sdk.string());
+  }
+  return sdk;
+}
+
+std::optional<fs::path> find_sdk_binaries(std::string_view processor) {
+  if (processor == host_processor()) return find_sdk();
+  const fs::path folder = strformat("{}-{}", find_sdk().string(), processor);
+  return exists(folder / layout::kDemo) ? std::optional(folder) : std::nullopt;
+}
+
+std::string how_to_get_runtime(std::string_view processor) {
+  const char* cross = processor == "aarch64" ? "install g++-aarch64-linux-gnu and build Ingot again, or " : "";
+  return strformat("{}run Ingot on an {} machine", cross, processor);
+}
+
+void copy_sdk(std::string_view processor, const fs::path& root) {
+  try {
+    copy_files(find_sdk(), root);
+    if (processor != host_processor()) {
+      const std::optional<fs::path> binaries = find_sdk_binaries(processor);
+      INGOT_CHECK(binaries);
+      copy_files(*binaries, root);
+    }
+    // Made here, since a wheel can't hold a link.
+    create_symlink(fs::path(layout::kRuntime).filename(), root / layout::kRuntimeLink);
+  } catch (const fs::filesystem_error& error) {
+    fail("can't copy the runtime from {} to {}: {}", error.path1().string(), root.string(), error.code().message());
+  }
+}
+
+}  // namespace ingot

@@ -1,0 +1,267 @@
+#include "package/verify/dataset_trial.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "base/version.h"
+#include "driver/inputs/engine_ranges.h"
+#include "driver/inputs/extreme_sizes.h"
+#include "driver/precision/reference_plan.h"
+#include "package/package_record.h"
+#include "package/reference.h"
+#include "package/verify/peer_outputs.h"
+#include "runtime/run_plan.h"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Failures past this many samples are only counted.
+constexpr int64_t kMostNamed = 3;
+
+// Or the dataset would be blamed for not fitting the wrong model.
+void check_same_input(const fs::path& onnx, const onnx::DeclaredInput& input, const Port& port,
+                      const PackageVerdict& package) {
+  const IoFormat* format = find_format(package.info.io_formats, port.name);
+  Shape shape = port.shape;
+  if (format != nullptr && format->channels_last) std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+  const auto fits = [](int64_t size, const Expr& taken) {
+    return size < 0 || (taken.lowest() <= size && size <= taken.highest());
+  };
+  if ((format != nullptr || input.dtype == port.dtype) && std::ranges::equal(input.dims, shape, fits)) return;
+  fail("{} takes '{}' as {}, but {} takes it as {}{}; pass the model that it was compiled from, {}", onnx.string(),
+       input.name, describe_type(input), package.path, name_of(port.dtype), to_string(port.shape), package.info.model);
+}
+
+// A stacked file is cut into batches like the package's own sample.
+std::vector<SampleInput> inputs_of(const fs::path& onnx, const Plan& plan, const PackageVerdict& package) {
+  SymbolValues sizes;
+  for (const auto& [dimension, sample] : package.info.dimensions) sizes[dimension.name] = sample;
+  const std::vector<onnx::DeclaredInput> declared = onnx::declared_inputs(onnx);
+  if (!std::ranges::is_permutation(declared, plan.main().inputs, {}, &onnx::DeclaredInput::name, &Port::name)) {
+    const auto name = [](const auto& input) { return input.name; };
+    fail("{} takes the inputs {}, but {} takes {}; pass the model that it was compiled from, {}", onnx.string(),
+         join(declared, ", ", name), package.path, join(plan.main().inputs, ", ", name), package.info.model);
+  }
+  std::vector<SampleInput> inputs = sample_inputs(declared, {}, ranges_of(plan, package.info.io_formats));
+  for (SampleInput& input : inputs) {
+    const Port& port = *std::ranges::find(plan.main().inputs, input.declared.name, &Port::name);
+    check_same_input(onnx, input.declared, port, package);
+    input.batch = port.shape.empty() ? 1 : evaluate(port.shape[0], sizes);
+  }
+  return inputs;
+}
+
+// Throws if the sizes lie outside the engine's ranges.
+void check_fits(const Plan& plan, const NamedTensors& inputs) {
+  Bindings bindings(plan);
+  for (const auto& [name, tensor] : inputs) {
+    bindings.bind_input(name, tensor.bytes().data(), tensor.dtype(), tensor.dims(), /*on_device=*/false);
+  }
+}
+
+// Gathers the scores of many samples.
+class Tally {
+ public:
+  explicit Tally(PackageVerdict& package) : package_(package) {}
+
+  void add(const std::string& sample, const PackageVerdict& judged) {
+    ++samples_;
+    for (const OutputVerdict& output : judged.outputs) {
+      auto known = std::ranges::find(outputs_, output.name, [](const Output& one) { return one.spread.name; });
+      if (known == outputs_.end()) known = outputs_.insert(known, {.spread = {.name = output.name}});
+      known->add(sample, output);
+    }
+    if (judged.failures.empty() || ++failed_ > kMostNamed) return;
+    for (const std::string& failure : judged.failures)
+      package_.failures.push_back(strformat("on {}, {}", sample, failure));
+  }
+
+  void finish(Reporter& reporter) {
+    if (failed_ > kMostNamed)
+      package_.failures.push_back(strformat("in all, {} of {} samples fail", failed_, samples_));
+    package_.samples = samples_;
+    const bool all_empty = !outputs_.empty() && std::ranges::none_of(outputs_, [](const Output& one) {
+      return one.has_numbers || one.all_nan > 0;
+    });
+    if (all_empty)
+      package_.failures.emplace_back("the reference's outputs are all empty on every sample, which proves nothing");
+    for (Output& output : outputs_) {
+      OutputSpread& spread = output.spread;
+      spread.passed = judge_ranking(spread.name, spread.ranking, package_) && spread.failed == 0 && !all_empty;
+      if (output.all_nan > 0 && !output.has_numbers) {
+        spread.passed = false;
+        package_.failures.push_back(strformat(
+            "the reference's '{}' is all NaN or infinite on every sample, which proves nothing", spread.name));
+      } else if (output.all_nan > 0) {
+        reporter.note(strformat(
+            "the reference's '{}' is all NaN or infinite on {} sample(s), first on {}, so they check no number of it",
+            spread.name, output.all_nan, output.first_nan));
+      }
+      output.spread.relative_error = summarize(output.errors);
+      if (output.ranked > 0) output.spread.top_k = {output.k, output.agreement / static_cast<double>(output.ranked)};
+      package_.spreads.push_back(output.spread);
+    }
+  }
+
+ private:
+  struct Output {
+    OutputSpread spread;
+    std::vector<double> errors;
+    double worst = -1;
+    int k = 0;
+    int64_t ranked = 0;
+    double agreement = 0;  // Summed over those.
+    bool has_numbers = false;
+    int64_t all_nan = 0;
+    std::string first_nan;
+
+    void add(const std::string& sample, const OutputVerdict& output) {
+      const std::optional<Scores>& scores = output.scores;
+      const double error =
+          scores && scores->non_finite == 0 ? scores->relative_error : std::numeric_limits<double>::infinity();
+      errors.push_back(error);
+      if (error > worst) spread.worst_sample = sample;
+      worst = std::max(worst, error);
+      spread.failed += output.passed ? 0 : 1;
+      if (output.error_limit) spread.error_limit = output.error_limit;
+      spread.ranking.include(output.ranking);
+      has_numbers |= output.has_numbers;
+      if (!output.has_numbers && element_count(output.dims) > 0 && all_nan++ == 0) first_nan = sample;
+      if (!scores || !scores->top_k) return;
+      k = std::max(k, scores->top_k->k);
+      agreement += scores->top_k->agreement;
+      ++ranked;
+    }
+  };
+
+  PackageVerdict& package_;
+  std::vector<Output> outputs_;
+  int64_t samples_ = 0;
+  int64_t failed_ = 0;
+};
+
+class Trial {
+ public:
+  Trial(PackageVerdict& package, LoadedPlan& engine, const fs::path& onnx, const VerifyOptions& options,
+        Reporter& reporter)
+      : package_(package), engine_(engine), onnx_(onnx), options_(options), reporter_(reporter), tally_(package) {}
+
+  void run(const Dataset& dataset) {
+    const SampleSource samples = stream_of(dataset, inputs_of(onnx_, engine_.plan(), package_), reporter_);
+    const PeerOutputs peer(onnx_, samples, reporter_);
+    const bool independent = peer.problem().empty();
+    if (!independent) reporter_.note(own_reference_note(peer.problem()));
+    package_.independent |= independent;
+    package_.dataset_source = independent ? peer.source() : own_source();
+    size_t number = 0;
+    samples([&](const Sample& sample) {
+      try {
+        check_fits(engine_.plan(), with_io_formats(sample.inputs, package_.info.io_formats));
+      } catch (const Error& error) {
+        fail("{} can't run it: {}", package_.path, error.what());
+      }
+      if (number == 0) first_ = sample;
+      const std::optional<NamedTensors> expected = independent ? peer.of(number) : std::nullopt;
+      judge(sample, expected ? *expected : own_fp32().run(sample.inputs), package_.dataset_source);
+      ++number;
+    });
+    try_extremes(independent);
+    tally_.finish(reporter_);
+  }
+
+ private:
+  static std::string own_source() { return strformat("Ingot {}{}", version_string(), kOwnSource); }
+
+  LoadedPlan& own_fp32() {
+    if (!own_fp32_) {
+      const std::vector<onnx::DynamicAxis> ranges = ranges_of(engine_.plan(), package_.info.io_formats);
+      own_fp32_ = std::make_unique<LoadedPlan>(compile_reference(onnx_, first_.inputs, first_.name, ranges, reporter_));
+    }
+    return *own_fp32_;
+  }
+
+  // A run that fails, as one that overflows does, is that sample's failure. The others still count.
+  void judge(const Sample& sample, const NamedTensors& expected, std::string_view source) {
+    const IoFormats& formats = package_.info.io_formats;
+    PackageVerdict judged{.info = package_.info};
+    try {
+      const NamedTensors got = in_model_layout(engine_.run(with_io_formats(sample.inputs, formats)), formats);
+      judge_outputs(expected, source, got, options_, judged);
+    } catch (const Error& error) {
+      judged.failures = {strformat("the run fails: {}", error.what())};
+      for (const NamedTensor& output : expected) judged.outputs.push_back({.name = output.name, .has_numbers = true});
+    }
+    tally_.add(sample.name, judged);
+  }
+
+  void try_extremes(bool with_peer) {
+    const auto varies = [](const Dimension& size) { return !size.is_computed() && size.min < size.max; };
+    if (std::ranges::none_of(engine_.plan().main().dimensions, varies)) return;
+    const std::vector<Sample> extremes = at_extreme_sizes(own_fp32().plan(), first_);
+    if (extremes.empty()) {
+      reporter_.note(
+          strformat("{} is not tried at the ends of its ranges, since no sizes near them were found that it takes",
+                    package_.path));
+      return;
+    }
+    std::optional<PeerOutputs> peer;
+    if (with_peer)
+      peer.emplace(
+          onnx_, [&](const SampleVisitor& visit) { std::ranges::for_each(extremes, visit); }, reporter_);
+    for (size_t number = 0; number < extremes.size(); ++number) {
+      try_made_up(extremes[number], peer ? peer->of(number) : std::nullopt);
+    }
+  }
+
+  // The model itself may refuse such a sample, as when an index points past a cropped axis. onnxruntime also refuses a
+  // size that the file fixes and a range has opened.
+  void try_made_up(const Sample& sample, std::optional<NamedTensors> expected) {
+    reporter_.progress("running the ends of the ranges", 0, 0);
+    const std::string source = expected ? package_.dataset_source : own_source();
+    try {
+      if (!expected) expected = own_fp32().run(sample.inputs);
+    } catch (const Error& error) {
+      reporter_.note(strformat("{} is left out, since the model in fp32 can't run it: {}", sample.name, error.what()));
+      return;
+    }
+    if (source != package_.dataset_source) {
+      reporter_.note(strformat("{} is compared with {}, since onnxruntime can't run it", sample.name, source));
+    }
+    judge(sample, *expected, source);
+    package_.extreme_samples.push_back(sample.name);
+  }
+
+  PackageVerdict& package_;
+  LoadedPlan& engine_;
+  const fs::path& onnx_;
+  const VerifyOptions& options_;
+  Reporter& reporter_;
+  Tally tally_;
+  Sample first_;
+  std::unique_ptr<LoadedPlan> own_fp32_;  // Compiled for the first sample, if it is needed.
+};
+
+}  // namespace
+
+void verify_on_dataset(Verdict& verdict, const Dataset& dataset, const fs::path& onnx, const VerifyOptions& options,
+                       Reporter& reporter) {
+  verdict.dataset = {.path = dataset.path, .hash = dataset.hash(), .model = onnx};
+  for (PackageVerdict& package : verdict.packages) {
+    const PackageRecord record = read_package_record(package.path, reporter, WithEngine::yes);
+    package.info = record.info;
+    Plan plan = plan_of(record, package.path);
+    std::unique_ptr<LoadedPlan> engine;
+    try {
+      engine = std::make_unique<LoadedPlan>(std::move(plan));
+    } catch (const Error& error) {
+      package.failures.push_back(strformat("it can't run the dataset on this machine: {}", error.what()));
+      continue;
+    }
+    Trial(package, *engine, onnx, options, reporter).run(dataset);
+  }
+}
+
+}  // namespace ingot

@@ -1,0 +1,229 @@
+#include "package/verify/verdict.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/format.h"
+#include "package/package_record.h"
+#include "package/reference.h"
+
+namespace ingot {
+namespace {
+
+// A NaN or an infinity that both sides have is left out of the scores, so an output of nothing else has perfect ones.
+bool has_finite_element(const Tensor& output) {
+  int64_t position = 0;
+  while (position < output.count() && !std::isfinite(output.double_at(position))) ++position;
+  return position < output.count();
+}
+
+// The "_12" of "output_12"; empty if the name doesn't end that way.
+std::string_view index_suffix(std::string_view name) {
+  const size_t start = name.find_last_not_of("0123456789");
+  const bool found = start != std::string_view::npos && name[start] == '_' && start + 1 < name.size();
+  return found ? name.substr(start) : std::string_view();
+}
+
+// By name, else by a suffix that only one unpaired output has on each side. Null if there is no partner.
+const NamedTensor* find_partner(const std::string& name, const NamedTensors& expected, const NamedTensors& got) {
+  if (const auto same = std::ranges::find(got, name, &NamedTensor::name); same != got.end()) return &*same;
+  const std::string_view suffix = index_suffix(name);
+  if (suffix.empty()) return nullptr;
+  const auto candidates = [&](const NamedTensors& side, const NamedTensors& other) {
+    std::vector<const NamedTensor*> found;
+    for (const NamedTensor& output : side) {
+      if (index_suffix(output.name) == suffix && find_tensor(other, output.name) == nullptr) found.push_back(&output);
+    }
+    return found;
+  };
+  const std::vector<const NamedTensor*> partners = candidates(got, expected);
+  return partners.size() == 1 && candidates(expected, got).size() == 1 ? partners.front() : nullptr;
+}
+
+// A model that rounds its own tensors to 8 bits gives another runtime other roundings, whatever the package's
+// precision.
+Precision precision_against(std::string_view source, const BuildInfo& info) {
+  const bool rounds_apart = info.report.model_rounds && source.starts_with(kPeerSource);
+  return rounds_apart && !is_quantized(info.precision) ? Precision::int8 : info.precision;
+}
+
+// An output that --io-format narrows can be no closer than that rounding. Integers count as 16 bits.
+double default_limit(const BuildInfo& info, Precision precision, const Tensor& expected, const NamedTensor& got) {
+  const double limit = default_error_limit(precision, expected.dtype());
+  const IoFormat* format = find_format(info.io_formats, got.name);
+  if (format == nullptr || !is_float(expected.dtype())) return limit;
+  return std::max(limit, default_error_limit(precision, is_float(format->dtype) ? format->dtype : DType::f16));
+}
+
+// A sample that --io-format converted stands for the model's own, so long as nobody has changed it.
+Fingerprints model_inputs(const PackageRecord& record) {
+  const BuildInfo& info = record.info;
+  return !info.io_formats.empty() && combined_hash(record.inputs) == info.inputs_hash ? info.model_inputs
+                                                                                      : record.inputs;
+}
+
+void judge_output(const NamedTensor& expected, std::string_view source, const NamedTensor& got,
+                  const VerifyOptions& options, PackageVerdict& package) {
+  OutputVerdict& output = package.outputs.emplace_back(OutputVerdict{.name = expected.name,
+                                                                     .package_output = got.name,
+                                                                     .dims = expected.tensor.dims(),
+                                                                     .has_numbers = has_finite_element(expected.tensor),
+                                                                     .passed = true});
+  const auto reject = [&](const std::string& reason) {
+    output.passed = false;
+    package.failures.push_back(strformat("'{}' {}", expected.name, reason));
+  };
+  if (got.tensor.dims() != output.dims) {
+    reject(
+        strformat("has the shape {}, but the reference has {}", to_string(got.tensor.dims()), to_string(output.dims)));
+    return;
+  }
+
+  const Scores& scores = output.scores.emplace(score(expected.tensor, got.tensor, options.scoring));
+  const bool by_default = !options.max_error && !options.max_mape_percent;
+  const std::optional<double>& budget = package.info.report.max_error;
+  const double usual = default_limit(package.info, precision_against(source, package.info), expected.tensor, got);
+  output.error_limit = by_default ? budget.value_or(usual) : options.max_error;
+  if (output.error_limit && limits_ranking(package.info.precision, *output.error_limit)) {
+    output.ranking = compare_ranking(expected.tensor, got.tensor);
+  }
+  if (scores.non_finite > 0) {
+    reject(strformat("has {} value(s) where only one of it and the reference is NaN or infinite", scores.non_finite));
+  }
+  if (output.error_limit && scores.relative_error > *output.error_limit) {
+    std::string limit = strformat("--max-error {:g}", *output.error_limit);
+    if (by_default && budget) {
+      limit = strformat("the {} that it was compiled with", limit);
+    } else if (by_default) {
+      limit = is_float(expected.tensor.dtype()) ? strformat("the default limit of {:g} for this {} package",
+                                                            *output.error_limit, name_of(package.info.precision))
+                                                : "the default limit of 0 for integers and booleans";
+    }
+    reject(strformat("has a relative error of {:.3g}, past {}", scores.relative_error, limit));
+  }
+  if (options.max_mape_percent && scores.mape_percent > *options.max_mape_percent) {
+    reject(strformat("has a MAPE of {:.3g}%, past --max-mape {:g}", scores.mape_percent, *options.max_mape_percent));
+  }
+}
+
+std::optional<Statistics> latency_of(const Results& results) {
+  return results.timings_ms.empty() ? std::nullopt : std::optional(summarize(results.timings_ms));
+}
+
+void note_untuned_sizes(const PackageVerdict& package, Reporter& reporter) {
+  for (const auto& [dimension, sample] : package.info.dimensions) {
+    if (sample == dimension.opt) continue;
+    reporter.note(strformat("{} is measured at the example's size, {} = {}, but is tuned for {}", package.path,
+                            dimension.name, sample, dimension.opt));
+  }
+}
+
+// What is judged over a whole dataset, for the one run of a package's sample.
+void judge_whole(PackageVerdict& package) {
+  for (OutputVerdict& output : package.outputs) {
+    output.passed = judge_ranking(output.name, output.ranking, package) && output.passed;
+    if (output.has_numbers || element_count(output.dims) == 0) continue;
+    output.passed = false;
+    package.failures.push_back(
+        strformat("the reference's '{}' is all NaN or infinite, which proves nothing; try other inputs", output.name));
+  }
+  const auto is_empty = [](const OutputVerdict& output) { return element_count(output.dims) == 0; };
+  if (!package.outputs.empty() && std::ranges::all_of(package.outputs, is_empty)) {
+    for (OutputVerdict& output : package.outputs) output.passed = false;
+    package.failures.emplace_back("the reference's outputs are all empty, which proves nothing; try other inputs");
+  }
+}
+
+}  // namespace
+
+void judge_outputs(const NamedTensors& expected, std::string_view source, const NamedTensors& got,
+                   const VerifyOptions& options, PackageVerdict& package) {
+  for (const NamedTensor& output : got) package.extra_outputs.push_back(output.name);
+  for (const NamedTensor& output : expected) {
+    if (const NamedTensor* partner = find_partner(output.name, expected, got)) {
+      judge_output(output, source, *partner, options, package);
+      std::erase(package.extra_outputs, partner->name);
+    } else {
+      package.missing_outputs.push_back(output.name);
+    }
+  }
+  if (const std::vector<std::string>& missing = package.missing_outputs; !missing.empty()) {
+    const std::string others = missing.size() > 1 ? strformat(", with {} more", missing.size() - 1) : "";
+    package.failures.push_back(strformat("the reference's output '{}' is missing{}", missing.front(), others));
+  }
+}
+
+bool judge_ranking(const std::string& output, const Ranking& ranking, PackageVerdict& package) {
+  if (ranking.rows == 0 || ranking.agreement() >= least_agreement(ranking.rows)) return true;
+  package.failures.push_back(
+      strformat("'{}' has a top-{} agreement of {:.3g}%, near ties included, below the limit of {:.3g}% for {} row(s)",
+                output, ranking.k, 100 * ranking.agreement(), 100 * least_agreement(ranking.rows), ranking.rows));
+  return false;
+}
+
+Outcome PackageVerdict::outcome() const {
+  if (!failures.empty()) return Outcome::fail;
+  return independent ? Outcome::pass : Outcome::consistent;
+}
+
+Outcome Verdict::outcome() const {
+  Outcome worst = Outcome::pass;
+  for (const PackageVerdict& package : packages) worst = std::min(worst, package.outcome());
+  return worst;
+}
+
+Verdict verify_packages(const std::filesystem::path& reference_path, const std::vector<std::filesystem::path>& packages,
+                        const VerifyOptions& options, Reporter& reporter) {
+  const Reference reference = read_reference(reference_path);
+  Verdict verdict{.reference_path = reference_path,
+                  .reference_source = reference.source,
+                  .reference_device = reference.benchmark_device,
+                  .inputs_checked = reference.inputs.has_value(),
+                  .reference_latency_ms = latency_of(reference.results)};
+  if (!reference.inputs) {
+    reporter.note(
+        strformat("{} has no hash of its inputs, so there is no telling whether the packages saw the same ones",
+                  reference_path.string()));
+  }
+
+  std::optional<Fingerprints> inputs = reference.inputs;
+  for (const std::filesystem::path& path : packages) {
+    PackageRecord record = read_package_record(path, reporter);
+    PackageVerdict& package = verdict.packages.emplace_back(
+        PackageVerdict{.path = path, .info = record.info, .layers = std::move(record.layers)});
+
+    // Without the reference's hash, the packages must at least agree with each other.
+    if (!inputs) inputs = model_inputs(record);
+    const std::optional<std::string> difference = first_difference(*inputs, model_inputs(record));
+    if (difference) {
+      package.failures.push_back(strformat("its inputs are not those of {}: {}",
+                                           reference.inputs ? "the reference" : packages.front().string(),
+                                           *difference));
+    }
+    if (record.stale) {
+      package.failures.emplace_back(
+          "its generated/ folder is left from another engine; unpack the package into a new folder, and run it there");
+      continue;
+    }
+    if (!record.results) {
+      package.failures.push_back(
+          strformat("it has never run, so it has no outputs; run the command that compile printed on a machine with {}",
+                    record.info.arch));
+      continue;
+    }
+    note_untuned_sizes(package, reporter);
+    if (!difference) {
+      package.independent = !reference.source.ends_with(kOwnSource);
+      judge_outputs(reference.results.outputs, reference.source,
+                    in_model_layout(record.results->outputs, record.info.io_formats), options, package);
+      judge_whole(package);
+    }
+    package.latency_ms = latency_of(*record.results);
+    if (verdict.reference_latency_ms && package.latency_ms && package.latency_ms->p50 > 0) {
+      package.speed_up = verdict.reference_latency_ms->p50 / package.latency_ms->p50;
+    }
+  }
+  return verdict;
+}
+
+}  // namespace ingot

@@ -1,0 +1,138 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "driver/precision/limits.h"
+#include "package/reference.h"
+#include "package/verify/verdict.h"
+
+namespace ingot {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormatVersion = 1;
+
+Json describe(double number) { return number; }
+
+Json describe(const Statistics& times) {
+  return {{"min", times.min}, {"mean", times.mean}, {"p50", times.p50},
+          {"p95", times.p95}, {"p99", times.p99},   {"max", times.max}};
+}
+
+Json describe(const TopK& top_k) { return {{"k", top_k.k}, {"agreement", top_k.agreement}}; }
+
+Json describe(const Ranking& ranking) {
+  if (ranking.rows == 0) return {};
+  return {{"k", ranking.k},
+          {"rows", ranking.rows},
+          {"agreement", ranking.agreement()},
+          {"limit", least_agreement(ranking.rows)}};
+}
+
+// Agreeing with Ingot itself is neither a pass nor a failure.
+Json passed(Outcome outcome) { return outcome == Outcome::consistent ? Json() : Json(outcome == Outcome::pass); }
+
+const char* name_of(Outcome outcome) {
+  if (outcome == Outcome::consistent) return "consistent";
+  return outcome == Outcome::pass ? "pass" : "fail";
+}
+
+Json describe(const DatasetUsed& dataset) {
+  return {{"path", dataset.path}, {"hash", dataset.hash}, {"model", dataset.model}};
+}
+
+Json describe(const Scores& scores) {
+  return {{"mape_percent", scores.mape_percent},     {"mse", scores.mse},
+          {"max_difference", scores.max_difference}, {"cosine", scores.cosine},
+          {"relative_error", scores.relative_error}, {"top_k", scores.top_k ? describe(*scores.top_k) : Json()},
+          {"non_finite", scores.non_finite}};
+}
+
+Json describe(const LayerTime& layer) {
+  return {{"label", layer.label},
+          {"modules", layer.modules},
+          {"nodes", layer.nodes},
+          {"mean_ms", layer.mean_ms},
+          {"percent", layer.percent},
+          {"bytes", layer.roof ? Json(std::llround(layer.roof->bytes)) : Json()},
+          {"flops", layer.roof ? Json(std::llround(layer.roof->flops)) : Json()},
+          {"roof_ms", layer.roof ? Json(layer.roof->ms) : Json()}};
+}
+
+template <class T>
+Json describe(const std::optional<T>& value) {
+  return value ? describe(*value) : Json();
+}
+
+Json describe(const OutputVerdict& output, bool independent) {
+  const Outcome at_best = independent && output.has_numbers ? Outcome::pass : Outcome::consistent;
+  return {{"name", output.name},
+          {"package_output", output.package_output},
+          {"shape", output.dims},
+          {"passed", passed(output.passed ? at_best : Outcome::fail)},
+          {"error_limit", describe(output.error_limit)},
+          {"scores", describe(output.scores)},
+          {"ranking", describe(output.ranking)}};
+}
+
+Json describe(const OutputSpread& spread) {
+  return {{"name", spread.name},
+          {"failed", spread.failed},
+          {"error_limit", describe(spread.error_limit)},
+          {"relative_error", describe(spread.relative_error)},
+          {"worst_sample", spread.worst_sample},
+          {"top_k", describe(spread.top_k)},
+          {"ranking", describe(spread.ranking)}};
+}
+
+Json describe_samples(const PackageVerdict& package) {
+  if (package.samples == 0) return {};
+  Json outputs = Json::array();
+  for (const OutputSpread& spread : package.spreads) outputs.push_back(describe(spread));
+  return {{"source", package.dataset_source},
+          {"samples", package.samples},
+          {"extreme_samples", package.extreme_samples},
+          {"outputs", outputs}};
+}
+
+Json describe(const PackageVerdict& package, bool independent_reference) {
+  Json outputs = Json::array();
+  for (const OutputVerdict& output : package.outputs) outputs.push_back(describe(output, independent_reference));
+  Json layers = Json::array();
+  for (const LayerTime& layer : package.layers) layers.push_back(describe(layer));
+  return {{"path", package.path},
+          {"arch", package.info.arch},
+          {"precision", ingot::name_of(package.info.precision)},
+          {"result", name_of(package.outcome())},
+          {"passed", passed(package.outcome())},
+          {"failures", package.failures},
+          {"outputs", outputs},
+          {"missing_outputs", package.missing_outputs},
+          {"extra_outputs", package.extra_outputs},
+          {"latency_ms", describe(package.latency_ms)},
+          {"speed_up", describe(package.speed_up)},
+          {"layers", layers},
+          {"dataset", describe_samples(package)}};
+}
+
+}  // namespace
+
+std::string to_json(const Verdict& verdict) {
+  Json packages = Json::array();
+  for (const PackageVerdict& package : verdict.packages)
+    packages.push_back(describe(package, !verdict.reference_source.ends_with(kOwnSource)));
+  const Json reference{{"path", verdict.reference_path},
+                       {"source", verdict.reference_source},
+                       {"device", verdict.reference_device},
+                       {"latency_ms", describe(verdict.reference_latency_ms)}};
+  const Json json{{"format_version", kFormatVersion},
+                  {"result", name_of(verdict.outcome())},
+                  {"passed", passed(verdict.outcome())},
+                  {"inputs_checked", verdict.inputs_checked},
+                  {"reference", verdict.reference_path.empty() ? Json() : reference},
+                  {"dataset", describe(verdict.dataset)},
+                  {"packages", packages}};
+  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace ingot

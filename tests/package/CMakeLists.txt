@@ -1,0 +1,1 @@
+ingot_test(package_test SOURCES layer_profile_test.cpp LIBRARIES ingot_package)

@@ -1,0 +1,1 @@
+ingot_test(plugins_test SOURCES selector_test.cpp LIBRARIES ingot_plugins)

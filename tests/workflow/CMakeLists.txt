@@ -1,1 +1,0 @@
-ingot_test(workflow_test SOURCES layer_profile_test.cpp selector_test.cpp LIBRARIES ingot_workflow)
