@@ -63,16 +63,25 @@ def _name_inputs(names: Sequence[str], inputs: object) -> dict[str, Array]:
     return {name: _as_array(name, value) for name, value in zip(names, values, strict=True)}
 
 
+def _open(model: _Model) -> _native.OnnxModel:
+    if not isinstance(model, onnx.ModelProto):
+        return _native.OnnxModel(Path(model).absolute())
+    try:
+        return _native.OnnxModel.from_bytes(model.SerializeToString())
+    except EncodeError as error:
+        raise Error("the model is past protobuf's 2 GiB; save it with external data, and pass the path") from error
+
+
 class BackendRep(base.BackendRep):
     """A prepared model. Threads may share it, and then take turns."""
 
     def __init__(self, model: _Model, device: str, options: Options, dataset: Dataset | None, tune: bool) -> None:
         if device not in _DEVICES:
             raise Error(f"the device must be CPU or CUDA, not '{device}'; CUDA_VISIBLE_DEVICES chooses among GPUs")
-        path = self._store(model) if isinstance(model, onnx.ModelProto) else Path(model).absolute()
-        _native.check_operators(path)
+        opened = _open(model)
+        _native.check_operators(opened)
         if not isinstance(model, onnx.ModelProto):
-            model = onnx.load(path, format="protobuf", load_external_data=False)
+            model = onnx.load(model, format="protobuf", load_external_data=False)
         for value in (*model.graph.input, *model.graph.output):
             if (kind := value.type.WhichOneof("value")) not in (None, "tensor_type"):
                 raise Error(f"'{value.name}' has a {kind}, but a model's inputs and outputs must be tensors")
@@ -80,7 +89,7 @@ class BackendRep(base.BackendRep):
         self._input_names = [value.name for value in model.graph.input if value.name not in stored]
         self._outputs = base.namedtupledict("Outputs", [value.name for value in model.graph.output])
         samples = self._stored_dataset(dataset)
-        self._model = _native.JitModel(path, _native.arch_spec_of(_DEVICES[device]), options.native(samples), tune)
+        self._model = _native.JitModel(opened, _native.arch_spec_of(_DEVICES[device]), options.native(samples), tune)
 
     @functools.cached_property
     def _folder(self) -> ScratchFolder:
@@ -91,15 +100,6 @@ class BackendRep(base.BackendRep):
             _npz.write(path, _name_inputs(self._input_names, sample).items())
 
         return "" if dataset is None else stored_dataset(dataset, self._folder.path / "dataset", write)
-
-    def _store(self, model: onnx.ModelProto) -> Path:
-        """The compiler reads weights in place, from a mapped file."""
-        path = self._folder.path / "model.onnx"
-        try:
-            path.write_bytes(model.SerializeToString())
-        except EncodeError as error:
-            raise Error("the model is past protobuf's 2 GiB; save it with external data, and pass the path") from error
-        return path
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes NumPy arrays in a list or a dict, or one alone. The result is indexed by position or by name."""

@@ -7,7 +7,7 @@
 #include "base/statistics.h"
 #include "cli/commands.h"
 #include "cli/table.h"
-#include "driver/precision/graph_queries.h"
+#include "compiler/api/compile.h"
 
 namespace ingot::cli {
 namespace {

@@ -46,11 +46,10 @@ add_custom_command(
 )
 
 add_library(ingot_compiler STATIC
-  channel_ranges.cpp
   compile.cpp
   embedded_kernels.cpp
+  graph_queries.cpp
   partition.cpp
-  precision_choices.cpp
   stored_tensors.cpp
   codegen/ancestry.cpp
   codegen/arena.cpp
@@ -84,7 +83,10 @@ add_library(ingot_compiler STATIC
   codegen/weights.cpp
   codegen/wgmma_tiling.cpp
   codegen/work.cpp
+  kernelgen/compile_plugin.cpp
   kernelgen/region.cpp
+  kernelgen/search.cpp
+  kernelgen/trial.cpp
   kernelgen/variant_writer.cpp
   passes/analysis.cpp
   passes/assign_storage.cpp
@@ -97,8 +99,10 @@ add_library(ingot_compiler STATIC
   passes/lower_to_gemm.cpp
   passes/masks.cpp
   passes/merge_sibling_matmuls.cpp
+  passes/precision_choices.cpp
   passes/quantize.cpp
   passes/quantized.cpp
+  passes/ranges.cpp
   passes/recognize_attention.cpp
   passes/rewrite.cpp
   passes/simplify.cpp

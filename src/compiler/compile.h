@@ -6,7 +6,7 @@
 
 #include "base/reporter.h"
 #include "compiler/ir/graph.h"
-#include "compiler/precision_choices.h"
+#include "compiler/passes/precision_choices.h"
 #include "compiler/stored_tensors.h"
 #include "compiler/toolchain/target.h"
 #include "runtime/plan.h"

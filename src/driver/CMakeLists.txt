@@ -10,7 +10,6 @@ add_library(ingot_driver STATIC
   inputs/fingerprint.cpp
   inputs/input_arrays.cpp
   inputs/io_formats.cpp
-  inputs/model_files.cpp
   inputs/samples.cpp
   inputs/seeded_inputs.cpp
   precision/cached_ranges.cpp
@@ -19,7 +18,6 @@ add_library(ingot_driver STATIC
   precision/draft.cpp
   precision/error_budget.cpp
   precision/error_meter.cpp
-  precision/graph_queries.cpp
   precision/histogram.cpp
   precision/layer_ranges.cpp
   precision/limits.cpp

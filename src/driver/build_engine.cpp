@@ -1,7 +1,7 @@
 #include "driver/build_engine.h"
 
 #include "base/error.h"
-#include "compiler/onnx/import.h"
+#include "compiler/api/model.h"
 #include "driver/precision/draft.h"
 #include "driver/precision/louder_sample.h"
 #include "driver/precision/meet_budget.h"
@@ -22,17 +22,17 @@ void check(const EngineOptions& options) {
   }
 }
 
-BuiltEngine build_engine(const std::filesystem::path& onnx, const Sample& sample, const EngineOptions& options,
+BuiltEngine build_engine(const onnx::Model& model, const Sample& sample, const EngineOptions& options,
                          Reporter& reporter) {
-  const DynamicDims dims = name_inputs(options.dynamic_dims, onnx);
-  ir::Graph model = onnx::import_model(onnx, sample.inputs, sample.name, reporter, dims, options.plugins);
-  SampleSource dataset = open_dataset(options.precision, onnx, sample.inputs, dims, reporter);
+  const DynamicDims dims = name_inputs(options.dynamic_dims, model);
+  ir::Graph graph = onnx::import_model(model, sample.inputs, sample.name, reporter, dims, options.plugins);
+  SampleSource dataset = open_dataset(options.precision, model, sample.inputs, dims, reporter);
 
   const Target& target = options.compile.target;
   const bool runs_on_gpu = target.present && target.backend == Backend::cuda && may_overflow(options.compile.precision);
   const std::future<void> opening = runs_on_gpu ? open_gpu_ahead() : std::future<void>();
 
-  Draft draft(std::move(model), options.io_formats, sample, std::move(dataset), options.compile, reporter);
+  Draft draft(std::move(graph), options.io_formats, sample, std::move(dataset), options.compile, reporter);
   draft.options.choices = choices_for(draft.model, draft.options, options.precision, sample, draft.dataset, reporter);
   if (!draft.dataset) draft.louder = louder_sample(sample, draft.options.choices.ranges, draft.formats);
   draft.users_pins = draft.options.choices.pinned;

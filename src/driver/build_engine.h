@@ -1,10 +1,9 @@
 // The one way from a model to an engine, for the command line, Python and the farm.
 #pragma once
 
-#include <filesystem>
 #include <optional>
 
-#include "compiler/external/contract.h"
+#include "compiler/api/model.h"
 #include "driver/inputs/dynamic_dims.h"
 #include "driver/inputs/io_formats.h"
 #include "driver/precision/precision_options.h"
@@ -34,7 +33,7 @@ struct BuiltEngine {
 
 // Compiles with the accuracy looked after: ranges, pins, overflow and the error budget, in that order.
 // The sample is in the model's own formats.
-BuiltEngine build_engine(const std::filesystem::path& onnx, const Sample& sample, const EngineOptions& options,
+BuiltEngine build_engine(const onnx::Model& model, const Sample& sample, const EngineOptions& options,
                          Reporter& reporter);
 
 }  // namespace ingot

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "compiler/onnx/describe.h"
+#include "compiler/api/model.h"
 #include "runtime/executor.h"
 #include "runtime/run_plan.h"
 
@@ -45,15 +45,14 @@ struct JitModel::Engine {
   }
 };
 
-void check_operators(const std::filesystem::path& onnx) {
-  const std::vector<onnx::UnsupportedNode> nodes = onnx::describe_model(onnx).unsupported;
+void check_operators(const onnx::Model& model) {
+  const std::vector<onnx::UnsupportedNode>& nodes = model.description().unsupported;
   if (std::ranges::all_of(nodes, &onnx::UnsupportedNode::in_subgraph)) return;
   fail("{}",
        join(nodes, "\n", [](const auto& node) { return strformat("{}: {}", describe(node.origin), node.reason); }));
 }
 
-JitModel::JitModel(std::filesystem::path onnx, EngineOptions options)
-    : onnx_(std::move(onnx)), options_(std::move(options)) {}
+JitModel::JitModel(onnx::Model model, EngineOptions options) : model_(std::move(model)), options_(std::move(options)) {}
 
 JitModel::~JitModel() = default;
 
@@ -63,8 +62,9 @@ JitModel::Engine& JitModel::engine_for(const NamedTensors& inputs, Reporter& rep
     engines_.splice(engines_.begin(), engines_, known);
     return engines_.front();
   }
+  model_.check_unchanged();
   const NamedTensors sample = deep_copy(inputs);
-  Engine engine{build_engine(onnx_, {"the call", sample}, options_, reporter).plan};
+  Engine engine{build_engine(model_, {"the call", sample}, options_, reporter).plan};
   for (const Port& port : engine.plan.main().inputs) {
     if (!port.fixed_value.empty()) engine.fixed.push_back({port.name, *find_tensor(sample, port.name)});
   }

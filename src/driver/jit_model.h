@@ -1,23 +1,22 @@
 // An ONNX model that is compiled when it is run, in this process and with no package.
 #pragma once
 
-#include <filesystem>
 #include <list>
 #include <memory>
 
 #include "base/tensor.h"
+#include "compiler/api/model.h"
 #include "driver/build_engine.h"
 
 namespace ingot {
 
 // Throws if the model has an operator that Ingot lacks, outside any branch or loop.
-void check_operators(const std::filesystem::path& onnx);
+void check_operators(const onnx::Model& model);
 
 // One thread uses it at a time.
 class JitModel {
  public:
-  // The file must stay as it is for as long as this lives.
-  JitModel(std::filesystem::path onnx, EngineOptions options);
+  JitModel(onnx::Model model, EngineOptions options);
   ~JitModel();
 
   // Compiles, with these inputs as the sample, unless a recent engine takes them. `inputs` need only outlive the call.
@@ -28,7 +27,7 @@ class JitModel {
 
   Engine& engine_for(const NamedTensors& inputs, Reporter& reporter);
 
-  std::filesystem::path onnx_;
+  onnx::Model model_;
   EngineOptions options_;
   std::list<Engine> engines_;  // The last to be used comes first.
 };

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "compiler/toolchain/arch_spec.h"
+#include "compiler/api/target.h"
 #include "farm/refusal.h"
 
 namespace ingot::farm {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "compiler/toolchain/target.h"
+#include "compiler/api/target.h"
 #include "driver/inputs/fingerprint.h"
 #include "driver/inputs/io_formats.h"
 #include "driver/precision/precision_report.h"

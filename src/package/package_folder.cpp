@@ -35,8 +35,9 @@ std::vector<SampledDimension> sampled_dimensions(const Plan& plan, const NamedTe
 }
 
 // For `propose`, which says so if a package lacks the file. The one beside the model may be another's, or anything.
-void add_fx_nodes(const fs::path& root, const fs::path& onnx, const Plan& plan) {
-  const fs::path beside = onnx.parent_path() / "fx_nodes.json";
+void add_fx_nodes(const fs::path& root, const onnx::Model& model, const Plan& plan) {
+  if (model.path().empty()) return;
+  const fs::path beside = model.path().parent_path() / "fx_nodes.json";
   try {
     if (!exists(beside) || !describes(read_model_nodes(beside), plan.main().origins)) return;
   } catch (const Error&) {
@@ -48,20 +49,20 @@ void add_fx_nodes(const fs::path& root, const fs::path& onnx, const Plan& plan) 
 }  // namespace
 
 // The plan and its weights are freed before the demo needs the memory.
-PackageFolder::PackageFolder(const fs::path& scratch, const fs::path& onnx, const Sample& sample,
+PackageFolder::PackageFolder(const fs::path& scratch, const onnx::Model& model, const Sample& sample,
                              const EngineOptions& options, Reporter& reporter)
     : target_(options.compile.target),
       root_(scratch / strformat("ingot-{}-Linux-{}", version_string(), target_.processor)) {
-  const auto [plan, report] = build_engine(onnx, sample, options, reporter);
+  const auto [plan, report] = build_engine(model, sample, options, reporter);
   report_ = report;
   const NamedTensors inputs = with_io_formats(sample.inputs, options.io_formats);
 
   reporter.progress("writing the engine", 0, 0);
   write_engine(plan, engine());
-  add_fx_nodes(root_, onnx, plan);
+  add_fx_nodes(root_, model, plan);
   write_npz(root_ / layout::kSampleInputs, inputs);
   write_file(root_ / layout::kBuildInfo, to_json({.ingot_version = version_string(),
-                                                  .model = onnx.filename(),
+                                                  .model = fs::path(model.label()).filename(),
                                                   .arch = target_.name,
                                                   .processor = target_.processor,
                                                   .precision = options.compile.precision,

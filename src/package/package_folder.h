@@ -10,7 +10,7 @@ namespace ingot {
 class PackageFolder {
  public:
   // Builds the engine, inside the empty folder `scratch`. The model's files are not needed afterwards.
-  PackageFolder(const std::filesystem::path& scratch, const std::filesystem::path& onnx, const Sample& sample,
+  PackageFolder(const std::filesystem::path& scratch, const onnx::Model& model, const Sample& sample,
                 const EngineOptions& options, Reporter& reporter);
 
   std::filesystem::path engine() const;

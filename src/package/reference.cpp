@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/npz.h"
+#include "base/version.h"
 
 namespace ingot {
 namespace {
@@ -80,6 +81,8 @@ Reference read_reference(const std::filesystem::path& path) {
   if (reference.results.outputs.empty()) fail("{} holds no outputs to compare with", path.string());
   return reference;
 }
+
+std::string own_source() { return strformat("Ingot {}{}", version_string(), kOwnSource); }
 
 std::filesystem::path reference_beside(std::filesystem::path file) { return file.replace_extension(".reference.npz"); }
 

@@ -23,6 +23,8 @@ Results split_results(const NamedTensors& arrays, std::string_view label);
 // How `Reference::source` begins if onnxruntime computed the outputs, and how it ends if Ingot did.
 constexpr std::string_view kPeerSource = "onnxruntime ";
 constexpr std::string_view kOwnSource = "'s own fp32 on the CPU";
+// The whole source of outputs that this release computed.
+std::string own_source();
 
 struct Reference {
   Results results;

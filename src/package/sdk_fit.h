@@ -1,7 +1,7 @@
 // Whether the runtime that goes into packages would start on the machine that an arch spec names.
 #pragma once
 
-#include "compiler/toolchain/target.h"
+#include "compiler/api/target.h"
 
 namespace ingot {
 

@@ -4,9 +4,7 @@ add_library(ingot_plugins STATIC
   plugin_candidate.cpp
   plugin_library.cpp
   plugin_list.cpp
-  plugin_search.cpp
   plugin_source.cpp
-  plugin_trial.cpp
   selectors/selector_check.cpp
   selectors/selector_for.cpp
   selectors/selector_match.cpp

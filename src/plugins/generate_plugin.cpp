@@ -4,12 +4,12 @@
 
 #include "base/error.h"
 #include "base/npz.h"
-#include "compiler/onnx/import.h"
+#include "compiler/api/model.h"
+#include "compiler/api/plugin.h"
 #include "driver/common/first_few.h"
 #include "driver/precision/limits.h"
 #include "driver/precision/scores.h"
 #include "plugins/generated_source.h"
-#include "plugins/plugin_search.h"
 #include "plugins/plugin_source.h"
 
 namespace ingot {
@@ -17,12 +17,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-SampledRegion read_variant(const ListedVariant& variant, const fs::path& folder) {
+kernelgen::SampledRegion read_variant(const ListedVariant& variant, const fs::path& folder) {
   const fs::path model = folder / (variant.files + ".onnx");
   const fs::path arrays = folder / (variant.files + ".npz");
   const NamedTensors sample = read_npz(arrays);
   Reporter silent;  // It would note that the outputs' arrays are not inputs.
-  ir::Graph graph = onnx::import_model(model, sample, arrays.string(), silent);
+  ir::Graph graph = onnx::import_model(onnx::Model::open(model), sample, arrays.string(), silent);
   if (graph.inputs.size() != variant.inputs.size() + variant.weights ||
       graph.outputs.size() != variant.outputs.size()) {
     fail("{} has other inputs or outputs than its candidate lists; run `ingot prepare` again", model.string());
@@ -38,7 +38,8 @@ std::string describe_inputs(const kernelgen::Region& region) {
               [&](ir::Value x) { return to_string(region.graph[x].shape); });
 }
 
-double checked_error(const external::Plugin& plugin, const SampledRegion& site, const CompileOptions& options) {
+double checked_error(const external::Plugin& plugin, const kernelgen::SampledRegion& site,
+                     const CompileOptions& options) {
   double largest = 0;
   for (const auto& [name, got] : run_plugin(plugin, site, options)) {
     const Tensor& expected = *find_tensor(site.sample, name);
@@ -100,12 +101,12 @@ GeneratedPlugin generate_plugin(const ListedPlugin& listed, const fs::path& fold
       fail("{}, variant {}: {}", to_string(listed.name), i, error.what());
     }
   };
-  std::vector<SampledRegion> sites;
+  std::vector<kernelgen::SampledRegion> sites;
   std::vector<GeneratedVariant> results;
   GeneratedSource source(listed.name, engine.target, engine.precision);
   for (const ListedVariant& variant : listed.variants) {
     for_variant(sites.size(), [&] {
-      const SampledRegion& site = sites.emplace_back(read_variant(variant, folder));
+      const kernelgen::SampledRegion& site = sites.emplace_back(read_variant(variant, folder));
       const kernelgen::LoweredRegion lowered(site.region, {engine.target, engine.precision});
       if (!lowered.unpacked_weights().empty()) {
         reporter.note(
@@ -113,7 +114,7 @@ GeneratedPlugin generate_plugin(const ListedPlugin& listed, const fs::path& fold
                       "weights {} at every run",
                       to_string(listed.name), results.size(), first_few(lowered.unpacked_weights())));
       }
-      const FoundKernels found = search_kernels(site, lowered, engine, most_candidates, reporter);
+      const kernelgen::FoundKernels found = search_kernels(site, lowered, engine, most_candidates, reporter);
       source.add_variant(lowered, found.kernels);
       results.push_back({describe_inputs(site.region), variant.nodes, found.kernels.size(), found.default_microseconds,
                          found.microseconds});
@@ -122,7 +123,8 @@ GeneratedPlugin generate_plugin(const ListedPlugin& listed, const fs::path& fold
 
   // What is checked is the very text that is written.
   const std::string text = source.text();
-  const external::Plugin plugin = compile_plugin(parse_plugin_source(output, text), engine.target, reporter);
+  const external::Plugin plugin =
+      kernelgen::compile_plugin(parse_plugin_source(output, text).contract, output, text, engine.target, reporter);
   for (size_t i = 0; engine.target.present && i < sites.size(); ++i) {
     for_variant(i, [&] { results[i].error = checked_error(plugin, sites[i], engine); });
   }

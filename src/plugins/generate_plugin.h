@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/compile.h"
+#include "compiler/api/compile.h"
 #include "plugins/plugin_list.h"
 
 namespace ingot {

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/version.h"
-#include "compiler/toolchain/arch_spec.h"
+#include "compiler/api/target.h"
 #include "plugins/plugin_source.h"
 
 namespace ingot {
@@ -30,8 +30,8 @@ std::string exact_spec(const Target& target) {
 GeneratedSource::GeneratedSource(const external::PluginName& name, const Target& target, Precision precision)
     : contract_{.name = name, .target = exact_spec(target)}, precision_(precision) {}
 
-void GeneratedSource::add_variant(const kernelgen::LoweredRegion& region, std::vector<codegen::Candidate> kernels) {
-  for (codegen::Candidate& kernel : kernels) {
+void GeneratedSource::add_variant(const kernelgen::LoweredRegion& region, kernelgen::Kernels kernels) {
+  for (auto& kernel : kernels) {
     // A number takes the place of the hash, which an edit would make untrue.
     const std::string numbered = strformat("{}_{}", kernel.entry.substr(0, kernel.entry.rfind('_')), names_.size());
     const auto [known, is_new] = names_.emplace(kernel.source, numbered);

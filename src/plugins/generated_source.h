@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "compiler/kernelgen/region.h"
+#include "compiler/api/plugin.h"
 
 namespace ingot {
 
@@ -11,7 +11,7 @@ class GeneratedSource {
  public:
   GeneratedSource(const external::PluginName& name, const Target& target, Precision precision);
 
-  void add_variant(const kernelgen::LoweredRegion& region, std::vector<codegen::Candidate> kernels);
+  void add_variant(const kernelgen::LoweredRegion& region, kernelgen::Kernels kernels);
   std::string text() const;
 
  private:

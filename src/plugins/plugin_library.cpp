@@ -10,8 +10,8 @@
 #include "base/file.h"
 #include "base/file_kind.h"
 #include "base/shared_object.h"
-#include "compiler/external/contract_yaml.h"
-#include "compiler/toolchain/toolchain.h"
+#include "compiler/api/plugin.h"
+#include "compiler/api/toolchain.h"
 #include "ingot/plugin.h"
 #include "package/sdk.h"
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "compiler/external/contract.h"
+#include "compiler/api/plugin.h"
 
 namespace ingot {
 

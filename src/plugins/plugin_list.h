@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "compiler/kernelgen/region.h"
+#include "compiler/api/plugin.h"
 
 namespace ingot {
 

@@ -3,10 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "compiler/codegen/external.h"
-#include "compiler/external/contract_yaml.h"
-#include "compiler/external/parameters.h"
-#include "compiler/kernels/embedded.h"
+#include "compiler/api/plugin.h"
 #include "io/text_file.h"
 
 namespace ingot {
@@ -14,24 +11,6 @@ namespace {
 
 constexpr std::string_view kOpening = "/* plugin_meta.yaml";
 constexpr std::string_view kClosing = "*/";
-
-// Makes the compiler's messages name the user's file.
-std::string line_directive(const std::filesystem::path& path) {
-  std::string name = path.filename();
-  const auto is_special = [](unsigned char c) { return c < ' ' || c == '"' || c == '\\'; };
-  std::ranges::replace_if(name, is_special, '_');
-  return strformat("#line 1 \"{}\"\n", name);
-}
-
-std::vector<std::string> kernels_of(const external::Contract& contract) {
-  std::vector<std::string> names;
-  for (const external::Variant& variant : contract.variants) {
-    for (const external::LaunchSpec& launch : variant.launches) {
-      if (std::ranges::count(names, launch.kernel) == 0) names.push_back(launch.kernel);
-    }
-  }
-  return names;
-}
 
 }  // namespace
 
@@ -59,27 +38,6 @@ std::string contract_comment(const external::Contract& contract) {
   const std::string yaml = external::to_yaml(contract);
   INGOT_CHECK(yaml.find(kClosing) == std::string::npos);
   return strformat("{}\n{}{}\n", kOpening, yaml, kClosing);
-}
-
-external::Plugin compile_plugin(const PluginSource& source, const Target& target, Reporter& reporter) {
-  const Toolchain toolchain(target, kernel_headers());
-  const std::vector<std::string> names = kernels_of(source.contract);
-  const std::string text = line_directive(source.path) + source.text;
-  std::vector<std::string> sources;
-  sources.reserve(names.size());
-  for (const std::string& name : names) sources.push_back(codegen::source_for(text, name, target.backend));
-
-  external::Plugin plugin{source.contract, {}, source.path};
-  try {
-    for (size_t i = 0; const Binary& binary : toolchain.compile(sources, reporter)) {
-      const std::string& name = names[i++];
-      external::signature_in_binary(binary.bytes.text(), name, target.backend);  // Refuses a wrong declaration.
-      plugin.code[name] = {ir::ExternalCode::Language::binary, binary.bytes, requirements_of(target)};
-    }
-  } catch (const Error& error) {
-    fail("{}: {}", source.path.string(), error.what());
-  }
-  return plugin;
 }
 
 }  // namespace ingot

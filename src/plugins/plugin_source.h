@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/reporter.h"
-#include "compiler/external/contract.h"
-#include "compiler/toolchain/target.h"
+#include "compiler/api/plugin.h"
+#include "compiler/api/target.h"
 
 namespace ingot {
 
@@ -21,8 +21,5 @@ PluginSource parse_plugin_source(const std::filesystem::path& path, std::string_
 
 // The comment in which `parse_plugin_source` finds this contract.
 std::string contract_comment(const external::Contract& contract);
-
-// Compiles each kernel that the contract launches.
-external::Plugin compile_plugin(const PluginSource& source, const Target& target, Reporter& reporter);
 
 }  // namespace ingot

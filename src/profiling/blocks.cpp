@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "compiler/codegen/external.h"
+#include "compiler/api/plugin.h"
 
 namespace ingot {
 namespace {
@@ -14,7 +14,7 @@ int weight_of(const TimedKernel& kernel, const std::string& op) {
   const auto has_any = [&](std::initializer_list<std::string_view> parts) {
     return std::ranges::any_of(parts, [&](std::string_view part) { return op.find(part) != std::string::npos; });
   };
-  if (kernel.label.starts_with(codegen::kPluginLabel) ||
+  if (kernel.label.starts_with(external::kPluginLabel) ||
       has_any({"Attention", "Conv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}))
     return 2;
   const bool reduces = has_any({"Normalization", "Pool", "Reduce", "Softmax", "ArgM", "CumSum", "Scatter", "TopK"});

@@ -6,8 +6,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/file_kind.h"
-#include "compiler/onnx/describe.h"
-#include "compiler/onnx/import.h"
+#include "compiler/api/model.h"
 #include "driver/inputs/engine_ranges.h"
 #include "driver/inputs/seeded_inputs.h"
 #include "io/text_file.h"
@@ -78,7 +77,8 @@ Sources read_times(const fs::path& path, Reporter& reporter) {
 
 // Only an import knows the shapes, and it fails on a plugin's node.
 void read_onnx(const fs::path& path, Sources& sources, Reporter& reporter) {
-  const onnx::ModelDescription description = onnx::describe_model(path);
+  const onnx::Model model = onnx::Model::open(path);
+  const onnx::ModelDescription& description = model.description();
   sources.dynamic_dims = description.dynamic_axes;
   Profile trial;
   trial.set_model(description.nodes, std::nullopt);
@@ -87,7 +87,7 @@ void read_onnx(const fs::path& path, Sources& sources, Reporter& reporter) {
   sources.model = path;
   try {
     Reporter silent;
-    sources.origins = onnx::import_model(path, seeded_inputs(path, {}, silent), "seeded inputs", silent).origins;
+    sources.origins = onnx::import_model(model, seeded_inputs(model, {}, silent), "seeded inputs", silent).origins;
   } catch (const Error& error) {
     const std::string_view reason = error.what();
     reporter.note(strformat("the shapes in {} are unknown, since it can't be imported: {}", path.string(),

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "compiler/codegen/external.h"
+#include "compiler/api/plugin.h"
 #include "profiling/blocks.h"
 
 namespace ingot {
@@ -106,8 +106,9 @@ class Proposer {
       names_.insert(plugin.name);
     }
     const auto is_external = [&](const ModelBlock& block) {
-      return std::ranges::any_of(
-          block.kernels, [&](int kernel) { return profile_.kernels[kernel].label.starts_with(codegen::kPluginLabel); });
+      return std::ranges::any_of(block.kernels, [&](int kernel) {
+        return profile_.kernels[kernel].label.starts_with(external::kPluginLabel);
+      });
     };
     std::map<std::string, Group> unlisted;
     for (const ModelBlock* block : open_) {

@@ -9,8 +9,8 @@
 
 #include "base/file.h"
 #include "base/npz.h"
-#include "compiler/onnx/import.h"
-#include "compiler/toolchain/cache.h"
+#include "compiler/api/model.h"
+#include "compiler/api/toolchain.h"
 #include "driver/inputs/dynamic_dims.h"
 #include "driver/precision/error_meter.h"
 #include "driver/precision/limits.h"
@@ -41,7 +41,20 @@ nb::bytes read_text(const fs::path& path, const std::string& expected) {
   return nb::bytes(text.data(), text.size());
 }
 
-void check_model(const fs::path& model, const fs::path& sample) {
+void open_model(onnx::Model* self, const fs::path& path) {
+  const WithoutGil unlocked;
+  new (self) onnx::Model(onnx::Model::open(path));
+}
+
+// The bytes are copied, since the compiler's threads may be the last to hold them, and have no GIL to release them
+// with.
+onnx::Model model_from_bytes(const nb::bytes& serialized) {
+  const std::string_view text(serialized.c_str(), serialized.size());
+  const WithoutGil unlocked;
+  return onnx::Model::from_bytes(Bytes::copy_of(text), "the model");
+}
+
+void check_model(const onnx::Model& model, const fs::path& sample) {
   const WithoutGil unlocked;
   Reporter silent;
   onnx::import_model(model, read_npz(sample), "the example", silent);
@@ -63,7 +76,7 @@ void make_options(EngineOptions* self, const std::string& precision, const std::
 
 class BuiltPackage {
  public:
-  BuiltPackage(const fs::path& scratch, const fs::path& model, const fs::path& sample, const std::string& arch_spec,
+  BuiltPackage(const fs::path& scratch, const onnx::Model& model, const fs::path& sample, const std::string& arch_spec,
                EngineOptions options) {
     Interruptible unlocked;
     options.compile.target = parse_target(arch_spec);
@@ -108,13 +121,17 @@ void define_compiler(nb::module_& module) {
       "Turns the value of a --dynamic-dim into the form that an ONNX file stores.");
   module.def("read_text", read_text, "path"_a, "expected"_a, "A file of source, as UTF-8.");
   module.def("cache_folder", cache_folder);
-  module.def("check_model", check_model, "model"_a, "sample"_a, "Raises unless the ONNX file can be imported.");
+  nb::class_<onnx::Model>(module, "OnnxModel", "An ONNX model, parsed once for all that compile it.")
+      .def("__init__", open_model, "path"_a)
+      .def_static("from_bytes", model_from_bytes, "serialized"_a);
+  module.def("check_model", check_model, "model"_a, "sample"_a, "Raises unless the model can be imported.");
 
   nb::class_<EngineOptions>(module, "Options")
       .def("__init__", make_options, "precision"_a, "pins"_a, "in_parts"_a, "max_error"_a.none(), "dataset"_a,
            "calibration_cache"_a, "A string that is empty wasn't given. With `in_parts`, a pin may match nothing.");
-  nb::class_<BuiltPackage>(module, "Package", "The package of an ONNX file, which lies in `scratch` until it is saved.")
-      .def(nb::init<const fs::path&, const fs::path&, const fs::path&, const std::string&, EngineOptions>(),
+  nb::class_<BuiltPackage>(module, "Package",
+                           "The package of an ONNX model, which lies in `scratch` until it is saved.")
+      .def(nb::init<const fs::path&, const onnx::Model&, const fs::path&, const std::string&, EngineOptions>(),
            "scratch"_a, "model"_a, "sample"_a, "arch_spec"_a, "options"_a)
       .def_prop_ro("notes", &BuiltPackage::notes)
       .def_prop_ro("engine", &BuiltPackage::engine)

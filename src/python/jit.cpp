@@ -1,5 +1,4 @@
-// An ONNX file that is compiled for the inputs that it is given, for ingot.backend.
-#include <nanobind/stl/filesystem.h>
+// An ONNX model that is compiled for the inputs that it is given, for ingot.backend.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -24,8 +23,8 @@ EngineOptions for_target(EngineOptions options, const std::string& arch_spec, bo
 
 class SharedJitModel {
  public:
-  SharedJitModel(const std::filesystem::path& path, const std::string& arch_spec, EngineOptions options, bool tune)
-      : model_(path, for_target(std::move(options), arch_spec, tune)) {}
+  SharedJitModel(const onnx::Model& model, const std::string& arch_spec, EngineOptions options, bool tune)
+      : model_(model, for_target(std::move(options), arch_spec, tune)) {}
 
   std::pair<nb::list, std::vector<std::string>> run(const nb::dict& given) {
     std::vector<Array> borrowed;
@@ -60,9 +59,9 @@ class SharedJitModel {
 }  // namespace
 
 void define_jit(nb::module_& module) {
-  module.def("check_operators", check_operators, "path"_a);
+  module.def("check_operators", check_operators, "model"_a);
   nb::class_<SharedJitModel>(module, "JitModel", "Threads that share it take turns.")
-      .def(nb::init<const std::filesystem::path&, const std::string&, EngineOptions, bool>(), "path"_a, "arch_spec"_a,
+      .def(nb::init<const onnx::Model&, const std::string&, EngineOptions, bool>(), "model"_a, "arch_spec"_a,
            "options"_a, "tune"_a)
       .def("run", &SharedJitModel::run, "inputs"_a,
            nb::sig("def run(self, inputs: dict[str, ingot._types.Array]) -> "

@@ -7,7 +7,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "compiler/toolchain/nvrtc.h"
+#include "compiler/api/toolchain.h"
 #include "python/gpu.h"
 #include "python/module.h"
 #include "runtime/cuda/device.h"

@@ -6,9 +6,7 @@
 #include "base/file.h"
 #include "base/file_kind.h"
 #include "base/npz.h"
-#include "base/version.h"
 #include "driver/inputs/input_arrays.h"
-#include "driver/inputs/model_files.h"
 #include "driver/inputs/seeded_inputs.h"
 #include "driver/precision/reference_plan.h"
 #include "io/paths.h"
@@ -72,28 +70,28 @@ void protect_other_reference(const fs::path& path) {
       path.string());
 }
 
-Reference make_reference(const PreparedFiles& files, const NamedTensors& inputs, const DynamicDims& dims,
-                         Reporter& reporter) {
+Reference make_reference(const onnx::Model& model, const PreparedFiles& files, const NamedTensors& inputs,
+                         const DynamicDims& dims, Reporter& reporter) {
   const PeerOutputs peer(
       files.onnx, [&](const SampleVisitor& visit) { visit({.inputs = inputs}); }, reporter);
   if (std::optional<NamedTensors> outputs = peer.of(0)) {
     return {.results = {.outputs = std::move(*outputs)}, .inputs = fingerprint(inputs), .source = peer.source()};
   }
-  const Plan plan = compile_reference(files.onnx, inputs, files.inputs.string(), dims, reporter);
+  const Plan plan = compile_reference(model, inputs, files.inputs.string(), dims, reporter);
   reporter.progress("computing the reference", 0, 0);
-  Reference reference{.results = {.outputs = run_plan(plan, inputs)},
-                      .inputs = fingerprint(inputs),
-                      .source = strformat("Ingot {}{}", version_string(), kOwnSource)};
+  Reference reference{
+      .results = {.outputs = run_plan(plan, inputs)}, .inputs = fingerprint(inputs), .source = own_source()};
   reporter.note(own_reference_note(peer.problem()));
   return reference;
 }
 
 // Noise would lie outside the ranges that the dataset gives.
-NamedTensors default_inputs(const BuildOptions& options, const DynamicDims& dims, Reporter& reporter) {
+NamedTensors default_inputs(const onnx::Model& model, const BuildOptions& options, const DynamicDims& dims,
+                            Reporter& reporter) {
   const PrecisionOptions& given = options.package.precision_options;
-  if (given.dataset.empty()) return seeded_inputs(options.model, dims, reporter, options.package.io_formats);
+  if (given.dataset.empty()) return seeded_inputs(model, dims, reporter, options.package.io_formats);
   return first_sample(scan_dataset(find_dataset(given.dataset), given.refresh_manifest, reporter),
-                      sample_inputs(onnx::declared_inputs(options.model), {}, dims))
+                      sample_inputs(onnx::declared_inputs(model), {}, dims))
       .inputs;
 }
 
@@ -110,14 +108,15 @@ PackageOptions options_for_compiling(const BuildOptions& options) {
 }
 
 // Makes whichever of the inputs and the reference the user didn't give.
-void prepare_onnx(const BuildOptions& options, const PreparedFiles& files, Reporter& reporter) {
+void prepare_onnx(const onnx::Model& model, const BuildOptions& options, const PreparedFiles& files,
+                  Reporter& reporter) {
   if (options.reference.empty() && options.reference_out.empty()) protect_other_reference(files.reference);
-  const DynamicDims dims = name_inputs(options.package.dynamic_dims, files.onnx);
-  if (options.inputs.empty()) write_npz(files.inputs, default_inputs(options, dims, reporter));
+  const DynamicDims dims = name_inputs(options.package.dynamic_dims, model);
+  if (options.inputs.empty()) write_npz(files.inputs, default_inputs(model, options, dims, reporter));
   Reporter silent;  // Compiling reads them again, and gives the notes.
-  const NamedTensors inputs = read_inputs(files.onnx, files.inputs, silent);
+  const NamedTensors inputs = read_inputs(model, files.inputs, silent);
   if (options.reference.empty()) {
-    write_reference(files.reference, make_reference(files, inputs, dims, reporter));
+    write_reference(files.reference, make_reference(model, files, inputs, dims, reporter));
   } else {
     check_reference(options, inputs);
   }
@@ -138,8 +137,9 @@ BuildResult build(const BuildOptions& options, Reporter& reporter) {
       .reference = first_given(options.reference, first_given(options.reference_out, reference_beside(package)))};
 
   std::vector<fs::path> read = files_read(options.package, reporter);
-  std::ranges::copy(is_python(options.model) ? std::vector{options.model} : files_of_model(options.model),
-                    std::back_inserter(read));
+  std::optional<onnx::Model> model;
+  if (!is_python(options.model)) model = onnx::Model::open(options.model);
+  std::ranges::copy(model ? model->files() : std::vector{options.model}, std::back_inserter(read));
   std::vector<fs::path> written{package};
   if (is_python(options.model)) written.push_back(files.onnx);
   (options.inputs.empty() ? written : read).push_back(files.inputs);
@@ -153,10 +153,11 @@ BuildResult build(const BuildOptions& options, Reporter& reporter) {
                           options.exporting, std::exchange(package_options.dynamic_dims, {})},
                          reporter)
                      .capacities;
+    model = onnx::Model::open(files.onnx);
   } else {
-    prepare_onnx(options, files, reporter);
+    prepare_onnx(*model, options, files, reporter);
   }
-  return {.package = compile_package(files.onnx, files.inputs, package_options, reporter),
+  return {.package = compile_package(*model, files.inputs, package_options, reporter),
           .verdict = verify_packages(files.reference, {package}, options.verify, reporter),
           .capacities = std::move(capacities)};
 }

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/file_kind.h"
-#include "compiler/external/formula.h"
+#include "compiler/api/plugin.h"
 #include "io/paths.h"
 #include "plugins/plugin_library.h"
 #include "plugins/plugin_source.h"
@@ -58,7 +58,8 @@ BuiltPlugin build_plugin(const BuildPluginOptions& options, Reporter& reporter) 
   if (!options.plugin_name.empty()) rename(source.contract.name, options.plugin_name);
   const Target target = target_of(source, options);
   check_outputs({options.output}, {options.source});
-  const external::Plugin plugin = compile_plugin(source, target, reporter);
+  const external::Plugin plugin =
+      kernelgen::compile_plugin(source.contract, source.path, source.text, target, reporter);
   write_plugin_library(plugin, options.output);
   return {to_string(plugin.contract.name), plugin.contract.name.version, target.name, plugin.code.size()};
 }

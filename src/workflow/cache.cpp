@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "compiler/toolchain/cache.h"
+#include "compiler/api/toolchain.h"
 #include "io/paths.h"
 #include "io/tarball.h"
 

@@ -4,10 +4,9 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "compiler/api/compile.h"
 #include "driver/common/first_few.h"
 #include "driver/inputs/input_arrays.h"
-#include "driver/inputs/model_files.h"
-#include "driver/precision/graph_queries.h"
 #include "driver/precision/measure_ranges.h"
 #include "driver/precision/model_identity.h"
 #include "io/paths.h"
@@ -22,8 +21,8 @@ struct Feed {
   NamedTensors fixed;
 };
 
-Feed feed_of(const CalibrateOptions& options, const DynamicDims& dims, Reporter& reporter) {
-  const std::vector<onnx::DeclaredInput> declared = onnx::declared_inputs(options.onnx);
+Feed feed_of(const onnx::Model& model, const CalibrateOptions& options, const DynamicDims& dims, Reporter& reporter) {
+  const std::vector<onnx::DeclaredInput> declared = onnx::declared_inputs(model);
   std::vector<std::string> names;
   for (const onnx::DeclaredInput& input : declared) names.push_back(input.name);
   const std::string& chosen = options.input_name;
@@ -31,7 +30,7 @@ Feed feed_of(const CalibrateOptions& options, const DynamicDims& dims, Reporter&
     fail("--input-name: the model has no input '{}' (it has: {})", chosen, join(names, ", "));
   }
   const NamedTensors given =
-      options.npz.empty() ? NamedTensors() : read_inputs(options.onnx, options.npz, reporter, MissingInputs::skip);
+      options.npz.empty() ? NamedTensors() : read_inputs(model, options.npz, reporter, MissingInputs::skip);
   Feed feed;
   for (const SampleInput& input : sample_inputs(declared, given, dims)) {
     const std::string& name = input.declared.name;
@@ -60,10 +59,11 @@ Calibrated calibrate(const CalibrateOptions& options, Reporter& reporter) {
     fail("calibrating runs the model, but this machine can't run {}; a cache suits any target, so use -a native",
          engine.target.name);
   }
-  const DynamicDims dims = name_inputs(options.dynamic_dims, options.onnx);
-  const Feed feed = feed_of(options, dims, reporter);
+  const onnx::Model model = onnx::Model::open(options.onnx);
+  const DynamicDims dims = name_inputs(options.dynamic_dims, model);
+  const Feed feed = feed_of(model, options, dims, reporter);
   const Dataset dataset = scan_dataset(find_dataset(options.dataset), options.refresh_manifest, reporter);
-  std::vector<std::filesystem::path> read = files_of_model(options.onnx);
+  std::vector<std::filesystem::path> read = model.files();
   if (!options.npz.empty()) read.push_back(options.npz);
   for (const DatasetFile& file : dataset.files) read.push_back(dataset.path_of(file));
   read.insert(read.end(), options.plugins.begin(), options.plugins.end());
@@ -76,7 +76,7 @@ Calibrated calibrate(const CalibrateOptions& options, Reporter& reporter) {
   const Sample first = completed(first_sample(dataset, feed.streamed));
   reporter.progress("reading the model", 0, 0);
   const ir::Graph graph =
-      onnx::import_model(options.onnx, first.inputs, first.name, reporter, dims, load_plugins(options.plugins));
+      onnx::import_model(model, first.inputs, first.name, reporter, dims, load_plugins(options.plugins));
   const std::vector<ir::Output> activations = find_activations(graph);
   if (activations.empty()) fail("{} computes nothing in floating point to calibrate", options.onnx.string());
 

@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "driver/inputs/input_arrays.h"
-#include "driver/inputs/model_files.h"
 #include "io/paths.h"
 #include "package/demo_runs.h"
 #include "package/package_folder.h"
@@ -31,13 +30,13 @@ EngineOptions engine_options(const PackageOptions& options, const PackageSpec& s
   return engine;
 }
 
-PackageFolder build_in(const fs::path& scratch, const fs::path& onnx, const fs::path& npz,
+PackageFolder build_in(const fs::path& scratch, const onnx::Model& model, const fs::path& npz,
                        const PackageOptions& options, const PackageSpec& spec, Reporter& reporter) {
   reporter.progress("reading the model", 0, 0);
-  const Sample sample{npz, read_inputs(onnx, npz, reporter)};
+  const Sample sample{npz, read_inputs(model, npz, reporter)};
   EngineOptions engine = engine_options(options, spec);
   engine.plugins = load_plugins(options.plugins);
-  return {scratch, onnx, sample, engine, reporter};
+  return {scratch, model, sample, engine, reporter};
 }
 
 }  // namespace
@@ -62,9 +61,15 @@ std::vector<fs::path> files_read(const PackageOptions& options, Reporter& report
 
 CompiledPackage compile_package(const fs::path& onnx, const fs::path& npz, const PackageOptions& options,
                                 Reporter& reporter) {
+  resolve(options);  // A mistake in the options is reported before one in the model.
+  return compile_package(onnx::Model::open(onnx), npz, options, reporter);
+}
+
+CompiledPackage compile_package(const onnx::Model& model, const fs::path& npz, const PackageOptions& options,
+                                Reporter& reporter) {
   const PackageSpec spec = resolve(options);
   std::vector<fs::path> read = files_read(options, reporter);
-  std::ranges::copy(files_of_model(onnx), std::back_inserter(read));
+  std::ranges::copy(model.files(), std::back_inserter(read));
   read.push_back(npz);
   check_outputs({spec.output}, read);
   if (spec.target.integrated && spec.target.processor != "aarch64") {
@@ -75,7 +80,7 @@ CompiledPackage compile_package(const fs::path& onnx, const fs::path& npz, const
   }
 
   const TemporaryFolder scratch;
-  PackageFolder folder = build_in(scratch.path(), onnx, npz, options, spec, reporter);
+  PackageFolder folder = build_in(scratch.path(), model, npz, options, spec, reporter);
   folder.save(spec.output, reporter);
   CompiledPackage package{
       .path = spec.output, .arch = spec.target.name, .precision = spec.precision, .report = folder.report()};

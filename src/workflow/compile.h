@@ -6,7 +6,8 @@
 
 #include "base/reporter.h"
 #include "base/tensor.h"
-#include "compiler/toolchain/target.h"
+#include "compiler/api/model.h"
+#include "compiler/api/target.h"
 #include "driver/inputs/dynamic_dims.h"
 #include "driver/inputs/io_formats.h"
 #include "driver/precision/precision_options.h"
@@ -55,6 +56,8 @@ struct CompiledPackage {
 };
 
 CompiledPackage compile_package(const std::filesystem::path& onnx, const std::filesystem::path& npz,
+                                const PackageOptions& options, Reporter& reporter);
+CompiledPackage compile_package(const onnx::Model& model, const std::filesystem::path& npz,
                                 const PackageOptions& options, Reporter& reporter);
 
 }  // namespace ingot

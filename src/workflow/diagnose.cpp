@@ -1,7 +1,7 @@
 #include "workflow/diagnose.h"
 
 #include "base/error.h"
-#include "compiler/onnx/import.h"
+#include "compiler/api/model.h"
 #include "driver/inputs/input_arrays.h"
 #include "driver/precision/layer_ranges.h"
 
@@ -15,11 +15,12 @@ Diagnosis diagnose(const DiagnoseOptions& options, Reporter& reporter) {
     fail("diagnose takes --dataset only to calibrate on, for -p int8 or fp8 without a --calibration-cache");
   }
   reporter.progress("reading the model", 0, 0);
-  const Sample sample{options.npz, read_inputs(options.onnx, options.npz, reporter)};
-  const DynamicDims dims = name_inputs(options.dynamic_dims, options.onnx);
-  const ir::Graph graph = onnx::import_model(options.onnx, sample.inputs, sample.name, reporter, dims);
+  const onnx::Model model = onnx::Model::open(options.onnx);
+  const Sample sample{options.npz, read_inputs(model, options.npz, reporter)};
+  const DynamicDims dims = name_inputs(options.dynamic_dims, model);
+  const ir::Graph graph = onnx::import_model(model, sample.inputs, sample.name, reporter, dims);
 
-  SampleSource calibration = open_dataset(given, options.onnx, sample.inputs, dims, reporter);
+  SampleSource calibration = open_dataset(given, model, sample.inputs, dims, reporter);
   if (!calibration && given.calibration_cache.empty() && is_quantized(engine.precision) &&
       needs_ranges(graph, engine)) {
     reporter.note("with no --dataset or --calibration-cache, the ranges are the sample's own, which flatters them");

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/file_kind.h"
-#include "compiler/onnx/import.h"
+#include "compiler/api/model.h"
 #include "driver/inputs/input_arrays.h"
 #include "driver/inputs/seeded_inputs.h"
 #include "runtime/engine_file.h"
@@ -24,7 +24,7 @@ bool has_known_sizes(const onnx::DeclaredInput& input, const DynamicDims& ranges
   return true;
 }
 
-std::optional<TrialImport> try_import(const fs::path& model, const fs::path& npz, const DynamicDims& ranges,
+std::optional<TrialImport> try_import(const onnx::Model& model, const fs::path& npz, const DynamicDims& ranges,
                                       Reporter& reporter) {
   Reporter silent;
   TrialImport trial{.sample = npz.empty() ? "seeded inputs" : npz.string()};
@@ -52,8 +52,9 @@ Kind kind_of(const fs::path& path, std::string_view bytes) {
 }
 
 InspectedModel inspect_model(const fs::path& path, const fs::path& npz, Reporter& reporter) {
-  InspectedModel model{.description = onnx::describe_model(path)};
-  model.trial = try_import(path, npz, model.description.dynamic_axes, reporter);
+  const onnx::Model opened = onnx::Model::open(path);
+  InspectedModel model{.description = opened.description()};
+  model.trial = try_import(opened, npz, model.description.dynamic_axes, reporter);
   std::erase_if(model.description.unsupported, [&](const onnx::UnsupportedNode& node) {
     return model.trial && model.trial->refusal.find(describe(node.origin)) != std::string::npos;
   });

@@ -7,7 +7,7 @@
 #include <variant>
 
 #include "base/reporter.h"
-#include "compiler/onnx/describe.h"
+#include "compiler/api/model.h"
 #include "package/package_record.h"
 #include "runtime/plan.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "driver/inputs/model_files.h"
+#include "compiler/api/model.h"
 #include "io/paths.h"
 #include "workflow/scripts/prepare_script.h"
 
@@ -27,7 +27,7 @@ Proposals propose(const ProposeOptions& options, Reporter& reporter) {
   if (!options.script.empty()) {
     const auto& [profile, onnx, fx_nodes, plugins] = options.files;
     std::vector read{profile, fx_nodes, plugins, options.model};
-    if (!onnx.empty()) std::ranges::copy(files_of_model(onnx), std::back_inserter(read));
+    if (!onnx.empty()) std::ranges::copy(onnx::Model::open(onnx).files(), std::back_inserter(read));
     std::erase(read, "");
     check_outputs({options.script}, read);
   }

@@ -13,7 +13,7 @@ Verdict verify(const VerifyRequest& request, Reporter& reporter) {
   }
   if (!request.dataset.empty()) {
     const Dataset dataset = scan_dataset(find_dataset(request.dataset), request.refresh_manifest, reporter);
-    verify_on_dataset(verdict, dataset, request.onnx, request.limits, reporter);
+    verify_on_dataset(verdict, dataset, onnx::Model::open(request.onnx), request.limits, reporter);
   }
   return verdict;
 }

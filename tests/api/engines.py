@@ -73,7 +73,8 @@ def compile_engine(model: Path, sample: Path, arch_spec: str, folder: Path) -> P
     engine = folder / model.with_suffix(".engine").name
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        return shutil.move(_native.Package(scratch, model, sample, arch_spec, Options().native()).engine, engine)
+        package = _native.Package(scratch, _native.OnnxModel(model), sample, arch_spec, Options().native())
+        return shutil.move(package.engine, engine)
 
 
 @functools.cache

@@ -68,6 +68,18 @@ def test_one_node_runs_with_the_meaning_of_its_opset():
     assert backend.run_node(node, x, opset_version=11).y[0, 0, 0] == 1 / 8
 
 
+def test_a_model_in_memory_needs_no_file_and_says_where_its_external_data_would_be(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    case = ROOT / "tests/cases/external_data"
+    inputs = dict(np.load(case / "inputs.npz"))
+    whole = backend.prepare(onnx.load(case / "model.onnx"))
+    for name, expected in np.load(case / "expected.npz").items():
+        np.testing.assert_allclose(whole.run(inputs)[name], expected, rtol=1e-4, atol=1e-5)
+    assert list(tmp_path.iterdir()) == []
+    with pytest.raises(backend.Error, match=r"'weights\.bin' can't be found.*pass the model's path"):
+        backend.run_model(onnx.load(case / "model.onnx", load_external_data=False), inputs)
+
+
 def test_a_path_brings_its_external_data_and_a_precision_applies():
     case = ROOT / "tests/cases/external_data"
     with np.load(case / "inputs.npz") as inputs, np.load(case / "expected.npz") as expected:

@@ -162,8 +162,8 @@ def test_a_large_channel_leaves_the_others_their_steps(tmp_path, arch):
     ("entry", "value", "reason"),
     [
         ("x (channel 256)", 9, "that tensor's channels are 0 to 255"),
-        ("x (channel 1a)", 9, "that tensor's channels are 0 to 255"),
-        ("x (channel 3)", 0, "the range of 'x (channel 3)' is 0"),
+        ("x (channel 1a)", 9, "the channel in 'x (channel 1a)' is not a number"),
+        ("x (channel 3)", 0, "the range of channel 3 of 'x' is 0"),
     ],
 )
 def test_a_bad_range_for_a_channel_is_refused(tmp_path, entry, value, reason):

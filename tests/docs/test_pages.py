@@ -50,19 +50,42 @@ def test_a_public_module_shows_no_name_but_those_listed():
         assert [name for name in shown if getattr(module, name) not in modules] == []
 
 
+def includes():
+    """Each source under src/ with each header of the project's that it includes, as paths within src/."""
+    src = ROOT / "src"
+    return [
+        (str(source.relative_to(src)), included)
+        for source in (*src.rglob("*.h"), *src.rglob("*.cpp"))
+        for included in re.findall(r'^#include "(.*)"', source.read_text(), re.MULTILINE)
+        if (src / included).exists()
+    ]
+
+
+def rows_of_folders():
+    """The start of the paths that each row of the architecture's table covers, from the top."""
+    return re.findall(r"^\| `src/(\S+?)\*?` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+
+
 def test_includes_point_down_the_architectures_table_of_folders():
-    folders = re.findall(r"^\| `src/(\S+/)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    rows = rows_of_folders()
 
     def row_of(path: str) -> int:
-        return folders.index(max((folder for folder in folders if path.startswith(folder)), key=len))
+        return rows.index(max((row for row in rows if path.startswith(row)), key=len))
 
-    upwards = [
-        (source.name, included)
-        for source in (*(ROOT / "src").rglob("*.h"), *(ROOT / "src").rglob("*.cpp"))
-        for included in re.findall(r'^#include "(.*)"', source.read_text(), re.MULTILINE)
-        if (ROOT / "src" / included).exists() and row_of(included) < row_of(str(source.relative_to(ROOT / "src")))
-    ]
-    assert upwards == []
+    assert [(source, included) for source, included in includes() if row_of(included) < row_of(source)] == []
+
+
+def test_each_folder_of_the_compiler_has_a_row():
+    folders = {f"compiler/{path.name}/" for path in (ROOT / "src/compiler").iterdir() if path.is_dir()}
+    assert folders - set(rows_of_folders()) == set()
+
+
+def test_other_folders_use_only_the_compilers_front_door():
+    outside = [(source, included) for source, included in includes() if not source.startswith("compiler/")]
+    assert [(source, included) for source, included in outside if re.match(r"compiler/(?!api/)", included)] == []
+    # The front door's headers bring these in, but don't offer them.
+    inner = re.compile(r"\b(passes|codegen|tuning)::")
+    assert [source for source in dict(outside) if inner.search((ROOT / "src" / source).read_text())] == []
 
 
 def anchors_of(text: str) -> set[str]:

@@ -16,8 +16,8 @@ std::string refusal(std::string_view text) {
 TEST(CalibrationCache, AScaleIsAFloatsBitsAndARangeIs127OfIt) {
   const CalibrationCache cache = parse_calibration_cache("TRT-8600-EntropyCalibration2\nx: 3f000000\ny: 3c010204", "");
   EXPECT_EQ(cache.calibrator, "EntropyCalibration2");
-  EXPECT_EQ(cache.ranges.at("x"), 63.5F);
-  EXPECT_FLOAT_EQ(cache.ranges.at("y"), 1);
+  EXPECT_EQ(cache.ranges.at("x").peak, 63.5F);
+  EXPECT_FLOAT_EQ(cache.ranges.at("y").peak, 1);
 }
 
 TEST(CalibrationCache, TakesWhatOtherToolsAndEditorsWrite) {
@@ -28,21 +28,36 @@ TEST(CalibrationCache, TakesWhatOtherToolsAndEditorsWrite) {
         "");
     EXPECT_EQ(cache.calibrator, calibrator);
     EXPECT_EQ(cache.ranges,
-              (Ranges{{"onnx::Conv_1:0", 127}, {"(Unnamed Layer* 4) [Shuffle]_output", 254}, {"none", 0}}));
+              (Ranges{{"onnx::Conv_1:0", {127}}, {"(Unnamed Layer* 4) [Shuffle]_output", {254}}, {"none", {0}}}));
   }
 }
 
 TEST(CalibrationCache, WritesWhatItReads) {
-  const Ranges ranges{{" a: b", 127}, {"modèle", 63.5}};
+  const Ranges ranges{{" a: b", {127}}, {"modèle", {63.5}}};
   CalibrationCache cache{"MinMaxCalibration", ranges};
-  cache.ranges["two\nlines"] = 1;
+  cache.ranges["two\nlines"].peak = 1;
   EXPECT_EQ(to_string(cache), "TRT-8600-MinMaxCalibration\n a: b: 3f800000\nmodèle: 3f000000\n");
   EXPECT_EQ(parse_calibration_cache(to_string(cache), "").ranges, ranges);
 }
 
+TEST(CalibrationCache, KeepsTheRangesOfChannelsWithTheirTensor) {
+  const Ranges ranges{{"x", {254, ChannelRanges{{{7, 254}, {12, 127}}, 63.5}}}, {"y (channel 1)", {127}}};
+  const std::string text = to_string({"A", ranges});
+  EXPECT_EQ(text,
+            "TRT-8600-A\nx: 40000000\nx (channel 7): 40000000\nx (channel 12): 3f800000\nx (other channels): 3f000000\n"
+            "y (channel 1): 3f800000\n");
+  EXPECT_EQ(parse_calibration_cache(text, "").ranges, ranges);
+}
+
+TEST(CalibrationCache, DropsWhatIsLeftOfATensorsChannels) {
+  const char* text =
+      "TRT-1-A\nx: 3f800000\nx (channel 7): 3f800000\ny (channel 7): 3f800000\ny (other channels): 3f800000";
+  EXPECT_EQ(parse_calibration_cache(text, "").ranges, (Ranges{{"x", {127}}}));
+}
+
 TEST(CalibrationCache, KeepsItsModelsIdentityApartFromTheRanges) {
   const CalibrationCache written{
-      "MinMaxCalibration", {{"a: b", 127}}, ModelIdentity{"12ab", {{0, "a: b"}, {10, "x y"}}}};
+      "MinMaxCalibration", {{"a: b", {127}}}, ModelIdentity{"12ab", {{0, "a: b"}, {10, "x y"}}}};
   const CalibrationCache cache = parse_calibration_cache(to_string(written), "");
   EXPECT_EQ(cache.ranges, written.ranges);
   ASSERT_TRUE(cache.model);
@@ -70,7 +85,7 @@ TEST(CalibrationCache, RefusesOtherFiles) {
 TEST(CalibrationCache, ReadsUtf16) {
   std::string bytes = "\xff\xfe";
   for (const char c : std::string_view("TRT-8600-MinMaxCalibration\r\nx: 3f800000\r\n")) bytes += {c, '\0'};
-  EXPECT_EQ(parse_calibration_cache(bytes, "").ranges, (Ranges{{"x", 127}}));
+  EXPECT_EQ(parse_calibration_cache(bytes, "").ranges, (Ranges{{"x", {127}}}));
 }
 
 }  // namespace

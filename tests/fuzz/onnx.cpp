@@ -1,7 +1,7 @@
 // ONNX files, with external data beside them: described, and imported if their inputs are small.
 #include <algorithm>
 
-#include "compiler/onnx/describe.h"
+#include "compiler/onnx/description.h"
 #include "compiler/onnx/import.h"
 #include "compiler/onnx/proto.h"
 #include "fuzz/fuzz.h"
@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kMostElements = 4096;
 
-NamedTensors zeros_for(const std::filesystem::path& model) {
+NamedTensors zeros_for(const onnx::Model& model) {
   NamedTensors samples;
   for (onnx::DeclaredInput& input : onnx::declared_inputs(model)) {
     std::ranges::replace(input.dims, -1, 2);
@@ -27,8 +27,9 @@ void take(std::string_view input) {
   static const std::filesystem::path weights = saved(std::string(4096, '\1'), "weights.bin");
   // The file is mapped, where the sanitizer wouldn't see a read past its end.
   is_taken([&] { onnx::parse_model(exact_copy(input).text()); }, "");
-  const std::filesystem::path model = saved(input);
-  if (!is_taken([&] { onnx::describe_model(model); })) return;
+  const std::filesystem::path path = saved(input);
+  if (!is_taken([&] { onnx::Model::open(path).description(); })) return;
+  const onnx::Model model = onnx::Model::open(path);
   Reporter silent;
   // An error of one node names that instead of the file.
   is_taken([&] { onnx::import_model(model, zeros_for(model), "zeros", silent); }, "");

@@ -80,7 +80,7 @@ class _Prober:
             part.recompile()
         try:
             with export_as_is(part, args, weight_positions(part)) as exported:
-                _native.check_model(exported.onnx, exported.sample)
+                _native.check_model(_native.OnnxModel(exported.onnx), exported.sample)
         except Error as error:
             return str(error)
         return None

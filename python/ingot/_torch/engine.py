@@ -108,7 +108,8 @@ class Engine:
         self._folder = ScratchFolder()
         with refusals():
             native = options.native(stored_dataset(dataset, exported.onnx.with_name("dataset"), files.write_npz))
-            self._package = _native.Package(self._folder.path, exported.onnx, exported.sample, self.arch_spec, native)
+            model = _native.OnnxModel(exported.onnx)
+            self._package = _native.Package(self._folder.path, model, exported.sample, self.arch_spec, native)
         log_notes(self._package.notes)
         self._program = _native.Program(self._package.engine, exported.gpu or 0)
 

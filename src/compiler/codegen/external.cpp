@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "compiler/external/contract.h"
 #include "compiler/external/formula.h"
 #include "compiler/external/parameters.h"
 #include "compiler/passes/analysis.h"
@@ -84,7 +85,7 @@ Candidate candidate_of(const Job& job, const ir::ExternalKernel& kernel, const i
           ? external::signature_in_ptx(launch.code.content.text(), launch.entry)
           : external::signature_in_binary(candidate.binary.text(), launch.entry, target.backend);
   check_geometry(launch, signature, target);
-  candidate.launch = {.label = strformat("{}{} {}", kPluginLabel, kernel.name, launch.entry),
+  candidate.launch = {.label = strformat("{}{} {}", external::kPluginLabel, kernel.name, launch.entry),
                       .arguments = external::bind_arguments(kernel, launch, signature),
                       .grid = launch.grid,
                       .cluster = launch.cluster,

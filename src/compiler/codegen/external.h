@@ -7,9 +7,6 @@
 
 namespace ingot::codegen {
 
-// Starts the label of each launch of such a kernel. Profiles tell them from the generated ones by it.
-constexpr std::string_view kPluginLabel = "plugin ";
-
 // What the toolchain compiles to get one kernel of a user's CUDA or C++ source.
 std::string source_for(std::string_view users_source, const std::string& entry, Backend backend);
 

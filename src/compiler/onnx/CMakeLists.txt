@@ -1,13 +1,13 @@
 add_library(ingot_onnx STATIC
   call.cpp
-  describe.cpp
+  description.cpp
   dynamic_axes.cpp
   external_nodes.cpp
   import.cpp
   inputs.cpp
   intervals.cpp
   known_values.cpp
-  model_file.cpp
+  model.cpp
   node_shapes.cpp
   operators.cpp
   ops/activation.cpp
@@ -38,6 +38,7 @@ add_library(ingot_onnx STATIC
   origin.cpp
   proto.cpp
   sequence.cpp
+  tensor_reader.cpp
   term.cpp
   translator.cpp
 )

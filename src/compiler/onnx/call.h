@@ -9,8 +9,8 @@
 
 #include "base/error.h"
 #include "compiler/onnx/known_values.h"
-#include "compiler/onnx/model_file.h"
 #include "compiler/onnx/sequence.h"
+#include "compiler/onnx/tensor_reader.h"
 #include "compiler/onnx/term.h"
 
 namespace ingot::onnx {
@@ -27,7 +27,8 @@ using Attributes = std::vector<NamedAttribute>;
 
 // What all the calls of one import share.
 struct Workspace {
-  ModelFile& file;
+  const Model& model;
+  TensorReader tensors;
   ir::Builder builder;
   KnownValues known;
 };
@@ -50,7 +51,7 @@ class Call {
 
   ir::Builder& builder() const { return workspace_.builder; }
   int64_t opset() const { return opset_; }
-  std::string_view producer() const { return workspace_.file.model().producer; }
+  std::string_view producer() const { return workspace_.model.proto().producer; }
   size_t input_count() const { return inputs_.size(); }
   size_t output_count() const { return node_.outputs.size(); }
   bool wants_output(size_t i) const { return i < output_count() && !node_.outputs[i].empty(); }

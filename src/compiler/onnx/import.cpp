@@ -8,11 +8,10 @@
 
 namespace ingot::onnx {
 
-std::vector<DeclaredInput> declared_inputs(const std::filesystem::path& model) {
-  const ModelFile file(model);
+std::vector<DeclaredInput> declared_inputs(const Model& model) {
   std::vector<DeclaredInput> declared;
-  for (const ValueInfoProto& input : required_inputs(file)) {
-    if (!input.shape) fail("{}: the input '{}' has no declared rank, so it needs a sample", model.string(), input.name);
+  for (const ValueInfoProto& input : required_inputs(model)) {
+    if (!input.shape) fail("{}: the input '{}' has no declared rank, so it needs a sample", model.label(), input.name);
     Dims dims;
     for (const ValueInfoProto::Axis& axis : *input.shape) dims.push_back(std::max<int64_t>(axis.size, -1));
     declared.push_back({std::string(input.name), dtype_of(input.data_type), std::move(dims)});
@@ -20,12 +19,11 @@ std::vector<DeclaredInput> declared_inputs(const std::filesystem::path& model) {
   return declared;
 }
 
-ir::Graph import_model(const std::filesystem::path& model, const NamedTensors& samples, std::string_view samples_label,
+ir::Graph import_model(const Model& model, const NamedTensors& samples, std::string_view samples_label,
                        Reporter& reporter, const std::vector<DynamicAxis>& axes, const external::Plugins& plugins) {
-  ModelFile file(model);
   ir::Graph graph;
-  add_inputs(graph, file, samples, samples_label, axes, reporter);
-  Translator(file, graph, samples, plugins).translate(reporter);
+  add_inputs(graph, model, samples, samples_label, axes, reporter);
+  Translator(model, graph, samples, plugins).translate(reporter);
   ir::verify(graph);
   return graph;
 }

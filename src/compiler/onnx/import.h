@@ -1,7 +1,6 @@
 // Reads ONNX models. Nothing outside this folder knows the format.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -10,6 +9,7 @@
 #include "compiler/external/contract.h"
 #include "compiler/ir/graph.h"
 #include "compiler/onnx/dynamic_axes.h"
+#include "compiler/onnx/model.h"
 
 namespace ingot::onnx {
 
@@ -20,13 +20,13 @@ struct DeclaredInput {
 };
 
 // The inputs that a caller must supply: those without a stored value.
-std::vector<DeclaredInput> declared_inputs(const std::filesystem::path& model);
+std::vector<DeclaredInput> declared_inputs(const Model& model);
 
 // `samples` holds an array for each input, and gives the sizes that the file leaves open; `samples_label` names it in
-// errors. `axes` add to the ranges that the file stores, or replace them. Constants point into the mapped file.
+// errors. `axes` add to the ranges that the file stores, or replace them. Constants point into the model's bytes.
 // A small input whose value decides a shape is fixed to the sample's. If nodes cannot be imported, the error has a line
 // for each.
-ir::Graph import_model(const std::filesystem::path& model, const NamedTensors& samples, std::string_view samples_label,
+ir::Graph import_model(const Model& model, const NamedTensors& samples, std::string_view samples_label,
                        Reporter& reporter, const std::vector<DynamicAxis>& axes = {},
                        const external::Plugins& plugins = {});
 

@@ -139,14 +139,14 @@ std::vector<ValueInfoProto> inputs_without_value(const GraphProto& graph) {
   return inputs;
 }
 
-std::vector<ValueInfoProto> required_inputs(const ModelFile& file) {
-  std::vector<ValueInfoProto> inputs = inputs_without_value(file.model().graph);
+std::vector<ValueInfoProto> required_inputs(const Model& model) {
+  std::vector<ValueInfoProto> inputs = inputs_without_value(model.proto().graph);
   for (const ValueInfoProto& input : inputs) {
     try {
       if (!input.is_tensor) fail("it is not a tensor, and only tensors are supported");
       dtype_of(input.data_type);
     } catch (const Error& error) {
-      fail("{}: the input '{}': {}", file.path().string(), input.name, error.what());
+      fail("{}: the input '{}': {}", model.label(), input.name, error.what());
     }
   }
   return inputs;
@@ -161,19 +161,19 @@ std::string describe_type(const ValueInfoProto& info) {
   return std::string(element_type_name(info.data_type).value_or("unknown")) + shape;
 }
 
-std::vector<DynamicAxis> stored_axes(const ModelFile& file) {
+std::vector<DynamicAxis> stored_axes(const Model& model) {
   try {
-    return parse_dynamic_axes(find_property(file.model().metadata, kDynamicAxesKey).value_or(""));
+    return parse_dynamic_axes(find_property(model.proto().metadata, kDynamicAxesKey).value_or(""));
   } catch (const Error& error) {
-    fail("{}: {}", file.path().string(), error.what());
+    fail("{}: {}", model.label(), error.what());
   }
 }
 
-void add_inputs(ir::Graph& graph, const ModelFile& file, const NamedTensors& samples, std::string_view samples_label,
+void add_inputs(ir::Graph& graph, const Model& model, const NamedTensors& samples, std::string_view samples_label,
                 std::vector<DynamicAxis> axes, Reporter& reporter) {
-  const std::vector<ValueInfoProto> inputs = required_inputs(file);
+  const std::vector<ValueInfoProto> inputs = required_inputs(model);
   const std::vector<DynamicAxis> stated = axes;
-  const std::vector<DynamicAxis> stored = stored_axes(file);
+  const std::vector<DynamicAxis> stored = stored_axes(model);
   // An axis that is given a new range keeps its symbol, and takes that symbol's other axes with it.
   for (DynamicAxis old : stored) {
     const auto same = [&](const DynamicAxis& axis) { return axis.input == old.input && axis.axis == old.axis; };

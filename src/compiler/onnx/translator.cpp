@@ -115,8 +115,8 @@ Translator::Scope Translator::Scope::nested(const Origin& origin) const {
 }
 
 void Translator::translate(Reporter& reporter) {
-  const ModelProto& model = workspace_.file.model();
-  const std::string path = workspace_.file.path().string();
+  const ModelProto& model = workspace_.model.proto();
+  const std::string& path = workspace_.model.label();
   try {
     Scope scope{.opset = model.opset};
     for (size_t i = 0; const ValueInfoProto& input : model.graph.inputs) {
@@ -152,7 +152,7 @@ void Translator::translate(Reporter& reporter) {
 void Translator::add_outputs(const Items& items) {
   if (items.empty()) fail("the model has no outputs");
   for (size_t i = 0; i < items.size(); ++i) {
-    const ValueInfoProto& declared = workspace_.file.model().graph.outputs[i];
+    const ValueInfoProto& declared = workspace_.model.proto().graph.outputs[i];
     const auto* term = std::get_if<Term>(&items[i]);
     if (term == nullptr) fail("the output '{}' is not a tensor, and only tensors are supported", declared.name);
     if (declared.data_type != 0 && dtype_of(declared.data_type) != term->dtype()) {
@@ -189,15 +189,14 @@ Translator::MaybeItems Translator::translate_graph(const GraphProto& graph, Scop
   for (const TensorProto& initializer : graph.initializers) {
     std::optional<Item> item;
     try {
-      item = Term(workspace_.builder, workspace_.file.add_constant(initializer, workspace_.builder));
+      item = Term(workspace_.builder, workspace_.tensors.add_constant(initializer, workspace_.builder));
       check_shape(*item);
     } catch (const Error& error) {
       item.reset();
       // One missing file of external data would otherwise be reported for every weight in it.
       const std::string cause = strformat("': {}", error.what());
       if (problems_.empty() || !problems_.back().ends_with(cause)) {
-        problems_.push_back(
-            strformat("{}: the initializer '{}{}", workspace_.file.path().string(), initializer.name, cause));
+        problems_.push_back(strformat("{}: the initializer '{}{}", workspace_.model.label(), initializer.name, cause));
       }
     }
     scope.define(initializer.name, std::move(item));
@@ -322,7 +321,7 @@ void Translator::report_unsupported(const NodeProto& node, const Origin& origin,
 }
 
 const FunctionProto* Translator::find_function(const OperatorName& op) const {
-  return onnx::find_function(workspace_.file.model(), op);
+  return onnx::find_function(workspace_.model.proto(), op);
 }
 
 bool Translator::is_builtin(const NodeProto& node) const {

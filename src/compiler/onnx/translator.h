@@ -16,8 +16,11 @@ namespace ingot::onnx {
 // It carries on past a node that fails, skipping what depends on it, so that one error can list them all.
 class Translator {
  public:
-  Translator(ModelFile& file, ir::Graph& graph, const NamedTensors& samples, std::span<const external::Plugin> plugins)
-      : graph_(graph), plugins_(plugins), workspace_{file, ir::Builder(graph), KnownValues(graph, samples)} {}
+  Translator(const Model& model, ir::Graph& graph, const NamedTensors& samples,
+             std::span<const external::Plugin> plugins)
+      : graph_(graph),
+        plugins_(plugins),
+        workspace_{model, TensorReader(model), ir::Builder(graph), KnownValues(graph, samples)} {}
 
   // The graph already has its inputs, and gets the rest.
   void translate(Reporter& reporter);

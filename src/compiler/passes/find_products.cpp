@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "compiler/channel_ranges.h"
 #include "compiler/passes/linear.h"
 #include "compiler/passes/quantize.h"
 #include "compiler/passes/quantized.h"
+#include "compiler/passes/ranges.h"
 
 namespace ingot::passes {
 namespace {
@@ -55,7 +55,6 @@ bool keeps_channels(const ir::Graph& graph, Value view, Value source) {
 
 // What a channel of the data gains in steps, its row of the weights loses. The square root splits that evenly.
 void share_range(const std::vector<float>& channels, Product& product) {
-  if (channels.empty()) return;
   const float peak = std::ranges::max(channels);
   product.range = peak;
   for (const float channel : channels) product.shares.push_back(std::sqrt(channel) / std::sqrt(peak));
@@ -63,8 +62,7 @@ void share_range(const std::vector<float>& channels, Product& product) {
 
 }  // namespace
 
-std::vector<Product> find_products(const ir::Graph& graph, const Formats& formats,
-                                   const std::map<std::string, float>& ranges) {
+std::vector<Product> find_products(const ir::Graph& graph, const Formats& formats, const Ranges& ranges) {
   std::multimap<Value, std::string> names;
   for (const ir::Output& tensor : graph.tensors) names.emplace(tensor.value, tensor.name);
   const SymbolValues sizes = tuned_sizes(graph);
@@ -100,7 +98,7 @@ std::vector<Product> find_products(const ir::Graph& graph, const Formats& format
     if (formats.target.backend == Backend::cuda && !formats.has_tensor_cores(wanted)) {
       fail("{} has no {} tensor cores; use int8 or fp16", formats.target.name, name_of(wanted));
     }
-    const float range = ranges.at(*name);
+    const auto& [range, channels] = ranges.at(*name);
     if (!std::isfinite(range) || range < 0) fail("the range of '{}' is {}, which no scale can cover", *name, range);
     // A tensor that was zero throughout calibration has shown no scale.
     if (range < 1e-30F) continue;
@@ -108,9 +106,9 @@ std::vector<Product> find_products(const ir::Graph& graph, const Formats& format
     found.layer.precision = wanted;
     const Value data = node.operands[ir::kData];
     const Value named = std::ranges::find(graph.tensors, *name, &ir::Output::name)->value;
-    if (wanted == Precision::int8 && node.is<ir::MatMul>() && keeps_channels(graph, data, found.source) &&
+    if (channels && wanted == Precision::int8 && node.is<ir::MatMul>() && keeps_channels(graph, data, found.source) &&
         keeps_channels(graph, data, named)) {
-      share_range(find_channel_ranges(*name, graph[data].shape.back().value(), ranges), found);
+      share_range(range_of_each_channel(*channels, graph[data].shape.back().value(), *name), found);
     }
   }
   return products;

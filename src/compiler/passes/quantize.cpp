@@ -187,7 +187,7 @@ class Quantizer {
 
 }  // namespace
 
-ir::Graph quantize(ir::Graph graph, const Formats& formats, const std::map<std::string, float>& ranges) {
+ir::Graph quantize(ir::Graph graph, const Formats& formats, const Ranges& ranges) {
   if (ranges.empty()) return graph;
   return Quantizer(graph, formats, find_products(graph, formats, ranges)).take();
 }

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "compiler/passes/formats.h"
-#include "compiler/precision_choices.h"
+#include "compiler/passes/precision_choices.h"
 
 namespace ingot::passes {
 
 // The operands become codes times a scale, for factor_out_scales to take apart.
-ir::Graph quantize(ir::Graph graph, const Formats& formats, const std::map<std::string, float>& ranges);
+ir::Graph quantize(ir::Graph graph, const Formats& formats, const Ranges& ranges);
 
 // A product, and what is to become of it.
 struct Product {
@@ -18,7 +18,6 @@ struct Product {
   // If the channels of its data differ widely: the share of the range that each is rounded to.
   std::vector<float> shares;
 };
-std::vector<Product> find_products(const ir::Graph& graph, const Formats& formats,
-                                   const std::map<std::string, float>& ranges);
+std::vector<Product> find_products(const ir::Graph& graph, const Formats& formats, const Ranges& ranges);
 
 }  // namespace ingot::passes

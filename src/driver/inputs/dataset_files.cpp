@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "base/file_kind.h"
 #include "base/hash.h"
-#include "compiler/toolchain/cache.h"
+#include "compiler/api/toolchain.h"
 #include "driver/inputs/dataset.h"
 
 namespace ingot {

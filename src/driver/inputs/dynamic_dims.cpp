@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "compiler/onnx/describe.h"
+#include "compiler/api/model.h"
 
 namespace ingot {
 namespace {
@@ -52,9 +52,9 @@ std::string to_option(const onnx::DynamicAxis& dim) {
                    dim.max, dim.symbol.empty() ? "" : "@" + dim.symbol);
 }
 
-DynamicDims name_inputs(DynamicDims dims, const std::filesystem::path& model) {
+DynamicDims name_inputs(DynamicDims dims, const onnx::Model& model) {
   if (dims.empty()) return dims;
-  const std::vector<onnx::DeclaredValue> inputs = onnx::describe_model(model).inputs;
+  const std::vector<onnx::DeclaredValue>& inputs = model.description().inputs;
   for (onnx::DynamicAxis& dim : dims) {
     const char* last = dim.input.data() + dim.input.size();
     size_t position = 0;

@@ -1,11 +1,10 @@
 // The --dynamic-dim option.
 #pragma once
 
-#include <filesystem>
 #include <string_view>
 #include <vector>
 
-#include "compiler/onnx/dynamic_axes.h"
+#include "compiler/api/model.h"
 
 namespace ingot {
 
@@ -17,6 +16,6 @@ onnx::DynamicAxis parse_dynamic_dim(std::string_view text);
 std::string to_option(const onnx::DynamicAxis& dim);
 
 // Turns positions among the model's inputs into names. A number past the last input is taken as a name.
-DynamicDims name_inputs(DynamicDims dims, const std::filesystem::path& model);
+DynamicDims name_inputs(DynamicDims dims, const onnx::Model& model);
 
 }  // namespace ingot

@@ -4,8 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "compiler/interpreter/interpreter.h"
-#include "compiler/ir/builder.h"
+#include "compiler/api/graph.h"
 
 namespace ingot {
 namespace {

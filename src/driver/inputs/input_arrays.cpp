@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/npz.h"
-#include "compiler/onnx/describe.h"
+#include "compiler/api/model.h"
 
 namespace ingot {
 namespace {
@@ -50,9 +50,9 @@ std::string conversion_note(std::string_view name, std::string_view label, DType
   return strformat("'{}' in {} is {}, and is converted to the model's {}", name, label, name_of(from), name_of(to));
 }
 
-NamedTensors read_inputs(const std::filesystem::path& onnx, const std::filesystem::path& npz, Reporter& reporter,
+NamedTensors read_inputs(const onnx::Model& model, const std::filesystem::path& npz, Reporter& reporter,
                          MissingInputs missing) {
-  std::vector<onnx::DeclaredValue> inputs = onnx::describe_model(onnx).inputs;
+  std::vector<onnx::DeclaredValue> inputs = model.description().inputs;
   if (missing == MissingInputs::skip) {
     const std::vector<std::string> stored = list_npz(npz);
     std::erase_if(inputs, [&](const auto& input) { return std::ranges::count(stored, input.name) == 0; });

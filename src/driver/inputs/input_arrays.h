@@ -5,6 +5,7 @@
 
 #include "base/reporter.h"
 #include "base/tensor.h"
+#include "compiler/api/model.h"
 
 namespace ingot {
 
@@ -20,7 +21,7 @@ std::string conversion_note(std::string_view name, std::string_view label, DType
 enum class MissingInputs : uint8_t { refuse, skip };
 
 // The arrays of the archive that are the model's inputs, converted to its types where they can be, with a note.
-NamedTensors read_inputs(const std::filesystem::path& onnx, const std::filesystem::path& npz, Reporter& reporter,
+NamedTensors read_inputs(const onnx::Model& model, const std::filesystem::path& npz, Reporter& reporter,
                          MissingInputs missing = MissingInputs::refuse);
 
 }  // namespace ingot

@@ -6,8 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "compiler/interpreter/interpreter.h"
-#include "compiler/ir/builder.h"
+#include "compiler/api/graph.h"
 
 namespace ingot {
 namespace {

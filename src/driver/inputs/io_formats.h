@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "compiler/ir/graph.h"
+#include "compiler/api/graph.h"
 
 namespace ingot {
 

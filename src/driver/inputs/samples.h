@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/onnx/import.h"
+#include "compiler/api/model.h"
 #include "driver/inputs/dataset.h"
 
 namespace ingot {

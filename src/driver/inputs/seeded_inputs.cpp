@@ -5,8 +5,7 @@
 #include <random>
 
 #include "base/error.h"
-#include "compiler/onnx/describe.h"
-#include "compiler/onnx/import.h"
+#include "compiler/api/model.h"
 
 namespace ingot {
 namespace {
@@ -41,10 +40,10 @@ Dims choose_dims(const onnx::DeclaredInput& input, const DynamicDims& ranges, Re
 
 }  // namespace
 
-NamedTensors seeded_inputs(const std::filesystem::path& model, const DynamicDims& dims, Reporter& reporter,
+NamedTensors seeded_inputs(const onnx::Model& model, const DynamicDims& dims, Reporter& reporter,
                            const IoFormats& formats) {
   DynamicDims ranges = dims;
-  std::ranges::copy(onnx::describe_model(model).dynamic_axes, std::back_inserter(ranges));
+  std::ranges::copy(model.description().dynamic_axes, std::back_inserter(ranges));
   // The standard fixes this engine's sequence, but not what its distributions make of it.
   std::mt19937 random(0);
   NamedTensors tensors;
@@ -53,7 +52,7 @@ NamedTensors seeded_inputs(const std::filesystem::path& model, const DynamicDims
     const Dims shape = choose_dims(input, ranges, reporter);
     if ((room -= element_count(shape)) < 0) {
       fail("{}: with '{}' {}, its inputs have more than the {} elements that Ingot makes up; pass them with --npz",
-           model.string(), input.name, to_string(shape), kMaxElements);
+           model.label(), input.name, to_string(shape), kMaxElements);
     }
     const IoFormat* format = find_format(formats, input.name);
     const bool takes_fractions = is_float(input.dtype) && (format == nullptr || is_float(format->dtype));

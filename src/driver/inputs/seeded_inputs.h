@@ -1,9 +1,8 @@
 #pragma once
 
-#include <filesystem>
-
 #include "base/reporter.h"
 #include "base/tensor.h"
+#include "compiler/api/model.h"
 #include "driver/inputs/dynamic_dims.h"
 #include "driver/inputs/io_formats.h"
 
@@ -12,7 +11,7 @@ namespace ingot {
 // Made-up inputs that are the same on every machine. Floats are uniform in [-1, 1). Integers and booleans are 0 or 1,
 // which suits both indices and masks; so are floats that `formats` makes integers. An axis with a range, in the file or
 // in `dims`, has its OPT or else the least size above 0. Any other that the model leaves open is made up, with a note.
-NamedTensors seeded_inputs(const std::filesystem::path& model, const DynamicDims& dims, Reporter& reporter,
+NamedTensors seeded_inputs(const onnx::Model& model, const DynamicDims& dims, Reporter& reporter,
                            const IoFormats& formats = {});
 
 }  // namespace ingot

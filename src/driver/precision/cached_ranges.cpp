@@ -6,10 +6,9 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "compiler/channel_ranges.h"
+#include "compiler/api/compile.h"
 #include "driver/common/first_few.h"
 #include "driver/common/held_notes.h"
-#include "driver/precision/graph_queries.h"
 #include "driver/precision/layer_ranges.h"
 #include "driver/precision/model_identity.h"
 #include "driver/precision/stand_in.h"
@@ -36,10 +35,9 @@ Ranges under_own_names(const Ranges& listed, const ModelIdentity& theirs, const 
     if (own.layers.contains(number)) new_names.emplace(name, own.layers.at(number));
   }
   Ranges renamed;
-  for (const auto& [entry, range] : listed) {
-    const std::string_view tensor = new_names.contains(entry) ? std::string_view(entry) : tensor_in(entry);
+  for (const auto& [tensor, range] : listed) {
     const auto [first, end] = new_names.equal_range(tensor);
-    for (auto name = first; name != end; ++name) renamed[name->second + entry.substr(tensor.size())] = range;
+    for (auto name = first; name != end; ++name) renamed[name->second] = range;
   }
   return renamed;
 }
@@ -47,7 +45,6 @@ Ranges under_own_names(const Ranges& listed, const ModelIdentity& theirs, const 
 // A cache's entries, by what they are about.
 struct Entries {
   Ranges tensors;
-  Ranges channels;
   std::vector<std::string> foreign;
 };
 
@@ -58,8 +55,6 @@ Entries sort_out(const Ranges& listed, const ir::Graph& graph) {
   for (const auto& [name, range] : listed) {
     if (names.contains(name)) {
       entries.tensors.emplace(name, range);
-    } else if (tensor_in(name) != name) {
-      entries.channels.emplace(name, range);
     } else if (!is_named_by_tensorrt(name)) {
       entries.foreign.push_back(name);
     }
@@ -69,10 +64,10 @@ Entries sort_out(const Ranges& listed, const ir::Graph& graph) {
 
 void check_names(const std::string& label, const Entries& entries, size_t listed, const ir::Graph& graph,
                  const std::vector<Layer>& layers) {
-  const auto& [known, channels, foreign] = entries;
+  const auto& [known, foreign] = entries;
   if (known.empty() || foreign.size() > known.size()) {
-    fail("{} was made for another model: this one has only {} of its {} tensors{}", label, known.size(),
-         listed - channels.size(), foreign.empty() ? "" : ", and not " + first_few(foreign));
+    fail("{} was made for another model: this one has only {} of its {} tensors{}", label, known.size(), listed,
+         foreign.empty() ? "" : ", and not " + first_few(foreign));
   }
   // An exporter numbers its tensors, so all the names of a small model may be in a large one too.
   if (const std::vector<int> lacking = without_range(layers, known); 2 * lacking.size() > layers.size()) {
@@ -135,18 +130,18 @@ void check_against_sample(const std::string& label, const Ranges& ranges, const 
   float quietest = 1;
   for (const ir::Output& tensor : tensors) {
     if (!is_entrance(tensor)) continue;
-    loudest = std::max(loudest, peaks[tensor.name] / ranges.at(tensor.name));
-    quietest = std::min(quietest, peaks[tensor.name] / ranges.at(tensor.name));
+    loudest = std::max(loudest, peaks[tensor.name].peak / ranges.at(tensor.name).peak);
+    quietest = std::min(quietest, peaks[tensor.name].peak / ranges.at(tensor.name).peak);
   }
   for (const auto& [name, origin] : used) {
-    const float ratio = peaks[name] / ranges.at(name);
+    const float ratio = peaks[name].peak / ranges.at(name).peak;
     // A tensor that the sample leaves at zero says nothing about its range.
     if (ratio == 0 || (ratio <= kMostAbove * loudest && ratio >= quietest / kMostBelow)) continue;
     fail(
         "{} was made for other weights or another export: it gives '{}', the data of {}, a range of {:.3g}, but on the "
         "sample that tensor reaches {:.3g}; calibrate this ONNX file, or if the cache is its own, pass a real input as "
         "the sample",
-        label, name, short_name(graph.origins[origin]), ranges.at(name), peaks[name]);
+        label, name, short_name(graph.origins[origin]), ranges.at(name).peak, peaks[name].peak);
   }
 }
 
@@ -173,7 +168,7 @@ Ranges ranges_from_cache(const std::filesystem::path& path, const ir::Graph& gra
   } else {
     check_names(label, entries, cache.ranges.size(), graph, layers);
   }
-  std::erase_if(known, [](const auto& entry) { return !std::isnormal(entry.second); });
+  std::erase_if(known, [](const auto& entry) { return !std::isnormal(entry.second.peak); });
   if (!cache.model) check_against_sample(label, known, graph, layers, sample, options.target, reporter);
 
   const std::vector<ir::Output> activations = find_activations(graph);
@@ -182,7 +177,6 @@ Ranges ranges_from_cache(const std::filesystem::path& path, const ir::Graph& gra
   reporter.note(strformat("{} covers {} of the model's {} tensors{}", label, covered, activations.size(),
                           entries.foreign.empty() ? "" : others));
   note_without_range(graph, without_range(layers, known), "it has no usable range for their data", reporter);
-  known.merge(entries.channels);
   return known;
 }
 

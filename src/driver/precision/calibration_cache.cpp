@@ -27,8 +27,15 @@ constexpr std::string_view kLayer = "ingot.layer ";  // Then the layer's number,
 constexpr std::string_view kEnd = "ingot.end";
 constexpr int kVersion = 1;
 
+// The ranges of a tensor's channels are entries beside its own: "x (channel 7)" and "x (other channels)".
+constexpr std::string_view kChannel = " (channel ";
+constexpr std::string_view kOtherChannels = " (other channels)";
+
+// Each line's range, by its name.
+using Entries = std::map<std::string, float>;
+
 // In ASCII, since the file may not be text.
-std::string quoted(std::string_view line) {
+std::string excerpt(std::string_view line) {
   const auto readable = [](unsigned char c) {
     return std::isprint(c) == 0 ? "?" : std::string(1, static_cast<char>(c));
   };
@@ -57,16 +64,17 @@ std::optional<float> scale_in(std::string_view digits) {
   return std::bit_cast<float>(bits);
 }
 
-void add_entry(std::string_view line, Ranges& ranges) {
+void add_entry(std::string_view line, Entries& entries) {
   const size_t colon = line.rfind(':');
   const bool named = colon != std::string_view::npos && colon > 0;
   const std::optional<float> scale = named ? scale_in(trimmed(line.substr(colon + 1), kBlanks)) : std::nullopt;
   if (!scale)
-    fail("expected a name, a colon and {} hexadecimal digits, but found {}", kDigits, quoted(trimmed(line, kBlanks)));
+    fail("expected a name, a colon and {} hexadecimal digits, but found {}", kDigits, excerpt(trimmed(line, kBlanks)));
   const std::string name(line.substr(0, colon));
-  if (std::isnan(*scale) || *scale < 0) fail("the scale of {} is {}, but must be positive", quoted(name), *scale);
+  if (std::isnan(*scale) || *scale < 0) fail("the scale of {} is {}, but must be positive", excerpt(name), *scale);
   const float range = kSteps * *scale;
-  if (ranges.emplace(name, range).first->second != range) fail("{} has another scale on an earlier line", quoted(name));
+  if (entries.emplace(name, range).first->second != range)
+    fail("{} has another scale on an earlier line", excerpt(name));
 }
 
 // Splits "<prefix><number> <rest>".
@@ -78,10 +86,10 @@ std::optional<std::pair<int, std::string>> numbered(std::string_view name, std::
   return std::pair(number, std::string(end + 1, name.end()));
 }
 
-// Moves Ingot's own lines from the ranges to the identity.
-void take_identity(CalibrationCache& cache, std::string_view label) {
+// Takes the lines that identify the model out of the entries.
+std::optional<ModelIdentity> take_identity(Entries& entries, std::string_view label) {
   ModelIdentity identity;
-  std::erase_if(cache.ranges, [&](const auto& entry) {
+  std::erase_if(entries, [&](const auto& entry) {
     if (const auto layer = numbered(entry.first, kLayer)) {
       identity.layers.insert(*layer);
       return true;
@@ -95,10 +103,37 @@ void take_identity(CalibrationCache& cache, std::string_view label) {
     identity.weights = model->second;
     return true;
   });
-  const bool ends = cache.ranges.erase(std::string(kEnd)) > 0;
-  if (identity.weights.empty()) return;
+  const bool ends = entries.erase(std::string(kEnd)) > 0;
+  if (identity.weights.empty()) return std::nullopt;
   if (!ends) fail("{} is cut short: it lacks its last line, '{}'; copy it again, or calibrate again", label, kEnd);
-  cache.model = std::move(identity);
+  return identity;
+}
+
+// Channels count only for a tensor that has both its own entry and the one for its other channels. A user may have
+// deleted either, so what is left of such a group is dropped, and not taken for tensors that the model lacks.
+Ranges group_by_tensor(const Entries& entries, std::string_view label) {
+  Ranges ranges;
+  // The entries are sorted, so a tensor comes before its channels.
+  for (const auto& [name, range] : entries) {
+    if (name.ends_with(kOtherChannels)) continue;
+    const size_t suffix = name.ends_with(')') ? name.rfind(kChannel) : std::string::npos;
+    const std::string tensor = name.substr(0, suffix);
+    const auto others = entries.find(strformat("{}{}", tensor, kOtherChannels));
+    const auto owner = ranges.find(tensor);
+    if (suffix == std::string::npos) {
+      ranges[name].peak = range;
+      if (others != entries.end()) ranges[name].channels = ChannelRanges{.others = others->second};
+    } else if (owner == ranges.end()) {
+      if (others == entries.end()) ranges[name].peak = range;  // A tensor may itself have such a name.
+    } else if (std::optional<ChannelRanges>& channels = owner->second.channels) {
+      int64_t channel = 0;
+      const auto [end, error] = std::from_chars(&name[suffix + kChannel.size()], &name.back(), channel);
+      if (error != std::errc() || end != &name.back())
+        fail("{}: the channel in {} is not a number", label, excerpt(name));
+      channels->outliers[channel] = range;
+    }
+  }
+  return ranges;
 }
 
 }  // namespace
@@ -107,6 +142,7 @@ CalibrationCache parse_calibration_cache(std::string_view bytes, std::string_vie
   const std::string decoded = decode_text(bytes, label, "a calibration cache");
   std::string_view text = decoded;
   CalibrationCache cache;
+  Entries entries;
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
@@ -115,19 +151,20 @@ CalibrationCache parse_calibration_cache(std::string_view bytes, std::string_vie
       const std::optional<std::string_view> calibrator = calibrator_in(trimmed(line, kBlanks));
       if (!calibrator) {
         fail("{} is not a calibration cache: expected a header such as TRT-8600-EntropyCalibration2, but found {}",
-             label, quoted(trimmed(line, kBlanks)));
+             label, excerpt(trimmed(line, kBlanks)));
       }
       cache.calibrator = *calibrator;
       continue;
     }
     try {
-      add_entry(line, cache.ranges);
+      add_entry(line, entries);
     } catch (const Error& error) {
       fail("{}, line {}: {}", label, number, error.what());
     }
   }
   if (cache.calibrator.empty()) fail("{} is not a calibration cache: it is empty", label);
-  take_identity(cache, label);
+  cache.model = take_identity(entries, label);
+  cache.ranges = group_by_tensor(entries, label);
   return cache;
 }
 
@@ -141,7 +178,12 @@ std::string to_string(const CalibrationCache& cache) {
     add(strformat("{}{} {}", kModel, kVersion, cache.model->weights));
     for (const auto& [number, name] : cache.model->layers) add(strformat("{}{} {}", kLayer, number, name));
   }
-  for (const auto& [name, range] : cache.ranges) add(name, range);
+  for (const auto& [name, range] : cache.ranges) {
+    add(name, range.peak);
+    if (!range.channels) continue;
+    for (const auto& [channel, own] : range.channels->outliers) add(strformat("{}{}{})", name, kChannel, channel), own);
+    add(strformat("{}{}", name, kOtherChannels), range.channels->others);
+  }
   if (cache.model) add(kEnd);
   return text;
 }

@@ -6,10 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace ingot {
+#include "compiler/api/compile.h"
 
-// The largest magnitude to represent, by the tensor's ONNX name. It is 127 times the scale.
-using Ranges = std::map<std::string, float>;
+namespace ingot {
 
 struct ModelIdentity {
   std::string weights;                // A hash.
@@ -17,8 +16,8 @@ struct ModelIdentity {
 };
 
 struct CalibrationCache {
-  std::string calibrator;              // The header's last part: "EntropyCalibration2".
-  Ranges ranges;                       // One that is zero or infinite is of no use, but TensorRT writes such.
+  std::string calibrator;  // The header's last part: "EntropyCalibration2".
+  Ranges ranges;           // Each is 127 times the scale. TensorRT also writes useless ones, of zero or infinity.
   std::optional<ModelIdentity> model;  // Only a cache that Ingot wrote has it.
 };
 

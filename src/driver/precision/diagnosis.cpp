@@ -9,10 +9,9 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "compiler/passes/analysis.h"
+#include "compiler/api/compile.h"
 #include "driver/common/held_notes.h"
 #include "driver/precision/error_meter.h"
-#include "driver/precision/graph_queries.h"
 #include "driver/precision/layer_ranges.h"
 #include "driver/precision/overflow.h"
 #include "driver/precision/stand_in.h"
@@ -25,42 +24,8 @@ using ir::Value;
 
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
 
-struct Observed {
-  std::string name;
-  const StoredTensor* stored = nullptr;
-};
-using Observations = std::map<Value, Observed>;
-
-// The model's tensors that the stored ones hold. A kernel's statistics of rows are none of them.
-Observations choose_tensors(const ir::Graph& graph, const std::vector<StoredTensor>& stored) {
-  const std::vector<ir::Values> users = passes::find_users(graph);
-  const SymbolValues sizes = passes::tuned_sizes(graph);
-  std::multimap<int, ir::Output> results;
-  for (const ir::Output& tensor : find_activations(graph)) {
-    for (const int origin : graph[tensor.value].origins) results.emplace(origin, tensor);
-  }
-  Observations chosen;
-  for (const StoredTensor& one : stored) {
-    if (one.weight) continue;
-    const auto is_outside = [&](Value user) {
-      return user == passes::kOutside || !std::ranges::includes(one.sources, graph[user].origins);
-    };
-    for (const int origin : one.sources) {
-      for (auto [result, end] = results.equal_range(origin); result != end; ++result) {
-        const auto& [name, value] = result->second;
-        if (evaluate(product(graph[value].shape), sizes) > one.count.highest()) continue;
-        if (std::ranges::none_of(users[value], is_outside)) continue;
-        // Of several copies, an fp16 one is what can overflow.
-        Observed& own = chosen.try_emplace(unshuffled(graph, value), Observed{name, &one}).first->second;
-        if (one.stored == DType::f16) own.stored = &one;
-      }
-    }
-  }
-  return chosen;
-}
-
-NamedTensors observe(ir::Graph graph, const Observations& tensors, CompileOptions options, const NamedTensors& inputs,
-                     Reporter& reporter) {
+NamedTensors observe(ir::Graph graph, const StoredActivations& tensors, CompileOptions options,
+                     const NamedTensors& inputs, Reporter& reporter) {
   options.check_ranges = false;
   ir::Builder builder(graph);
   for (const auto& [value, tensor] : tensors) {
@@ -91,7 +56,7 @@ struct Stretch {
   std::set<int> origins;
 };
 
-Stretch stretch_to(const ir::Graph& graph, Value last, const Observations& observed) {
+Stretch stretch_to(const ir::Graph& graph, Value last, const StoredActivations& observed) {
   Stretch stretch;
   std::set<Value> seen;
   for (ir::Values pending{last}; !pending.empty();) {
@@ -109,7 +74,7 @@ Stretch stretch_to(const ir::Graph& graph, Value last, const Observations& obser
   return stretch;
 }
 
-void attribute(const ir::Graph& graph, const CompileOptions& options, const Observations& observed,
+void attribute(const ir::Graph& graph, const CompileOptions& options, const StoredActivations& observed,
                std::vector<TensorError>& errors) {
   const std::vector<Layer> layers = layers_of(graph, options.target, options.precision, options.choices);
   std::map<Value, double> error_of;
@@ -153,7 +118,7 @@ Diagnosis diagnose_graph(const ir::Graph& graph, CompileOptions engine, const Sa
   engine.check_ranges = false;  // An overflow is to be shown, and must not end the run.
 
   const Compilation plain = compile_in_full(graph, engine, reporter);
-  const Observations observed = choose_tensors(graph, plain.tensors);
+  const StoredActivations observed = find_stored_activations(graph, plain.tensors);
   HeldNotes unheard(reporter);
   const NamedTensors exact = observe(graph, observed, exact_engine(engine.target), sample.inputs, unheard);
   const NamedTensors got = observe(graph, observed, engine, sample.inputs, unheard);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/compile.h"
+#include "compiler/api/compile.h"
 #include "driver/inputs/samples.h"
 
 namespace ingot {

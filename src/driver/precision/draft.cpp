@@ -1,7 +1,7 @@
 #include "driver/precision/draft.h"
 
 #include "base/error.h"
-#include "driver/precision/graph_queries.h"
+#include "compiler/api/compile.h"
 
 namespace ingot {
 

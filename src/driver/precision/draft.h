@@ -1,7 +1,7 @@
 // An engine while its precision is being settled. Each step looks at it, widens some layers and compiles it again.
 #pragma once
 
-#include "compiler/compile.h"
+#include "compiler/api/compile.h"
 #include "driver/common/held_notes.h"
 #include "driver/inputs/io_formats.h"
 #include "driver/inputs/samples.h"

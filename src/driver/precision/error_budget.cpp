@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "driver/precision/graph_queries.h"
+#include "compiler/api/compile.h"
 #include "driver/precision/stand_in.h"
 
 namespace ingot {

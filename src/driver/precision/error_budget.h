@@ -1,7 +1,7 @@
 // Widens as few layers as will meet an error budget.
 #pragma once
 
-#include "compiler/compile.h"
+#include "compiler/api/compile.h"
 #include "driver/precision/error_meter.h"
 #include "driver/precision/precision_pins.h"
 

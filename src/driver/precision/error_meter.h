@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "compiler/toolchain/target.h"
+#include "compiler/api/target.h"
 #include "driver/inputs/io_formats.h"
 #include "driver/inputs/samples.h"
 

@@ -4,34 +4,11 @@
 #include <set>
 
 #include "base/error.h"
-#include "compiler/passes/formats.h"
-#include "compiler/passes/quantized.h"
+#include "compiler/api/compile.h"
 #include "driver/common/first_few.h"
-#include "driver/precision/graph_queries.h"
 #include "driver/precision/stand_in.h"
 
 namespace ingot {
-namespace {
-
-// By origin, the layers whose operands are both dequantised, and whether the 8-bit kernels take their scales.
-std::map<int, bool> find_layers_with_scales(const ir::Graph& graph) {
-  const auto dequantized = [&](ir::Value x) {
-    x = passes::look_through_views(graph, x).value;
-    if (passes::is_map(graph[x], ir::MapOp::cast)) x = graph[x].operands[0];
-    return passes::dequantizes(graph, graph[x]);
-  };
-  passes::Constants constants;
-  std::map<int, bool> fits;
-  for (const ir::Value value : find_weighted_products(graph)) {
-    const ir::Node& node = graph[value];
-    if (node.origins.empty() || !passes::Formats::has_gemm(graph, node)) continue;
-    if (!dequantized(node.operands[0]) || !dequantized(node.operands[1])) continue;
-    fits[node.origins[0]] = passes::as_scaled_matmul(graph, constants, node).has_value();
-  }
-  return fits;
-}
-
-}  // namespace
 
 std::vector<Layer> layers_in_need(const ir::Graph& graph, const CompileOptions& options) {
   std::vector<Layer> layers = layers_of(graph, options.target, options.precision, options.choices);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/dtype.h"
-#include "compiler/toolchain/target.h"
+#include "compiler/api/target.h"
 
 namespace ingot {
 

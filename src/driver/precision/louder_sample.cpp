@@ -41,7 +41,7 @@ std::optional<Sample> louder_sample(const Sample& sample, const Ranges& ranges, 
     const IoFormat* format = find_format(formats, name);
     const bool is_whole = format != nullptr && !is_float(format->dtype);
     std::vector<double> values = values_or_noise(input, !is_whole);
-    const double gain = gain_for(values, ranges.at(name));
+    const double gain = gain_for(values, ranges.at(name).peak);
     if (!std::isfinite(gain) || gain < kLeastGain) continue;
     for (double& value : values) value = is_whole ? std::trunc(value * gain) : value * gain;
     input = Tensor::from_doubles(input.dtype(), input.dims(), values);

@@ -6,9 +6,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "compiler/channel_ranges.h"
-#include "compiler/passes/analysis.h"
-#include "driver/precision/graph_queries.h"
+#include "compiler/api/compile.h"
 #include "runtime/run_plan.h"
 
 namespace ingot {
@@ -133,9 +131,10 @@ Ranges measure_ranges(const ir::Graph& graph, const std::vector<ir::Output>& ten
   parallel_for(probes.size(), [&](size_t i) { chosen[i] = choose_range(probes[i].histogram, method); });
   Ranges ranges;
   for (const auto& [name, value] : tensors) {
-    if (const float range = chosen[probe_of.at(unshuffled(graph, value))]; range > 0) ranges[name] = range;
-    if (const auto peaks = channels.find(value); peaks != channels.end())
-      add_channel_ranges(name, peaks->second, ranges);
+    const float peak = chosen[probe_of.at(unshuffled(graph, value))];
+    if (peak <= 0) continue;
+    const auto peaks = channels.find(value);
+    ranges[name] = {peak, peaks == channels.end() ? std::nullopt : find_outlier_channels(peaks->second)};
   }
   return ranges;
 }

@@ -1,7 +1,7 @@
 // Calibration proper: runs a model over samples, and gives its tensors their ranges.
 #pragma once
 
-#include "compiler/compile.h"
+#include "compiler/api/compile.h"
 #include "driver/inputs/samples.h"
 #include "driver/precision/calibration_cache.h"
 #include "driver/precision/range_methods.h"

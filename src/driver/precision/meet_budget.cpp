@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "base/error.h"
+#include "compiler/api/compile.h"
 #include "driver/common/first_few.h"
 #include "driver/precision/error_budget.h"
-#include "driver/precision/graph_queries.h"
 #include "driver/precision/stand_in.h"
 
 namespace ingot {

@@ -5,7 +5,7 @@
 
 #include "base/format.h"
 #include "base/hash.h"
-#include "driver/precision/graph_queries.h"
+#include "compiler/api/compile.h"
 
 namespace ingot {
 namespace {

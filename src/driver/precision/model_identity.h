@@ -1,7 +1,7 @@
 // What a calibration cache records of its model: the weights, and which tensor is each layer's data.
 #pragma once
 
-#include "compiler/ir/graph.h"
+#include "compiler/api/graph.h"
 #include "driver/precision/calibration_cache.h"
 
 namespace ingot {

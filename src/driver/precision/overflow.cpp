@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "compiler/api/compile.h"
 #include "driver/common/first_few.h"
-#include "driver/precision/graph_queries.h"
 #include "driver/precision/peak.h"
 #include "driver/precision/stand_in.h"
 #include "runtime/run_plan.h"

@@ -28,12 +28,11 @@ std::vector<std::filesystem::path> files_read(const PrecisionOptions& options, R
   return files;
 }
 
-SampleSource open_dataset(const PrecisionOptions& options, const std::filesystem::path& onnx,
-                          const NamedTensors& example, const std::vector<onnx::DynamicAxis>& ranges,
-                          Reporter& reporter) {
+SampleSource open_dataset(const PrecisionOptions& options, const onnx::Model& model, const NamedTensors& example,
+                          const std::vector<onnx::DynamicAxis>& ranges, Reporter& reporter) {
   if (options.dataset.empty()) return {};
   return stream_of(scan_dataset(find_dataset(options.dataset), options.refresh_manifest, reporter),
-                   sample_inputs(onnx::declared_inputs(onnx), example, ranges), reporter);
+                   sample_inputs(onnx::declared_inputs(model), example, ranges), reporter);
 }
 
 PrecisionChoices choices_for(const ir::Graph& graph, CompileOptions engine, const PrecisionOptions& options,

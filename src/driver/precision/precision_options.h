@@ -3,7 +3,8 @@
 
 #include <filesystem>
 
-#include "compiler/compile.h"
+#include "compiler/api/compile.h"
+#include "compiler/api/model.h"
 #include "driver/inputs/samples.h"
 #include "driver/precision/precision_pins.h"
 
@@ -24,9 +25,8 @@ void check(const PrecisionOptions& options, Precision precision);
 std::vector<std::filesystem::path> files_read(const PrecisionOptions& options, Reporter& reporter);
 
 // The dataset's samples, in batches like the example. Empty if there is no dataset.
-SampleSource open_dataset(const PrecisionOptions& options, const std::filesystem::path& onnx,
-                          const NamedTensors& example, const std::vector<onnx::DynamicAxis>& ranges,
-                          Reporter& reporter);
+SampleSource open_dataset(const PrecisionOptions& options, const onnx::Model& model, const NamedTensors& example,
+                          const std::vector<onnx::DynamicAxis>& ranges, Reporter& reporter);
 
 // The pins, and for int8 and fp8 the ranges: from the cache, which must suit `sample`, else from `samples`, which
 // may be empty.

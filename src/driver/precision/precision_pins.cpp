@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "compiler/api/compile.h"
 #include "driver/common/first_few.h"
-#include "driver/precision/graph_queries.h"
 
 namespace ingot {
 namespace {

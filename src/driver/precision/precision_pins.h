@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "compiler/ir/graph.h"
-#include "compiler/toolchain/target.h"
+#include "compiler/api/graph.h"
+#include "compiler/api/target.h"
 
 namespace ingot {
 

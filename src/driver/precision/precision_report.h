@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/toolchain/target.h"
+#include "compiler/api/target.h"
 
 namespace ingot {
 

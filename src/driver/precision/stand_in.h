@@ -1,7 +1,7 @@
 // Engines that are compiled only to be measured. Where the target is absent, this machine's CPU stands in for it.
 #pragma once
 
-#include "compiler/compile.h"
+#include "compiler/api/compile.h"
 
 namespace ingot {
 

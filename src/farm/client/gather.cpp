@@ -1,7 +1,6 @@
 // Which files a task needs.
 #include "base/file_kind.h"
-#include "compiler/onnx/describe.h"
-#include "compiler/onnx/model_file.h"
+#include "compiler/api/model.h"
 #include "driver/inputs/dataset.h"
 #include "farm/client/submit.h"
 #include "farm/client/transfer.h"
@@ -25,8 +24,9 @@ class Gatherer {
   }
 
   std::string add_model(const fs::path& model) {
-    for (const std::string& location : onnx::describe_model(model).external_files) {
-      const fs::path source = onnx::find_external_file(model, location);
+    const onnx::Model opened = onnx::Model::open(model);
+    for (const std::string& location : opened.description().external_files) {
+      const fs::path source = onnx::find_external_file(opened, location);
       if (fs::path(location).is_absolute() || *fs::path(location).lexically_normal().begin() == "..") {
         fail(
             "{} names its external data '{}', which a worker won't find; save it with a path within the model's folder",

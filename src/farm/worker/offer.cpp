@@ -1,7 +1,7 @@
 #include "farm/worker/offer.h"
 
 #include "base/error.h"
-#include "compiler/toolchain/target.h"
+#include "compiler/api/target.h"
 #include "farm/task.h"
 
 namespace ingot::farm {

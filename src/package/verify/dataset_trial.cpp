@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/version.h"
 #include "driver/inputs/engine_ranges.h"
 #include "driver/inputs/extreme_sizes.h"
 #include "driver/precision/reference_plan.h"
@@ -16,13 +15,11 @@
 namespace ingot {
 namespace {
 
-namespace fs = std::filesystem;
-
 // Failures past this many samples are only counted.
 constexpr int64_t kMostNamed = 3;
 
 // Or the dataset would be blamed for not fitting the wrong model.
-void check_same_input(const fs::path& onnx, const onnx::DeclaredInput& input, const Port& port,
+void check_same_input(const onnx::Model& model, const onnx::DeclaredInput& input, const Port& port,
                       const PackageVerdict& package) {
   const IoFormat* format = find_format(package.info.io_formats, port.name);
   Shape shape = port.shape;
@@ -31,24 +28,24 @@ void check_same_input(const fs::path& onnx, const onnx::DeclaredInput& input, co
     return size < 0 || (taken.lowest() <= size && size <= taken.highest());
   };
   if ((format != nullptr || input.dtype == port.dtype) && std::ranges::equal(input.dims, shape, fits)) return;
-  fail("{} takes '{}' as {}, but {} takes it as {}{}; pass the model that it was compiled from, {}", onnx.string(),
+  fail("{} takes '{}' as {}, but {} takes it as {}{}; pass the model that it was compiled from, {}", model.label(),
        input.name, describe_type(input), package.path, name_of(port.dtype), to_string(port.shape), package.info.model);
 }
 
 // A stacked file is cut into batches like the package's own sample.
-std::vector<SampleInput> inputs_of(const fs::path& onnx, const Plan& plan, const PackageVerdict& package) {
+std::vector<SampleInput> inputs_of(const onnx::Model& model, const Plan& plan, const PackageVerdict& package) {
   SymbolValues sizes;
   for (const auto& [dimension, sample] : package.info.dimensions) sizes[dimension.name] = sample;
-  const std::vector<onnx::DeclaredInput> declared = onnx::declared_inputs(onnx);
+  const std::vector<onnx::DeclaredInput> declared = onnx::declared_inputs(model);
   if (!std::ranges::is_permutation(declared, plan.main().inputs, {}, &onnx::DeclaredInput::name, &Port::name)) {
     const auto name = [](const auto& input) { return input.name; };
-    fail("{} takes the inputs {}, but {} takes {}; pass the model that it was compiled from, {}", onnx.string(),
+    fail("{} takes the inputs {}, but {} takes {}; pass the model that it was compiled from, {}", model.label(),
          join(declared, ", ", name), package.path, join(plan.main().inputs, ", ", name), package.info.model);
   }
   std::vector<SampleInput> inputs = sample_inputs(declared, {}, ranges_of(plan, package.info.io_formats));
   for (SampleInput& input : inputs) {
     const Port& port = *std::ranges::find(plan.main().inputs, input.declared.name, &Port::name);
-    check_same_input(onnx, input.declared, port, package);
+    check_same_input(model, input.declared, port, package);
     input.batch = port.shape.empty() ? 1 : evaluate(port.shape[0], sizes);
   }
   return inputs;
@@ -145,13 +142,13 @@ class Tally {
 
 class Trial {
  public:
-  Trial(PackageVerdict& package, LoadedPlan& engine, const fs::path& onnx, const VerifyOptions& options,
+  Trial(PackageVerdict& package, LoadedPlan& engine, const onnx::Model& model, const VerifyOptions& options,
         Reporter& reporter)
-      : package_(package), engine_(engine), onnx_(onnx), options_(options), reporter_(reporter), tally_(package) {}
+      : package_(package), engine_(engine), model_(model), options_(options), reporter_(reporter), tally_(package) {}
 
   void run(const Dataset& dataset) {
-    const SampleSource samples = stream_of(dataset, inputs_of(onnx_, engine_.plan(), package_), reporter_);
-    const PeerOutputs peer(onnx_, samples, reporter_);
+    const SampleSource samples = stream_of(dataset, inputs_of(model_, engine_.plan(), package_), reporter_);
+    const PeerOutputs peer(model_.path(), samples, reporter_);
     const bool independent = peer.problem().empty();
     if (!independent) reporter_.note(own_reference_note(peer.problem()));
     package_.independent |= independent;
@@ -173,12 +170,11 @@ class Trial {
   }
 
  private:
-  static std::string own_source() { return strformat("Ingot {}{}", version_string(), kOwnSource); }
-
   LoadedPlan& own_fp32() {
     if (!own_fp32_) {
       const std::vector<onnx::DynamicAxis> ranges = ranges_of(engine_.plan(), package_.info.io_formats);
-      own_fp32_ = std::make_unique<LoadedPlan>(compile_reference(onnx_, first_.inputs, first_.name, ranges, reporter_));
+      own_fp32_ =
+          std::make_unique<LoadedPlan>(compile_reference(model_, first_.inputs, first_.name, ranges, reporter_));
     }
     return *own_fp32_;
   }
@@ -210,7 +206,7 @@ class Trial {
     std::optional<PeerOutputs> peer;
     if (with_peer)
       peer.emplace(
-          onnx_, [&](const SampleVisitor& visit) { std::ranges::for_each(extremes, visit); }, reporter_);
+          model_.path(), [&](const SampleVisitor& visit) { std::ranges::for_each(extremes, visit); }, reporter_);
     for (size_t number = 0; number < extremes.size(); ++number) {
       try_made_up(extremes[number], peer ? peer->of(number) : std::nullopt);
     }
@@ -236,7 +232,7 @@ class Trial {
 
   PackageVerdict& package_;
   LoadedPlan& engine_;
-  const fs::path& onnx_;
+  const onnx::Model& model_;
   const VerifyOptions& options_;
   Reporter& reporter_;
   Tally tally_;
@@ -246,9 +242,9 @@ class Trial {
 
 }  // namespace
 
-void verify_on_dataset(Verdict& verdict, const Dataset& dataset, const fs::path& onnx, const VerifyOptions& options,
+void verify_on_dataset(Verdict& verdict, const Dataset& dataset, const onnx::Model& model, const VerifyOptions& options,
                        Reporter& reporter) {
-  verdict.dataset = {.path = dataset.path, .hash = dataset.hash(), .model = onnx};
+  verdict.dataset = {.path = dataset.path, .hash = dataset.hash(), .model = model.label()};
   for (PackageVerdict& package : verdict.packages) {
     const PackageRecord record = read_package_record(package.path, reporter, WithEngine::yes);
     package.info = record.info;
@@ -260,7 +256,7 @@ void verify_on_dataset(Verdict& verdict, const Dataset& dataset, const fs::path&
       package.failures.push_back(strformat("it can't run the dataset on this machine: {}", error.what()));
       continue;
     }
-    Trial(package, *engine, onnx, options, reporter).run(dataset);
+    Trial(package, *engine, model, options, reporter).run(dataset);
   }
 }
 

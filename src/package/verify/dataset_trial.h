@@ -1,13 +1,14 @@
 // Runs packages over many samples, against onnxruntime or else Ingot's own fp32.
 #pragma once
 
+#include "compiler/api/model.h"
 #include "driver/inputs/dataset.h"
 #include "package/verify/verdict.h"
 
 namespace ingot {
 
 // Adds to the verdict of each package, of which only the path need be set. This machine must be able to run them.
-void verify_on_dataset(Verdict& verdict, const Dataset& dataset, const std::filesystem::path& onnx,
-                       const VerifyOptions& options, Reporter& reporter);
+void verify_on_dataset(Verdict& verdict, const Dataset& dataset, const onnx::Model& model, const VerifyOptions& options,
+                       Reporter& reporter);
 
 }  // namespace ingot

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "compiler/external/formula.h"
+#include "compiler/api/plugin.h"
 #include "plugins/selectors/selector.h"
 
 namespace ingot {

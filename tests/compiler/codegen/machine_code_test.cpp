@@ -53,7 +53,7 @@ PrecisionChoices calibrate(ir::Graph& graph) {
   for (Value value = 0; value < graph.size(); ++value) {
     graph.nodes[value].origins = {0};
     graph.tensors.push_back({std::to_string(value), value});
-    choices.ranges[graph.tensors.back().name] = 4;
+    choices.ranges[graph.tensors.back().name].peak = 4;
   }
   graph.origins = {{"node"}};
   return choices;

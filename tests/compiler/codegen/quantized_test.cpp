@@ -36,7 +36,7 @@ class Calibrated : public Model {
   // For the data of the next layer. A normal value passes this range now and then.
   Value ranged(Value x, float range = 3.5) {
     graph.tensors.push_back({strformat("t{}", x), x});
-    choices.ranges[graph.tensors.back().name] = range;
+    choices.ranges[graph.tensors.back().name].peak = range;
     next_node();
     return x;
   }
@@ -216,7 +216,7 @@ TEST(QuantizedPlans, TensorsBetweenConvolutionsTakeAByteAndBlocksShareKernels) {
   for (int block = 0; block < 4; ++block) x = m.bottleneck(x);
   m.output(x);
   float range = 1;
-  for (auto& entry : m.choices.ranges) entry.second = ++range;
+  for (auto& entry : m.choices.ranges) entry.second.peak = ++range;
   const Plan plan = plan_for(m, "sm90", Precision::int8);
   const std::vector<std::string> labels = labels_of(plan);
   ASSERT_EQ(labels.size(), 13);

@@ -8,7 +8,7 @@
 #include "base/format.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/test_support.h"
-#include "compiler/onnx/describe.h"
+#include "compiler/onnx/description.h"
 
 namespace ingot::onnx {
 namespace {
@@ -51,7 +51,7 @@ std::string external_weight(const std::string& location, const std::string& offs
 const std::string kTwoFloats(make_tensor(DType::f32, {2}, {10, 20}).bytes().text());
 
 // y = op(x, w), with x float32[batch,2].
-struct Model {
+struct TinyModel {
   std::string op = "Add";
   std::string initializer = weight({2}) + field(9, kTwoFloats);
   std::string metadata;
@@ -74,12 +74,12 @@ class Import : public ::testing::Test, public Reporter {
 
   ir::Graph import(const std::string& bytes) {
     write_file(path_, bytes);
-    return import_model(path_, samples_, "inputs.npz", *this, axes_);
+    return import_model(Model::open(path_), samples_, "inputs.npz", *this, axes_);
   }
   std::string error_for(const std::string& bytes) {
     return error_of([&] { import(bytes); });
   }
-  std::vector<double> run(const Model& model) {
+  std::vector<double> run(const TinyModel& model) {
     return elements_of(interpret(import(model.bytes()), samples_)[0].tensor);
   }
 
@@ -96,7 +96,26 @@ TEST_F(Import, FixesAnOpenAxisWithANote) {
   EXPECT_THAT(notes_, ElementsAre("'x' is declared as float32[batch,2]; the sample fixes it to [1,2]"));
 }
 
-std::string with_ranges(const Model& model, const std::string& lines) {
+TEST_F(Import, TakesAModelFromBytesAndImportsItManyTimes) {
+  const Model model = Model::from_bytes(Bytes::copy_of(TinyModel().bytes()), "the model");
+  EXPECT_EQ(model.description().inputs.at(0).type, "float32[batch,2]");
+  EXPECT_TRUE(model.files().empty());
+  for (int round = 0; round < 2; ++round) {
+    const ir::Graph graph = import_model(model, samples_, "inputs.npz", *this);
+    EXPECT_THAT(elements_of(interpret(graph, samples_)[0].tensor), ElementsAre(11, 22));
+  }
+  EXPECT_THAT(error_of([] { Model::from_bytes(Bytes::copy_of("\x3a\x7f"), "the model"); }), HasSubstr("the model: "));
+}
+
+TEST_F(Import, NoticesThatAnOpenFileHasChanged) {
+  write_file(path_, TinyModel().bytes());
+  const Model model = Model::open(path_);
+  EXPECT_NO_THROW(model.check_unchanged());
+  write_file(path_, TinyModel{.op = "Greater"}.bytes());
+  EXPECT_THAT(error_of([&] { model.check_unchanged(); }), HasSubstr("model.onnx has changed since it was opened"));
+}
+
+std::string with_ranges(const TinyModel& model, const std::string& lines) {
   return model.bytes() + property(14, std::string(kDynamicAxesKey), lines);
 }
 
@@ -108,7 +127,7 @@ std::string dimensions_of(const ir::Graph& graph) {
 TEST_F(Import, OpensAxesWhateverTheFileCallsThem) {
   axes_ = parse_dynamic_axes("0=1..8:x\n1=1..4..6@N:x");
   const ir::Graph graph =
-      import(Model{.op = "Mul", .initializer = weight({}) + field(9, kTwoFloats.substr(4))}.bytes());
+      import(TinyModel{.op = "Mul", .initializer = weight({}) + field(9, kTwoFloats.substr(4))}.bytes());
   EXPECT_EQ(dimensions_of(graph), "batch=1..1..8 N=1..4..6");
   EXPECT_EQ(to_string(graph[graph.outputs[0].value].shape), "[batch,N]");
   EXPECT_THAT(notes_, ElementsAre());
@@ -134,9 +153,9 @@ TEST_F(Import, RefusesRangesThatDoNotFit) {
 }
 
 TEST_F(Import, DescribesAModelThatItCannotImport) {
-  const Model model{.op = "RandomNormalLike", .metadata = property(9, "ingot.module_path", "noise")};
+  const TinyModel model{.op = "RandomNormalLike", .metadata = property(9, "ingot.module_path", "noise")};
   write_file(path_, with_ranges(model, "0=1..2..4@B:x") + field(2, "maker") + field(3, "1.0"));
-  const ModelDescription description = describe_model(path_);
+  const ModelDescription description = Model::open(path_).description();
   EXPECT_EQ(description.producer, "maker 1.0");
   EXPECT_THAT(description.opsets, ElementsAre(Pair("ai.onnx", 17)));
   EXPECT_THAT(description.inputs, ElementsAre(FieldsAre("x", "float32[batch,2]", DType::f32)));
@@ -148,8 +167,8 @@ TEST_F(Import, DescribesAModelThatItCannotImport) {
 }
 
 TEST_F(Import, DeclaresOnlyInputsWithoutAStoredValue) {
-  write_file(path_, Model{}.bytes());
-  const std::vector<DeclaredInput> inputs = declared_inputs(path_);
+  write_file(path_, TinyModel{}.bytes());
+  const std::vector<DeclaredInput> inputs = declared_inputs(Model::open(path_));
   ASSERT_EQ(inputs.size(), 1U);
   EXPECT_EQ(inputs[0].name, "x");
   EXPECT_THAT(inputs[0].dims, ElementsAre(-1, 2));
@@ -157,15 +176,15 @@ TEST_F(Import, DeclaresOnlyInputsWithoutAStoredValue) {
 
 TEST_F(Import, ChecksTheSamples) {
   samples_ = {{"a", Tensor()}, {"b", Tensor()}};
-  EXPECT_EQ(error_for(Model{}.bytes()), "inputs.npz has no array 'x' (it has: a, b)");
+  EXPECT_EQ(error_for(TinyModel{}.bytes()), "inputs.npz has no array 'x' (it has: a, b)");
   samples_ = {{"x", Tensor(DType::f64, {1, 2})}};
-  EXPECT_EQ(error_for(Model{}.bytes()), "'x' in inputs.npz is float64[1,2], but the model takes float32[batch,2]");
+  EXPECT_EQ(error_for(TinyModel{}.bytes()), "'x' in inputs.npz is float64[1,2], but the model takes float32[batch,2]");
   samples_ = {{"x", Tensor(DType::f32, {1, 3})}};
-  EXPECT_EQ(error_for(Model{}.bytes()), "'x' in inputs.npz is float32[1,3], but the model takes float32[batch,2]");
+  EXPECT_EQ(error_for(TinyModel{}.bytes()), "'x' in inputs.npz is float32[1,3], but the model takes float32[batch,2]");
 }
 
 TEST_F(Import, RefusesEveryTruncationByName) {
-  const std::string whole = Model{}.bytes();
+  const std::string whole = TinyModel{}.bytes();
   for (size_t size = 0; size < whole.size(); ++size) {
     EXPECT_THAT(error_for(whole.substr(0, size)), StartsWith(path_.string() + ": ")) << size;
   }
@@ -179,24 +198,24 @@ TEST_F(Import, SaysWhatAWrongFileIs) {
 }
 
 TEST_F(Import, RefusesOpsetsOutsideItsRange) {
-  EXPECT_THAT(error_for(Model{.opset = 6}.bytes()), HasSubstr("it uses opset 6, but Ingot reads 7 to"));
-  EXPECT_THAT(error_for(Model{.opset = 99}.bytes()), HasSubstr("it uses opset 99"));
+  EXPECT_THAT(error_for(TinyModel{.opset = 6}.bytes()), HasSubstr("it uses opset 6, but Ingot reads 7 to"));
+  EXPECT_THAT(error_for(TinyModel{.opset = 99}.bytes()), HasSubstr("it uses opset 99"));
 }
 
 TEST_F(Import, RefusesAWeightThatIsSmallerThanItsShape) {
-  EXPECT_THAT(error_for(Model{.initializer = weight({3}) + field(9, kTwoFloats)}.bytes()),
+  EXPECT_THAT(error_for(TinyModel{.initializer = weight({3}) + field(9, kTwoFloats)}.bytes()),
               HasSubstr("the initializer 'w': float32 [3] takes 12 bytes, but got 8"));
-  EXPECT_THAT(error_for(Model{.initializer = weight({int64_t{1} << 50})}.bytes()), HasSubstr("but 0 are stored"));
+  EXPECT_THAT(error_for(TinyModel{.initializer = weight({int64_t{1} << 50})}.bytes()), HasSubstr("but 0 are stored"));
 }
 
 TEST_F(Import, ReadsExternalDataAtItsOffset) {
   write_file(folder_ / "data/weights.bin", "odd" + kTwoFloats);
   EXPECT_THAT(run({.initializer = external_weight("data/weights.bin", "3")}), ElementsAre(11, 22));
-  EXPECT_THAT(error_for(Model{.initializer = external_weight("data/weights.bin", "4")}.bytes()),
+  EXPECT_THAT(error_for(TinyModel{.initializer = external_weight("data/weights.bin", "4")}.bytes()),
               HasSubstr("it needs 8 bytes at offset 4 of 'data/weights.bin', which has only 11"));
-  EXPECT_THAT(error_for(Model{.initializer = external_weight("data/weights.bin", "-1")}.bytes()),
+  EXPECT_THAT(error_for(TinyModel{.initializer = external_weight("data/weights.bin", "-1")}.bytes()),
               HasSubstr("not a count of bytes"));
-  EXPECT_THAT(error_for(Model{.initializer = external_weight("absent.bin")}.bytes()),
+  EXPECT_THAT(error_for(TinyModel{.initializer = external_weight("absent.bin")}.bytes()),
               AllOf(HasSubstr("the initializer 'w'"), HasSubstr("absent.bin")));
 }
 
@@ -206,18 +225,18 @@ TEST_F(Import, KeepsExternalDataInsideTheModelsFolder) {
   std::filesystem::create_directory(folder_);
   std::filesystem::create_symlink(outside, folder_ / "link.bin");
   for (const std::string& location : {std::string("../outside.bin"), outside.string(), std::string("link.bin")}) {
-    EXPECT_THAT(error_for(Model{.initializer = external_weight(location)}.bytes()),
+    EXPECT_THAT(error_for(TinyModel{.initializer = external_weight(location)}.bytes()),
                 HasSubstr("lies outside the model's folder"));
   }
 }
 
 TEST_F(Import, FollowsLinksIntoTheFolderThatHoldsTheModelItself) {
-  write_file(root_.path() / "store/a", Model{.initializer = external_weight("weights.bin")}.bytes());
+  write_file(root_.path() / "store/a", TinyModel{.initializer = external_weight("weights.bin")}.bytes());
   write_file(root_.path() / "store/b", kTwoFloats);
   std::filesystem::create_directory(folder_);
   std::filesystem::create_symlink("../store/a", path_);
   std::filesystem::create_symlink("../store/b", folder_ / "weights.bin");
-  const ir::Graph graph = import_model(path_, samples_, "inputs.npz", *this);
+  const ir::Graph graph = import_model(Model::open(path_), samples_, "inputs.npz", *this);
   EXPECT_THAT(elements_of(interpret(graph, samples_)[0].tensor), ElementsAre(11, 22));
 }
 
@@ -227,7 +246,7 @@ TEST_F(Import, TakesTheModuleFromIngotsMetadataBeforeTorchs) {
   const std::string own = property(9, "ingot.module_path", "head") + property(9, "ingot.module_class", "Head") +
                           property(9, "ingot.call_index", "2");
   const auto origin_with = [&](const std::string& metadata) {
-    const ir::Graph graph = import(Model{.metadata = metadata}.bytes());
+    const ir::Graph graph = import(TinyModel{.metadata = metadata}.bytes());
     return graph.origins.at(graph[graph.outputs[0].value].origins.at(0));
   };
   EXPECT_THAT(origin_with(torch), ::testing::FieldsAre("/node", "Add", "layer1.fc", "Linear", 0, "", ::testing::_));
@@ -235,7 +254,7 @@ TEST_F(Import, TakesTheModuleFromIngotsMetadataBeforeTorchs) {
 }
 
 TEST_F(Import, NamesTheNodeItsModuleAndItsInputs) {
-  const Model model{.op = "Gemm", .metadata = property(9, "ingot.module_path", "head")};
+  const TinyModel model{.op = "Gemm", .metadata = property(9, "ingot.module_path", "head")};
   EXPECT_EQ(error_for(model.bytes()),
             "Gemm '/node' (torch module head): 'w' should have rank 2, but has rank 1; "
             "its inputs are 'x' float32[1,2], 'w' float32[2]");

@@ -23,7 +23,8 @@ int main(int argc, char** argv) {
     for (size_t i = 3; i < arguments.size(); ++i) axes.push_back(ingot::onnx::parse_dynamic_axes(arguments[i]).at(0));
     const ingot::NamedTensors inputs = ingot::read_npz(arguments[1]);
     ingot::Reporter silent;
-    const ingot::ir::Graph graph = ingot::onnx::import_model(arguments[0], inputs, arguments[1], silent, axes);
+    const ingot::ir::Graph graph =
+        ingot::onnx::import_model(ingot::onnx::Model::open(arguments[0]), inputs, arguments[1], silent, axes);
     std::cout << to_string(graph);
     ingot::write_npz(arguments[2], ingot::interpret(graph, inputs));
   } catch (const ingot::Error& error) {

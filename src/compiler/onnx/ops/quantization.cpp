@@ -1,7 +1,7 @@
 // Linear quantisation to integers of 8 bits and more, and to 8-bit floats.
-#include "compiler/onnx/model_file.h"
 #include "compiler/onnx/operators.h"
 #include "compiler/onnx/ops/window.h"
+#include "compiler/onnx/tensor_reader.h"
 
 namespace ingot::onnx {
 namespace {

@@ -1,7 +1,6 @@
 // What can be said of an ONNX model without a sample, and without importing it.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <set>
@@ -13,6 +12,8 @@
 #include "compiler/onnx/dynamic_axes.h"
 
 namespace ingot::onnx {
+
+class Model;
 
 struct DeclaredValue {
   std::string name;
@@ -42,7 +43,7 @@ struct ModelDescription {
   std::vector<UnsupportedNode> unsupported;
 };
 
-// It reads no external data.
-ModelDescription describe_model(const std::filesystem::path& model);
+// Reads no external data. Model::description calls this once, and keeps the result.
+ModelDescription describe_model(const Model& model);
 
 }  // namespace ingot::onnx

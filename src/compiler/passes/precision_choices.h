@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "compiler/ir/graph.h"
+#include "compiler/passes/ranges.h"
 #include "compiler/toolchain/target.h"
 
 namespace ingot {
 
 struct PrecisionChoices {
-  // For int8 and fp8: the largest magnitude to represent, by the names in Graph::tensors.
-  std::map<std::string, float> ranges;
+  Ranges ranges;  // Only int8 and fp8 use them.
   // By origin. It governs the node's products and how its results are stored. Where nodes merge, the widest counts.
   std::map<int, Precision> pinned;
 };

@@ -5,10 +5,10 @@
 #include "compiler/kernelgen/region.h"
 #include "runtime/executor.h"
 
-namespace ingot {
+namespace ingot::kernelgen {
 
 struct SampledRegion {
-  kernelgen::Region region;
+  Region region;
   NamedTensors sample;  // For each of the graph's inputs and outputs.
 };
 
@@ -33,4 +33,4 @@ class PluginTimer {
   int iterations_ = 0;
 };
 
-}  // namespace ingot
+}  // namespace ingot::kernelgen

@@ -1,9 +1,8 @@
-#include "plugins/plugin_trial.h"
+#include "compiler/kernelgen/trial.h"
 
 #include <algorithm>
 
 #include "base/statistics.h"
-#include "compiler/codegen/external.h"
 #include "compiler/external/instantiate.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/axes.h"
@@ -11,7 +10,7 @@
 #include "runtime/load_program.h"
 #include "runtime/run_plan.h"
 
-namespace ingot {
+namespace ingot::kernelgen {
 namespace {
 
 using ir::Value;
@@ -99,9 +98,9 @@ std::vector<double> PluginTimer::launch_microseconds() {
   }
   std::vector<double> medians;
   for (size_t i = 0; i < launches.size(); ++i) {
-    if (launches[i].label.starts_with(codegen::kPluginLabel)) medians.push_back(1000 * summarize(times[i]).p50);
+    if (launches[i].label.starts_with(external::kPluginLabel)) medians.push_back(1000 * summarize(times[i]).p50);
   }
   return medians;
 }
 
-}  // namespace ingot
+}  // namespace ingot::kernelgen

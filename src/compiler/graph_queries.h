@@ -1,10 +1,13 @@
 // Questions about an imported graph, for the commands that look after its precision.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "compiler/ir/graph.h"
+#include "compiler/stored_tensors.h"
 
 namespace ingot {
 
@@ -14,8 +17,21 @@ ir::Value unshuffled(const ir::Graph& graph, ir::Value value);
 // Those of an imported graph's tensors that are floating point, and not constant.
 std::vector<ir::Output> find_activations(const ir::Graph& graph);
 
+struct StoredActivation {
+  std::string name;
+  const StoredTensor* stored = nullptr;
+};
+using StoredActivations = std::map<ir::Value, StoredActivation>;
+
+// The model's tensors that a plan keeps in memory, given what it stores. Stored values that are no tensor of the model,
+// such as a kernel's statistics of rows, are left out.
+StoredActivations find_stored_activations(const ir::Graph& graph, const std::vector<StoredTensor>& stored);
+
 // The MatMuls and Convs of data with constant weights.
 ir::Values find_weighted_products(const ir::Graph& graph);
+
+// For each layer whose operands are both dequantised, by its origin: whether the 8-bit kernels can take their scales.
+std::map<int, bool> find_layers_with_scales(const ir::Graph& graph);
 
 // Whether the model has operators that round an activation to 8 bits.
 bool rounds_activations(const ir::Graph& graph);

@@ -1,4 +1,4 @@
-#include "compiler/precision_choices.h"
+#include "compiler/passes/precision_choices.h"
 
 #include "compiler/passes/quantize.h"
 

@@ -1,4 +1,4 @@
-#include "driver/precision/graph_queries.h"
+#include "compiler/graph_queries.h"
 
 #include <algorithm>
 #include <set>
@@ -6,6 +6,8 @@
 #include "base/format.h"
 #include "compiler/ir/external.h"
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/formats.h"
+#include "compiler/passes/quantized.h"
 
 namespace ingot {
 
@@ -32,6 +34,34 @@ std::vector<ir::Output> find_activations(const ir::Graph& graph) {
   return activations;
 }
 
+StoredActivations find_stored_activations(const ir::Graph& graph, const std::vector<StoredTensor>& stored) {
+  const std::vector<ir::Values> users = passes::find_users(graph);
+  const SymbolValues sizes = passes::tuned_sizes(graph);
+  std::multimap<int, ir::Output> results;
+  for (const ir::Output& tensor : find_activations(graph)) {
+    for (const int origin : graph[tensor.value].origins) results.emplace(origin, tensor);
+  }
+  StoredActivations chosen;
+  for (const StoredTensor& one : stored) {
+    if (one.weight) continue;
+    const auto is_outside = [&](ir::Value user) {
+      return user == passes::kOutside || !std::ranges::includes(one.sources, graph[user].origins);
+    };
+    for (const int origin : one.sources) {
+      for (auto [result, end] = results.equal_range(origin); result != end; ++result) {
+        const auto& [name, value] = result->second;
+        if (evaluate(product(graph[value].shape), sizes) > one.count.highest()) continue;
+        if (std::ranges::none_of(users[value], is_outside)) continue;
+        // Of several copies, an fp16 one is what can overflow.
+        StoredActivation& own =
+            chosen.try_emplace(unshuffled(graph, value), StoredActivation{name, &one}).first->second;
+        if (one.stored == DType::f16) own.stored = &one;
+      }
+    }
+  }
+  return chosen;
+}
+
 ir::Values find_weighted_products(const ir::Graph& graph) {
   // Weights that are broadcast over a dynamic batch are no constant, but they still owe nothing to the inputs' values.
   std::vector<bool> from_inputs(graph.size());
@@ -44,6 +74,23 @@ ir::Values find_weighted_products(const ir::Graph& graph) {
     if (from_inputs[value] && !from_inputs[node.operands[1]]) products.push_back(value);
   }
   return products;
+}
+
+std::map<int, bool> find_layers_with_scales(const ir::Graph& graph) {
+  const auto dequantized = [&](ir::Value x) {
+    x = passes::look_through_views(graph, x).value;
+    if (passes::is_map(graph[x], ir::MapOp::cast)) x = graph[x].operands[0];
+    return passes::dequantizes(graph, graph[x]);
+  };
+  passes::Constants constants;
+  std::map<int, bool> fits;
+  for (const ir::Value value : find_weighted_products(graph)) {
+    const ir::Node& node = graph[value];
+    if (node.origins.empty() || !passes::Formats::has_gemm(graph, node)) continue;
+    if (!dequantized(node.operands[0]) || !dequantized(node.operands[1])) continue;
+    fits[node.origins[0]] = passes::as_scaled_matmul(graph, constants, node).has_value();
+  }
+  return fits;
 }
 
 bool rounds_activations(const ir::Graph& graph) {

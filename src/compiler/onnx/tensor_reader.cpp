@@ -1,4 +1,4 @@
-#include "compiler/onnx/model_file.h"
+#include "compiler/onnx/tensor_reader.h"
 
 #include <algorithm>
 #include <array>
@@ -12,8 +12,6 @@
 namespace ingot::onnx {
 namespace {
 
-namespace fs = std::filesystem;
-
 static_assert(std::endian::native == std::endian::little, "ONNX's raw data is little-endian");
 
 std::optional<size_t> byte_count(const TensorProto& tensor, std::string_view key) {
@@ -25,19 +23,6 @@ std::optional<size_t> byte_count(const TensorProto& tensor, std::string_view key
     fail("its external data's {} is '{}', which is not a count of bytes", key, *text);
   }
   return value;
-}
-
-// With every link followed.
-fs::path resolved(const fs::path& path) {
-  std::error_code error;
-  fs::path result = fs::weakly_canonical(path, error);
-  if (error) fail("can't resolve {}: {}", path.string(), error.message());
-  return result;
-}
-
-bool lies_in(const fs::path& file, const fs::path& folder) {
-  const fs::path relative = file.lexically_relative(folder);
-  return !relative.empty() && *relative.begin() != "..";
 }
 
 // Protobuf aligns nothing. A large tensor gets a file of its own, since copies in memory would add up to the model.
@@ -88,17 +73,9 @@ DType dtype_of(int64_t data_type) {
   fail("the element type {} is not supported", *name);
 }
 
-ModelFile::ModelFile(fs::path path) : path_(std::move(path)), bytes_(map_file(path_)) {
-  try {
-    model_ = parse_model(bytes_.text());
-  } catch (const Error& error) {
-    fail("{}: {}", path_.string(), error.what());
-  }
-}
+Tensor TensorReader::read(const TensorProto& tensor) { return read_as(tensor, dtype_of(tensor.data_type)); }
 
-Tensor ModelFile::read(const TensorProto& tensor) { return read_as(tensor, dtype_of(tensor.data_type)); }
-
-ir::Value ModelFile::add_constant(const TensorProto& tensor, ir::Builder& builder) {
+ir::Value TensorReader::add_constant(const TensorProto& tensor, ir::Builder& builder) {
   if (tensor.data_type != kFloat8) return builder.constant(read(tensor), std::string(tensor.name));
   const Tensor bytes = read_as(tensor, DType::u8);
   Tensor numbers(DType::f32, bytes.dims());
@@ -107,14 +84,15 @@ ir::Value ModelFile::add_constant(const TensorProto& tensor, ir::Builder& builde
   return builder.map(ir::MapOp::to_e4m3, {builder.constant(numbers, std::string(tensor.name))});
 }
 
-Tensor ModelFile::read_as(const TensorProto& tensor, DType dtype) {
+Tensor TensorReader::read_as(const TensorProto& tensor, DType dtype) {
   if (tensor.is_external) return {dtype, tensor.dims, aligned(external_bytes(tensor, dtype), dtype)};
   if (!tensor.raw_data) return from_typed_fields(tensor, dtype);
-  const Bytes raw = bytes_.slice(tensor.raw_data->data() - bytes_.text().data(), tensor.raw_data->size());
+  const Bytes raw =
+      model_.bytes().slice(tensor.raw_data->data() - model_.bytes().text().data(), tensor.raw_data->size());
   return {dtype, tensor.dims, aligned(raw, dtype)};
 }
 
-Bytes ModelFile::external_bytes(const TensorProto& tensor, DType dtype) {
+Bytes TensorReader::external_bytes(const TensorProto& tensor, DType dtype) {
   const std::optional<std::string_view> location = find_property(tensor.external_data, "location");
   if (!location) fail("its external data has no location");
   const Bytes& file = external_file(*location);
@@ -126,25 +104,12 @@ Bytes ModelFile::external_bytes(const TensorProto& tensor, DType dtype) {
   return file.slice(offset, length);
 }
 
-const Bytes& ModelFile::external_file(std::string_view location) {
+const Bytes& TensorReader::external_file(std::string_view location) {
   if (const auto found = external_files_.find(location); found != external_files_.end()) return found->second;
-  Bytes file = map_file(find_external_file(path_, location));
+  Bytes file = map_file(find_external_file(model_, location));
   // Its text would pass for the elements of a small tensor.
   if (is_placeholder(file.text())) fail("'{}' is not its external data{}", location, kind_clause(file.text()));
   return external_files_.emplace(location, std::move(file)).first->second;
-}
-
-fs::path find_external_file(const fs::path& model, std::string_view location) {
-  // The system would take the name to end there, after the whole of it was checked.
-  if (location.find('\0') != std::string_view::npos) fail("the name of its external data has a zero byte");
-  const fs::path folder = resolved(fs::absolute(model).parent_path());
-  fs::path file = resolved(folder / location);
-  // A download cache keeps the model and its data as links into one store, so that folder counts as the model's too.
-  if (!lies_in((folder / location).lexically_normal(), folder) ||
-      !(lies_in(file, folder) || lies_in(file, resolved(model).parent_path()))) {
-    fail("its external data '{}' lies outside the model's folder", location);
-  }
-  return file;
 }
 
 }  // namespace ingot::onnx

@@ -1,4 +1,4 @@
-#include "plugins/plugin_search.h"
+#include "compiler/kernelgen/search.h"
 
 #include <algorithm>
 #include <limits>
@@ -8,10 +8,8 @@
 #include "compiler/codegen/external.h"
 #include "compiler/kernels/embedded.h"
 
-namespace ingot {
+namespace ingot::kernelgen {
 namespace {
-
-using Kernels = std::vector<codegen::Candidate>;
 
 constexpr int kRounds = 7;
 // A smaller gain may be noise.
@@ -19,8 +17,7 @@ constexpr double kLeastSpeedUp = 1.02;
 
 class Search {
  public:
-  Search(const SampledRegion& site, const kernelgen::LoweredRegion& lowered, const CompileOptions& options,
-         Reporter& reporter)
+  Search(const SampledRegion& site, const LoweredRegion& lowered, const CompileOptions& options, Reporter& reporter)
       : site_(site),
         lowered_(lowered),
         options_(options),
@@ -85,7 +82,7 @@ class Search {
   }
 
   const SampledRegion& site_;
-  const kernelgen::LoweredRegion& lowered_;
+  const LoweredRegion& lowered_;
   const CompileOptions& options_;
   Reporter& reporter_;
   Toolchain toolchain_;
@@ -93,8 +90,8 @@ class Search {
 
 }  // namespace
 
-FoundKernels search_kernels(const SampledRegion& site, const kernelgen::LoweredRegion& lowered,
-                            const CompileOptions& options, size_t most, Reporter& reporter) {
+FoundKernels search_kernels(const SampledRegion& site, const LoweredRegion& lowered, const CompileOptions& options,
+                            size_t most, Reporter& reporter) {
   const Search search(site, lowered, options, reporter);
   const Target& target = options.target;
   const size_t usual_most = target.backend == Backend::cuda && target.present ? options.most_candidates : 1;
@@ -118,4 +115,4 @@ FoundKernels search_kernels(const SampledRegion& site, const kernelgen::LoweredR
   return {wide, wide_time, usual_time};
 }
 
-}  // namespace ingot
+}  // namespace ingot::kernelgen

@@ -1,4 +1,4 @@
-#include "compiler/onnx/describe.h"
+#include "compiler/onnx/description.h"
 
 #include <algorithm>
 
@@ -85,20 +85,19 @@ std::vector<DeclaredValue> describe_all(const std::vector<ValueInfoProto>& infos
 
 }  // namespace
 
-ModelDescription describe_model(const std::filesystem::path& path) {
-  const ModelFile file(path);
-  const ModelProto& model = file.model();
+ModelDescription describe_model(const Model& source) {
+  const ModelProto& model = source.proto();
   ModelDescription description{.producer = strformat("{}{}{}", model.producer,
                                                      model.producer_version.empty() ? "" : " ", model.producer_version),
                                .inputs = describe_all(inputs_without_value(model.graph)),
                                .outputs = describe_all(model.graph.outputs),
-                               .dynamic_axes = stored_axes(file)};
+                               .dynamic_axes = stored_axes(source)};
   for (const auto& [domain, version] : model.opsets)
     description.opsets.emplace(domain.empty() ? "ai.onnx" : domain, version);
   try {
     Survey(model, description).visit(model.graph, nullptr, 0);
   } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
+    fail("{}: {}", source.label(), error.what());
   }
   return description;
 }

@@ -1,0 +1,8 @@
+// The graph, with its builder and its interpreter.
+#pragma once
+
+// IWYU pragma: begin_exports
+#include "compiler/interpreter/interpreter.h"
+#include "compiler/ir/builder.h"
+#include "compiler/ir/graph.h"
+// IWYU pragma: end_exports
