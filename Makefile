@@ -4,6 +4,7 @@
 # make test         runs the C++ and the Python tests
 # make sanitize     runs the runtime's tests under AddressSanitizer and ThreadSanitizer
 # make fuzz         takes a quick, seeded pass of each fuzzer; FUZZ_SECONDS=600 searches for that long with each
+# make check        runs test, sanitize, fuzz and lint side by side
 # make test-models  checks nine pretrained models against PyTorch, and their architectures on a GPU; slow
 # make test-operators compares every sample of PyTorch's operator tests with eager; slow. OPERATORS="add 'fft.*'" takes a part
 # make bench        times the suite beside PyTorch on a GPU; BENCH="resnet50:1 gpt2" takes a part
@@ -15,6 +16,8 @@
 
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# Each of pytest's processes holds PyTorch, and takes about 2 GB.
+PYTEST_JOBS ?= $(shell echo $$(($(JOBS) < 8 ? $(JOBS) : 8)))
 PRECISION ?= fp32
 FUZZ_SECONDS ?= 0
 export PYTHON ?= python3
@@ -33,7 +36,7 @@ LINT_PACKAGES := clang-format clang-tidy
 SOURCES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.c')
 HEADERS = $(shell find bench examples include src tests -name '*.h' -o -name '*.cuh')
 
-.PHONY: all build-tests system-packages lint-packages demo demo-minilm test-programs test sanitize fuzz test-models test-operators wheel test-install bench docs lint format clean
+.PHONY: all build-tests system-packages lint-packages demo demo-minilm fuzz-packages test-programs test test-cpp test-python check sanitize fuzz test-models test-operators wheel test-install bench docs lint format clean
 
 all: build/build.ninja
 	cmake --build build --target ingot_installation
@@ -49,6 +52,9 @@ system-packages:
 
 lint-packages: system-packages
 	@scripts/install-system-packages.sh $(LINT_PACKAGES)
+
+fuzz-packages: system-packages
+	@scripts/install-system-packages.sh $(FUZZ_PACKAGES)
 
 .venv/installed: requirements.txt pyproject.toml scripts/install-python-packages.sh | system-packages
 	scripts/install-python-packages.sh
@@ -74,16 +80,29 @@ test-programs: .venv/installed
 	@scripts/install-system-packages.sh $(TEST_PACKAGES)
 	@scripts/install-test-programs.sh
 
+test: test-cpp test-python
+
 # The programs come first, since the build looks for the cross compiler.
-test: test-programs build-tests
+test-cpp: test-programs build-tests
 	ctest --test-dir build --parallel $(JOBS) --progress --output-on-failure --no-tests=error
-	$(BIN)/pytest
+
+# A file's tests stay in one process, because they share what their fixtures build.
+test-python: test-programs build-tests
+	$(BIN)/pytest --numprocesses $(PYTEST_JOBS) --dist loadfile
+
+# What both halves need is made first, and neither makes it again. Each check runs even if another fails, so that one run
+# shows every problem. The second half's output waits in a file, so that the two don't mix.
+PREPARED := system-packages lint-packages fuzz-packages test-programs all build-tests
+check: $(PREPARED)
+	@env --default-signal $(MAKE) $(PREPARED:%=--assume-old=%) --keep-going lint test-cpp sanitize fuzz >build/check.log 2>&1 & \
+	$(MAKE) $(PREPARED:%=--assume-old=%) test-python; python=$$?; \
+	wait $$!; others=$$?; cat build/check.log; \
+	echo "exit status of pytest: $$python; of lint, ctest, sanitize and fuzz: $$others"; test $$python$$others = 00
 
 sanitize: build/build.ninja
 	cmake --build build --target sanitize
 
-fuzz: all
-	@scripts/install-system-packages.sh $(FUZZ_PACKAGES)
+fuzz: all fuzz-packages
 	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++
 	cmake --build build/fuzz
 	$(BIN)/python tests/fuzz/run.py build/fuzz --seconds $(FUZZ_SECONDS)

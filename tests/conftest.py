@@ -1,8 +1,12 @@
 import ctypes
 import functools
+import gc
 import os
+from collections.abc import Iterator
 
 import pytest
+
+from support import warm_python
 
 pytest.register_assert_rewrite("api.engines", "backend.engines", "backend.node_cases", "cli.harness", "farm.harness")
 
@@ -20,6 +24,19 @@ def has_gpu() -> bool:
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
 
 
+def pytest_configure() -> None:
+    # Tracing makes many short-lived objects, and at Python's default pace collecting them takes a sixth of the time.
+    gc.set_threshold(50_000)
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        # The other workers have the other cores, so a thread that spins while it waits would only take their time.
+        for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+            os.environ.setdefault(variable, "1")
+
+
+def pytest_collection_finish() -> None:
+    gc.freeze()  # The libraries are imported by now, and a full collection needn't walk them again.
+
+
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("gpu") and not has_gpu():
         if os.environ.get("INGOT_REQUIRE_GPU"):
@@ -30,3 +47,14 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 @pytest.fixture
 def gpu_present() -> bool:
     return has_gpu()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_python() -> Iterator[None]:
+    """A GPU's driver doesn't survive a fork, so with a GPU each export starts a new Python."""
+    if has_gpu() or "INGOT_PYTHON" in os.environ:
+        yield
+        return
+    with warm_python.serving() as script, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INGOT_PYTHON", str(script))
+        yield

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.harness import ingot, unpack
+from cli.harness import ingot, unpack, with_a_new_python
 
 MODEL = """
 import torch
@@ -45,7 +45,7 @@ class Prepared:
 def prepared(tmp_path_factory) -> Prepared:
     folder = tmp_path_factory.mktemp("my modèle")
     (folder / "net.py").write_text(MODEL)
-    ingot("prepare", "net.py", "--onnx-out", "net.onnx", "--npz-out", "inputs.npz", cwd=folder)
+    ingot("prepare", "net.py", "--onnx-out", "net.onnx", "--npz-out", "inputs.npz", cwd=folder, env=with_a_new_python())
     return Prepared(folder, *(folder / name for name in ("net.py", "net.onnx", "inputs.npz", "net.reference.npz")))
 
 

@@ -81,3 +81,9 @@ def save_onnx(path: Path, graph: str) -> Path:
 def run_package(root: Path, inputs: Path, outputs: Path, status=0) -> subprocess.CompletedProcess:
     """Runs an unpacked package's demo."""
     return run(root / "bin/ingot_inference_demo", "--input", inputs, "--output", outputs, status=status)
+
+
+def with_a_new_python(**variables) -> dict[str, str]:
+    """An environment in which `ingot` finds and starts Python as for a user, without support/warm_python.py."""
+    own = {name: value for name, value in os.environ.items() if name != "INGOT_PYTHON"}
+    return own | {name: str(value) for name, value in variables.items()}

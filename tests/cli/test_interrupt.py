@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from cli.chains import make_node, noise, save_model
-from cli.harness import INGOT, ingot, unpack
+from cli.harness import INGOT, ingot, unpack, with_a_new_python
 
 SIGNALS = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 
@@ -86,7 +86,7 @@ def test_an_export_ends_with_its_command_and_changes_no_file(out, scratch, tmp_p
     (tmp_path / "model.py").write_text("import time\nprint('started', flush=True)\ntime.sleep(600)")
     (out / "m.onnx").write_text("old")
     command = [INGOT, "prepare", tmp_path / "model.py", "--onnx-out", out / "m.onnx", "--npz-out", out / "x.npz"]
-    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(command, env=with_a_new_python(TMPDIR=scratch), stderr=subprocess.PIPE) as process:
         assert b"started\n" in process.stderr
         process.kill()
         process.communicate(timeout=60)  # Python holds the pipe for as long as it lives.

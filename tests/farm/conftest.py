@@ -8,13 +8,13 @@ from farm.harness import Farm
 from farm.servers import S3, Postgres
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def postgres():
     with contextlib.closing(Postgres()) as server:
         yield server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def s3():
     with contextlib.closing(S3()) as server:
         yield server

@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -10,9 +11,13 @@ from pathlib import Path
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.events import Events
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 
 def _prepare(options: argparse.Namespace, events: Events) -> None:
     events.progress("loading PyTorch")
+    # The libraries' objects last as long as the process, so the garbage collector would walk them for nothing.
+    gc.disable()
     try:
         import onnxscript  # noqa: F401 - torch imports it only once the export has begun.
 
@@ -22,6 +27,9 @@ def _prepare(options: argparse.Namespace, events: Events) -> None:
             f"{sys.executable} lacks the module '{error.name}'; install Ingot's extra [torch], or run "
             f"'{sys.executable} -m pip install torch onnx onnxscript', or set INGOT_PYTHON to a Python that has them"
         ) from error
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.enable()
 
     steps.prepare(options, events)
 
