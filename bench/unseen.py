@@ -1,9 +1,10 @@
-"""Three architectures beside the suite, to show whether speed carries over to other models."""
+"""Architectures beside the suite, to show whether speed carries over to other models."""
 
 from collections.abc import Callable
 
 import suite
 import torch
+from detector import Detector
 from torch import nn
 
 
@@ -50,6 +51,10 @@ MODELS: dict[str, Callable[[int], tuple[nn.Module, suite.Inputs]]] = {
     "unet": lambda batch: (suite.settle(UNet(), 256), (torch.randn(batch, 3, 256, 256),)),
     "mobilenet_v2": lambda batch: suite.image_model("mobilenetv2_100", batch),
     "llama": llama,
+    "densenet121": lambda batch: suite.image_model("densenet121", batch),
+    "inception_v3": lambda batch: suite.image_model("inception_v3", batch, 299),
+    "hrnet_w18": lambda batch: suite.image_model("hrnet_w18", batch),
+    "detector": lambda batch: (suite.settle(Detector(), 640), (torch.randn(batch, 3, 640, 640),)),
 }
 
 

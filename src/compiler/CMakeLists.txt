@@ -72,6 +72,7 @@ add_library(ingot_compiler STATIC
   codegen/hazards.cpp
   codegen/keys.cpp
   codegen/ordered.cpp
+  codegen/place_concats.cpp
   codegen/provenance.cpp
   codegen/range_checks.cpp
   codegen/row_schedule.cpp
@@ -89,7 +90,9 @@ add_library(ingot_compiler STATIC
   kernelgen/trial.cpp
   kernelgen/variant_writer.cpp
   passes/analysis.cpp
-  passes/assign_storage.cpp
+  passes/assign_buffers.cpp
+  passes/choose_layout.cpp
+  passes/choose_precision.cpp
   passes/decompose_unsupported.cpp
   passes/factor_out_scales.cpp
   passes/find_products.cpp
@@ -99,6 +102,7 @@ add_library(ingot_compiler STATIC
   passes/lower_to_gemm.cpp
   passes/masks.cpp
   passes/merge_sibling_matmuls.cpp
+  passes/operand_needs.cpp
   passes/precision_choices.cpp
   passes/quantize.cpp
   passes/quantized.cpp
@@ -107,8 +111,10 @@ add_library(ingot_compiler STATIC
   passes/rewrite.cpp
   passes/simplify.cpp
   passes/split_long_reductions.cpp
+  passes/storage.cpp
   passes/view_chains.cpp
   passes/widen_thin_convolutions.cpp
+  tuning/race_branches.cpp
   tuning/trial.cpp
   tuning/tuner.cpp
 )

@@ -8,12 +8,14 @@
 #include "base/version.h"
 #include "compiler/codegen/assemble.h"
 #include "compiler/codegen/external.h"
+#include "compiler/codegen/place_concats.h"
 #include "compiler/codegen/verify_memory.h"
 #include "compiler/codegen/work.h"
 #include "compiler/kernels/embedded.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/quantize.h"
 #include "compiler/pipeline.h"
+#include "compiler/tuning/race_branches.h"
 #include "compiler/tuning/tuner.h"
 
 namespace ingot {
@@ -55,7 +57,11 @@ ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats, Dump& dump
   step("widen_thin_convolutions", passes::widen_thin_convolutions(graph, formats));
   step("lower_ordered", passes::lower_ordered(graph));
   step("lower_to_gemm", passes::lower_to_gemm(graph, formats));
-  step("assign_storage", passes::assign_storage(graph, formats));
+  // Storage comes last, since it is chosen for the tensors that kernels will really see. Precision and layout both flow
+  // forwards from the Gemms, and only once both are known can one tell where a kernel needs a copy.
+  step("choose_precision", passes::choose_precision(graph, formats));
+  step("choose_layout", passes::choose_layout(graph));
+  step("assign_buffers", passes::assign_buffers(graph, formats));
   return graph;
 }
 
@@ -76,6 +82,10 @@ std::map<int, Precision> pins_within(const Piece& piece, const std::map<int, Pre
   return own;
 }
 
+bool tunes(const CompileOptions& options) {
+  return options.target.backend == Backend::cuda && options.target.present && options.tune;
+}
+
 // Takes a piece as far as the choice of its kernels, which have no binaries yet.
 codegen::CompiledPiece choose_kernels(Piece piece, const CompileOptions& options, const Toolchain& toolchain,
                                       Dump& dump, Reporter& reporter) {
@@ -84,12 +94,14 @@ codegen::CompiledPiece choose_kernels(Piece piece, const CompileOptions& options
   passes::Formats formats{target, options.precision, pinned};
   if (!options.allow_wgmma) formats.target.features = target.features.without({Feature::wgmma});
   piece.graph = run_passes(std::move(piece.graph), formats, dump);
+  piece.graph = codegen::place_concats(std::move(piece.graph), formats);
   const ir::Graph& graph = piece.graph;
+  dump.stage("place_concats", [&] { return to_string(graph); });
+  codegen::verify_placement(graph);
   codegen::Fusion fusion = codegen::fuse(graph);
   dump.stage("fuse", [&] { return to_string(graph, fusion); });
   verify(graph, fusion);
 
-  const bool tunes = target.backend == Backend::cuda && target.present && options.tune;
   std::vector<codegen::Job> jobs;
   std::vector<tuning::Choices> choices;
   for (const codegen::Group& group : fusion.groups) {
@@ -102,7 +114,7 @@ codegen::CompiledPiece choose_kernels(Piece piece, const CompileOptions& options
       }
       continue;
     }
-    for (tuning::Choices& candidates : codegen::generate_launches(job, tunes ? options.most_candidates : 1)) {
+    for (tuning::Choices& candidates : codegen::generate_launches(job, tunes(options) ? options.most_candidates : 1)) {
       for (codegen::Candidate& candidate : candidates) {
         candidate.launch.origins = origins_of(graph, fusion, group);
         candidate.launch.workload = workload_of(job);
@@ -193,6 +205,10 @@ Compilation compile_in_full(ir::Graph graph, const CompileOptions& options, Repo
   Plan plan = assemble(std::move(parts.outline), pieces, requirements_of(target), reporter);
   plan.precision = name_of(options.precision);
   plan.compiler = strformat("Ingot {}, {}", version_string(), toolchain.version());
+  if (tunes(options)) {
+    const std::string log = tuning::race_branches(plan, target, toolchain, reporter);
+    dump.stage("branches", [&] { return log; });
+  }
   dump.stage("plan", [&] { return to_string(plan); });
   verify(plan);
   codegen::verify_memory(plan.main());

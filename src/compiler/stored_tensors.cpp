@@ -6,6 +6,7 @@
 #include "compiler/codegen/assemble.h"
 #include "compiler/codegen/provenance.h"
 #include "compiler/passes/masks.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot {
 namespace {
@@ -13,6 +14,12 @@ namespace {
 using ir::Value;
 
 int buffer_in(const Argument& argument) { return memory_of(argument).value_or(PointerArgument{-1}).buffer; }
+
+std::optional<StoredTensor::Spread> spread_of(const ir::Node& node) {
+  const ir::Storage& storage = passes::storage_of(node);
+  if (!storage.inside) return std::nullopt;
+  return StoredTensor::Spread{node.shape, storage.strides, storage.inside->offset - passes::pointer_offset(storage)};
+}
 
 }  // namespace
 
@@ -42,6 +49,7 @@ std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const 
                            .dtype = node.dtype,
                            .stored = node.storage->dtype,
                            .count = product(node.shape),
+                           .spread = spread_of(node),
                            .masked = masked[value],
                            .sources = piece.piece.in_model(provenance.sources(value)),
                            .users = piece.piece.in_model(provenance.users(value))});

@@ -1,6 +1,7 @@
 // What a plan keeps in memory, in the model's terms. The plan itself has only buffers.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,7 +13,7 @@ namespace codegen {
 struct CompiledPiece;
 }
 
-// A floating-point tensor of the model, or a weight. Its elements fill the start of its buffer.
+// A floating-point tensor of the model, or a weight.
 struct StoredTensor {
   int buffer = 0;
   int launch = 0;  // The one that writes it; for a weight, the first that reads it.
@@ -20,6 +21,13 @@ struct StoredTensor {
   DType dtype = DType::f32;  // In the model.
   DType stored = DType::f32;
   Expr count;
+  // Its elements fill the start of its buffer, unless it lies inside another tensor. Then these say where they are.
+  struct Spread {
+    Shape shape;
+    std::vector<Expr> strides;  // In elements, as is the offset.
+    Expr offset;
+  };
+  std::optional<Spread> spread;
   bool masked = false;  // It may hold the huge numbers of a mask.
 
   // These are origins.

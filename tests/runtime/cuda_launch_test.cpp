@@ -73,6 +73,17 @@ extern "C" __global__ void set_flag(volatile int* flag) {
   __threadfence();
   asm volatile("griddepcontrol.wait;" ::: "memory");
 }
+
+// A producer lets its dependents start at once, and writes late.
+extern "C" __global__ void produce(int* values, long slot, long cycles) {
+  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+  for (const long long begin = clock64(); clock64() - begin < cycles;) {}
+  values[slot] = 1;
+}
+extern "C" __global__ void gather(float* y, volatile int* values) {
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  y[blockIdx.x] = values[blockIdx.x];
+}
 #endif
 )";
 
@@ -158,6 +169,28 @@ TEST(GpuLaunch, LaunchesOverlapUnlessEdgesConnectThem) {
   launches[1].after = {0};
   launches.push_back({.kernel = 1, .arguments = {kArena}, .after = {1}});
   EXPECT_THAT(run(plan), testing::ElementsAre(0));
+}
+
+TEST(GpuLaunch, ADependentJoinWaitsForEveryBranch) {
+  SKIP_WITHOUT_SM(90);
+  constexpr int kBranches = 4;
+  Plan plan = plan_for("produce", kBranches, {});
+  plan.kernels.push_back(compile_kernel(parse_target("native"), "gather", kSource));
+  Function& function = plan.main();
+  function.arena_size = function.buffers[kArena.buffer].size = int64_t{4} * kBranches;
+  for (int slowest = 0; slowest < kBranches; ++slowest) {
+    function.launches.clear();
+    for (int slot = 0; slot < kBranches; ++slot) {
+      const SizeArgument cycles{slot == slowest ? 2000000 : 1000};
+      function.launches.push_back({.arguments = {kArena, SizeArgument{slot}, cycles}, .dependent = true});
+    }
+    function.launches.push_back({.kernel = 1,
+                                 .arguments = {kOutput, kArena},
+                                 .grid = {kBranches, 1, 1},
+                                 .dependent = true,
+                                 .after = {3, 2, 1, 0}});
+    EXPECT_THAT(run(plan), testing::Each(1)) << slowest;
+  }
 }
 
 TEST(GpuLaunch, ATensorMapFollowsTheState) {

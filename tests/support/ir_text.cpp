@@ -294,6 +294,13 @@ class Parser {
     }
     words.expect("strides");
     result.strides = exprs(words);
+    // The base comes later in the text, so it goes by its position and not by a name.
+    if (words.take("inside")) {
+      const Value base = std::stoi(std::string(words.word().substr(1)));
+      words.expect("at");
+      result.inside = ir::Placement{base, exprs(words).at(0)};
+    }
+    result.in_place = words.take("in place");
     return result;
   }
 

@@ -1,6 +1,7 @@
 #include "compiler/codegen/assemble.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <set>
 
@@ -9,6 +10,7 @@
 #include "compiler/codegen/faults.h"
 #include "compiler/codegen/weights.h"
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 namespace {
@@ -75,7 +77,30 @@ class PieceAssembler {
   int buffer_of(Value value) {
     if (const auto known = buffers_.find(value); known != buffers_.end()) return known->second;
     if (compiled_.fusion.weight[value]) return buffers_[value] = weight_buffer(value);
-    return buffers_[value] = add_buffer({Space::arena, 0, passes::stored_bytes(graph_, value)});
+    Buffer buffer{Space::arena, 0, passes::stored_bytes(graph_, value)};
+    if (const ir::Storage& storage = passes::storage_of(graph_[value]); storage.inside) {
+      const int base = buffer_of(storage.inside->base);
+      parts_of(storage.inside->base);  // This numbers them in the order in which they lie.
+      const auto [first, end] = parts_of(value);
+      buffer.space = function_.buffers[base].space;
+      buffer.inside = Inside{base, passes::pointer_offset(storage) * size_of(storage.dtype), first, end - first};
+    }
+    return buffers_[value] = add_buffer(buffer);
+  }
+
+  // Each tensor that a kernel writes into a base is one part of it. One that is in place covers its operands' parts.
+  std::pair<int, int> parts_of(Value value) {
+    if (const auto known = parts_.find(value); known != parts_.end()) return known->second;
+    if (!passes::storage_of(graph_[value]).in_place) {
+      const int part = part_counts_[passes::base_of(graph_, value)]++;
+      return parts_[value] = {part, part + 1};
+    }
+    std::pair covered{INT_MAX, 0};
+    for (const Value operand : graph_[value].operands) {
+      const auto [first, end] = parts_of(passes::look_through_views(graph_, operand).value);
+      covered = {std::min(covered.first, first), std::max(covered.second, end)};
+    }
+    return parts_[value] = covered;
   }
 
   int weight_buffer(Value value) {
@@ -92,6 +117,8 @@ class PieceAssembler {
   const ir::Graph& graph_;
   FaultDescriber faults_;
   std::map<Value, int> buffers_;
+  std::map<Value, std::pair<int, int>> parts_;  // The first, and the one past the last.
+  std::map<Value, int> part_counts_;            // By base.
 };
 
 // In an outline, a segment's `first` is the number of a piece.

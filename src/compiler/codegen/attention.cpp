@@ -2,6 +2,7 @@
 #include "compiler/codegen/gemm_problem.h"
 #include "compiler/codegen/generators.h"
 #include "compiler/codegen/spelling.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 namespace {

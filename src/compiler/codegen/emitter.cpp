@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "compiler/codegen/range_checks.h"
 #include "compiler/codegen/spelling.h"
+#include "compiler/passes/storage.h"
 #include "compiler/passes/view_chains.h"
 
 namespace ingot::codegen {

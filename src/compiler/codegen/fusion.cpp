@@ -1,12 +1,14 @@
 #include "compiler/codegen/fusion.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 #include <utility>
 
 #include "base/error.h"
 #include "compiler/passes/quantized.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/storage.h"
 #include "compiler/passes/view_chains.h"
 
 namespace ingot::codegen {
@@ -40,27 +42,6 @@ int own_cost(const Node& node) {
   return map != nullptr && ir::traits(map->op).kind == ir::MapTraits::Kind::transcendental ? 4 : 1;
 }
 
-// Where a view puts its operand's element `at`, if it only reshapes and transposes.
-std::optional<std::vector<Expr>> invert(const ir::Graph& graph, const Node& node, const std::vector<Expr>& at) {
-  const ir::View& view = *node.as<ir::View>();
-  const Shape& from = graph[node.operands[0]].shape;
-  if (view.fill || product(from) != product(node.shape)) return std::nullopt;
-  if (from.size() == node.shape.size()) {
-    // A transposition needs no arithmetic.
-    const std::vector<Expr> own = ir::coordinates(node.shape);
-    if (std::ranges::is_permutation(view.source, own)) {
-      std::vector<Expr> result(own.size());
-      for (size_t axis = 0; axis < own.size(); ++axis) {
-        if (own[axis] != 0) result[axis] = at[std::ranges::find(view.source, own[axis]) - view.source.begin()];
-      }
-      return result;
-    }
-  }
-  const Expr position = ir::flatten(ir::coordinates(node.shape), node.shape);
-  if (view.source != ir::unflatten(position, from)) return std::nullopt;
-  return ir::unflatten(ir::flatten(at, from), node.shape);
-}
-
 class Fuser {
  public:
   explicit Fuser(const ir::Graph& graph)
@@ -75,7 +56,10 @@ class Fuser {
     passes::Constants constants;
     for (Value value = 0; value < graph.size(); ++value) {
       const bool output = !users_[value].empty() && users_[value].back() == passes::kOutside;
-      if (constants.contains(graph, value) && !output) {
+      const ir::Storage& storage = passes::storage_of(graph[value]);
+      if (storage.in_place) {
+        adopt(value);
+      } else if (constants.contains(graph, value) && !output && !storage.inside) {
         fusion_.stored[value] = fusion_.weight[value] = passes::is_required(graph[value]);
         facts_[value].cost = passes::uniform_value(graph, value) ? 0 : 1;
       } else if (graph[value].is<ir::Input>()) {
@@ -119,6 +103,14 @@ class Fuser {
   const Member* member_of(int group, Value value) const {
     const Facts& facts = facts_[value];
     return facts.after == group && facts.member >= 0 ? &fusion_.groups[group].members[facts.member] : nullptr;
+  }
+
+  // Its operands' kernels have written it. It is a member of none of them, so its readers come in later kernels.
+  void adopt(Value value) {
+    fusion_.stored[value] = true;
+    facts_[value].source_count = count_of(value);
+    for (const Value operand : graph_[value].operands)
+      facts_[value].after = std::max(facts_[value].after, facts_[operand].after);
   }
 
   void place(Value value) {
@@ -185,7 +177,8 @@ class Fuser {
     if (node.is<ir::Map>() || (check != nullptr && check->deferred)) return Member{value, source->at, source->per_row};
     if (const auto* view = node.as<ir::View>()) {
       if (passes::is_too_complex(source->at)) return std::nullopt;
-      if (auto at = invert(graph_, node, source->at)) return Member{value, std::move(*at), source->per_row};
+      if (auto at = passes::invert_view(graph_, node, source->at))
+        return Member{value, std::move(*at), source->per_row};
       const bool spreads_over_row = source->per_row && node.shape == group.domain && view->source == source->at;
       if (spreads_over_row && !view->fill) return Member{value, whole};
     }
@@ -258,16 +251,21 @@ Fusion fuse(const ir::Graph& graph) { return Fuser(graph).take(); }
 void verify(const ir::Graph& graph, const Fusion& fusion) {
   std::vector<bool> present = fusion.weight;
   for (const Value input : graph.inputs) present[input] = true;
+  const std::function<bool(Value)> is_present = [&](Value value) -> bool {
+    if (present[value] || !passes::storage_of(graph[value]).in_place) return present[value];
+    const auto is_there = [&](Value operand) { return is_present(passes::look_through_views(graph, operand).value); };
+    return present[value] = std::ranges::all_of(graph[value].operands, is_there);
+  };
   for (const Group& group : fusion.groups) {
     const Reach reach = reach_of(graph, fusion, group);
-    for (const Value value : reach.read) INGOT_CHECK(present[value]);
+    for (const Value value : reach.read) INGOT_CHECK(is_present(value));
     for (const Value value : reach.inlined) {
       INGOT_CHECK(ir::execution_of(graph[value]) == ir::Execution::inlined);
     }
     for (const Member& member : group.members) present[member.value] = fusion.stored[member.value];
   }
   for (Value value = 0; value < graph.size(); ++value)
-    INGOT_CHECK(present[value] || !passes::is_required(graph[value]));
+    INGOT_CHECK(is_present(value) || !passes::is_required(graph[value]));
 }
 
 std::string to_string(const ir::Graph& graph, const Fusion& fusion) {

@@ -5,6 +5,7 @@
 
 #include "compiler/codegen/emitter.h"
 #include "compiler/passes/quantized.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 

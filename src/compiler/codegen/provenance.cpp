@@ -6,6 +6,7 @@
 #include "compiler/passes/analysis.h"
 #include "compiler/passes/masks.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 namespace {
@@ -36,8 +37,10 @@ std::vector<int> Provenance::users(Value value) const {
   const auto involve = [&](Value other) { origins = passes::merge_origins(origins, graph_[other].origins); };
   if (anchors_[value] >= 0 && ir::is_contraction(graph_[anchors_[value]])) involve(anchors_[value]);
   for (const Value reader : readers_of(value)) {
-    if (reader != passes::kOutside && (ir::is_contraction(graph_[reader]) || graph_[reader].is<ir::Gather>()))
-      involve(reader);
+    if (reader == passes::kOutside) continue;
+    if (ir::is_contraction(graph_[reader]) || graph_[reader].is<ir::Gather>()) involve(reader);
+    // A tensor that lies inside another has that one's type.
+    if (passes::storage_of(graph_[reader]).in_place) origins = passes::merge_origins(origins, users(reader));
   }
   return origins;
 }

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 namespace {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 namespace {

@@ -37,7 +37,7 @@ class Source {
 
   // How the code names this memory, as a member of `args`.
   std::string pointer(Operand operand);
-  // The same for an operand that assign_storage has made dense.
+  // The same for an operand that assign_buffers has made dense.
   std::string dense_pointer(ir::Value value);
   // Adds a parameter, and returns its name in the entry point.
   std::string tensor_map(ir::Value value, TensorMapArgument recipe);

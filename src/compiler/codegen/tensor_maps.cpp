@@ -1,6 +1,7 @@
 #include "compiler/codegen/tensor_maps.h"
 
 #include "base/error.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 namespace {

@@ -10,6 +10,7 @@
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/interpreter/slabs.h"
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/storage.h"
 #include "runtime/bindings.h"
 
 namespace ingot::codegen {

@@ -15,12 +15,21 @@ namespace ingot::ir {
 using Value = int;
 using Values = std::vector<Value>;
 
-// How a tensor lies in memory, if it is stored at all. The layout pass decides; until then nodes have none.
+// The place of one tensor inside another's memory.
+struct Placement {
+  Value base = 0;  // It lies inside no other, and is stored in the same type.
+  Expr offset;     // In elements.
+};
+
+// How a tensor lies in memory, if it is stored at all. Nodes have none until the storage passes have run.
 struct Storage {
   DType dtype = DType::f32;
   std::vector<Expr> strides;       // In elements.
   bool required = false;           // Fusion must store this tensor: a kernel or the caller addresses it directly.
   std::optional<QuantType> quant;  // Set if a float is stored in a byte. The dtype is then u8.
+  std::optional<Placement> inside;
+  // No kernel writes this Concat or copy, because its operands lie where its own elements do.
+  bool in_place = false;
 };
 
 struct Node {

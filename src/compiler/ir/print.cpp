@@ -53,6 +53,10 @@ std::string line_of(const Graph& model, const Graph& graph, Value value, const s
                       node.storage->quant ? strformat("quantised {}", name_of(*node.storage->quant))
                                           : std::string(name_of(node.storage->dtype)),
                       to_string(node.storage->strides));
+    if (const std::optional<Placement>& inside = node.storage->inside) {
+      line += strformat(" inside %{} at [{}]", inside->base, to_string(inside->offset));
+    }
+    if (node.storage->in_place) line += " in place";
   }
   if (!node.origins.empty()) {
     line += "  # " + join(node.origins, ", ", [&](int origin) { return model.origins.at(origin).node; });

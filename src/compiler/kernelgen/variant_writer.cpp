@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::kernelgen {
 namespace {

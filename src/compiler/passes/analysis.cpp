@@ -79,7 +79,7 @@ Access look_through_views(const ir::Graph& graph, Access access) {
     const ir::Node& node = graph[access.value];
     const auto* view = node.as<ir::View>();
     if (view == nullptr || view->fill || is_required(node)) return access;
-    // A long chain is followed only in part. Once there is storage, assign_storage has cut every such chain.
+    // A long chain is followed only in part. Once there is storage, choose_layout has cut every such chain.
     if (!node.storage && (views == kMostChainedViews || is_too_complex(access.at))) return access;
     access = {node.operands[0], at_coordinates(view->source, access.at)};
   }
@@ -131,46 +131,25 @@ std::string key_without_operands(const ir::Node& node) {
   return key;
 }
 
-const ir::Storage& storage_of(const ir::Node& node) {
-  INGOT_CHECK(node.storage.has_value());
-  return *node.storage;
-}
-
-int64_t stored_bytes(const ir::Graph& graph, Value value) {
-  // By the bounds, since a size may shrink as a dimension grows.
-  Expr bytes = size_of(storage_of(graph[value]).dtype);
-  for (const Expr& extent : graph[value].shape) bytes = bytes * std::max<int64_t>(0, extent.highest());
-  return bytes.value();
-}
-
-Expr storage_offset(const ir::Graph& graph, const Access& access) {
-  const std::optional<ir::Storage>& storage = graph[access.value].storage;
-  INGOT_CHECK(storage.has_value());
-  Expr offset = 0;
-  for (size_t axis = 0; axis < access.at.size(); ++axis) offset = offset + access.at[axis] * storage->strides[axis];
-  return offset;
-}
-
-std::vector<int> memory_order(const ir::Node& node) {
-  INGOT_CHECK(node.storage.has_value());
-  std::vector<int> order = ir::axes_between(0, node.rank());
-  std::ranges::stable_sort(order, std::greater(), [&](int axis) {
-    return node.shape[axis] == 1 ? INT64_MAX : node.storage->strides[axis].highest();
-  });
-  return order;
-}
-
-std::optional<Strided> as_strided(const ir::Graph& graph, Value value) {
-  const Access access = look_through_views(graph, value);
-  const Expr position = storage_offset(graph, access);
-  const int rank = graph[value].rank();
-  Strided strided{access.value, ir::at_coordinates(position, std::vector<Expr>(rank)), {}};
-  for (int axis = 0; axis < rank; ++axis) {
-    const std::optional<Expr> stride = coefficient_of(position, coordinate_name(axis));
-    if (!stride || ir::at_coordinates(*stride, std::vector<Expr>(rank)) != *stride) return std::nullopt;
-    strided.strides.push_back(*stride);
+std::optional<std::vector<Expr>> invert_view(const ir::Graph& graph, const ir::Node& node,
+                                             const std::vector<Expr>& at) {
+  const ir::View& view = *node.as<ir::View>();
+  const Shape& from = graph[node.operands[0]].shape;
+  if (view.fill || product(from) != product(node.shape)) return std::nullopt;
+  if (from.size() == node.shape.size()) {
+    // A transposition needs no arithmetic.
+    const std::vector<Expr> own = ir::coordinates(node.shape);
+    if (std::ranges::is_permutation(view.source, own)) {
+      std::vector<Expr> result(own.size());
+      for (size_t axis = 0; axis < own.size(); ++axis) {
+        if (own[axis] != 0) result[axis] = at[std::ranges::find(view.source, own[axis]) - view.source.begin()];
+      }
+      return result;
+    }
   }
-  return strided;
+  const Expr position = ir::flatten(ir::coordinates(node.shape), node.shape);
+  if (view.source != ir::unflatten(position, from)) return std::nullopt;
+  return ir::unflatten(ir::flatten(at, from), node.shape);
 }
 
 }  // namespace ingot::passes

@@ -65,24 +65,7 @@ std::optional<ir::Scalar> uniform_value(const ir::Graph& graph, ir::Value value)
 // Equal for two nodes that give the same result from the same operands.
 std::string key_without_operands(const ir::Node& node);
 
-// Of a node that has been given one.
-const ir::Storage& storage_of(const ir::Node& node);
-// The most bytes that a stored value can take.
-int64_t stored_bytes(const ir::Graph& graph, ir::Value value);
-
-// The position of an element in its tensor's storage, in elements.
-Expr storage_offset(const ir::Graph& graph, const Access& access);
-
-// The axes of a node with storage, from the outermost in memory to the innermost.
-std::vector<int> memory_order(const ir::Node& node);
-
-// Where a view of a stored tensor lies, in elements.
-struct Strided {
-  ir::Value source = 0;
-  Expr offset;
-  std::vector<Expr> strides;  // 0 for an axis of size 1.
-};
-// Returns nothing if the position is not linear in the coordinates.
-std::optional<Strided> as_strided(const ir::Graph& graph, ir::Value value);
+// Where a view puts its operand's element `at`. Returns nothing unless it only reshapes and transposes.
+std::optional<std::vector<Expr>> invert_view(const ir::Graph& graph, const ir::Node& view, const std::vector<Expr>& at);
 
 }  // namespace ingot::passes

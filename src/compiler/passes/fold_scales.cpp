@@ -26,7 +26,7 @@ std::optional<Value> per_channel(ir::Builder& b, Constants& constants, Value ter
 // broadcasts to the result.
 struct BiasedConv {
   Value conv;
-  std::optional<Value> scale;  // Only if the weights are codes.
+  std::optional<Value> scale;  // Only if the weights must stay as they are.
   std::optional<Value> bias;
 };
 
@@ -39,8 +39,7 @@ std::optional<BiasedConv> as_biased_conv(ir::Builder& b, Constants& constants, V
     if (!*term) return std::nullopt;
     found.conv = graph[found.conv].operands[0];
   }
-  if (!graph[found.conv].is<ir::Conv>() || (found.scale && !matmul_quant_type(graph, graph[found.conv])))
-    return std::nullopt;
+  if (!graph[found.conv].is<ir::Conv>()) return std::nullopt;
   return found;
 }
 
@@ -48,14 +47,18 @@ std::optional<BiasedConv> as_biased_conv(ir::Builder& b, Constants& constants, V
 
 ir::Graph fold_scales(const ir::Graph& graph) {
   const std::vector<std::vector<Value>> users = find_users(graph);
-  // Whether the convolution under this value, in the old graph, leads nowhere else.
-  const auto unshared = [&](Value value) {
+  // In the old graph, this follows elementwise work back from a value for as long as nothing else uses it.
+  const auto conv_under = [&](Value value) {
     while (users[value].size() == 1 && graph[value].is<ir::Map>()) {
       const std::vector<Value>& operands = graph[value].operands;
       value = operands[graph[operands[0]].is<ir::View>() && operands.size() == 2 ? 1 : 0];
     }
-    return users[value].size() == 1 && graph[value].is<ir::Conv>();
+    return value;
   };
+  const auto unshared = [&](Value value) {
+    return users[conv_under(value)].size() == 1 && graph[conv_under(value)].is<ir::Conv>();
+  };
+  const auto shares_weights = [&](Value conv) { return users[graph[conv].operands[ir::kWeights]].size() > 1; };
   Constants constants;
   return rewrite(graph, [&](ir::Builder& b, const ir::Node& node, Value old) -> std::optional<Value> {
     // A narrower model's weights would be rounded again.
@@ -69,6 +72,11 @@ ir::Graph fold_scales(const ir::Graph& graph) {
       const ir::Node conv = b.graph()[found->conv];
       if (!column || !constants.contains(b.graph(), conv.operands[ir::kWeights])) continue;
 
+      // Quantised weights can't take a scale, and shared ones would be stored again for each scale.
+      const bool keeps_weights =
+          matmul_quant_type(b.graph(), conv) || shares_weights(conv_under(graph[old].operands[side]));
+      if (found->scale && !keeps_weights) continue;
+
       b.set_origins(merge_origins(merge_origins(conv.origins, b.graph()[node.operands[side]].origins), node.origins));
       const Shape shape = b.shape(*column);
       const Value row = b.reshape(*column, {shape.begin(), shape.end() - 1});
@@ -77,7 +85,7 @@ ir::Graph fold_scales(const ir::Graph& graph) {
         bias = bias ? b.add(*bias, row) : row;
       } else {
         if (bias) bias = b.mul(*bias, row);
-        if (matmul_quant_type(b.graph(), conv)) {
+        if (keeps_weights) {
           scale = scale ? b.mul(*scale, row) : row;
         } else {
           result = b.conv(conv.operands[ir::kData], b.mul(conv.operands[ir::kWeights], *column), *conv.as<ir::Conv>());

@@ -9,7 +9,6 @@ namespace ingot::passes {
 inline std::optional<Access> shared_matrix(const ir::Graph& graph, ir::Value right) {
   const Shape& shape = graph[right].shape;
   const int batch_axes = graph[right].rank() - 2;
-  if (batch_axes == 0) return Access{right, ir::coordinates(shape)};
   const Access access = look_through_views(graph, right);
   for (int axis = 0; axis < batch_axes; ++axis) {
     if (uses_axis(access.at, axis)) return std::nullopt;

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <map>
+#include <string>
 
+#include "base/format.h"
 #include "compiler/passes/linear.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/quantized.h"
@@ -98,6 +100,23 @@ Value merge(ir::Builder& b, const ir::Graph& old, Value data, const std::vector<
   return result;
 }
 
+std::string key_of(const Access& matrix) { return strformat("{} {};", matrix.value, to_string(matrix.at)); }
+
+// A weight that is merged with different siblings in different places, or with none in one, would be stored for each.
+// So its families are not merged. `uses` counts the products that use each weight.
+template <class Families>
+void drop_mixed_families(Families& families, const std::map<std::string, int>& uses) {
+  const auto signature = [](const auto& family) {
+    return join(family.second, "", [](const Linear& one) { return key_of(one.weights); });
+  };
+  std::map<std::string, int> repeats;
+  for (const auto& family : families) ++repeats[signature(family)];
+  std::erase_if(families, [&](const auto& family) {
+    const int own = repeats.at(signature(family));
+    return std::ranges::any_of(family.second, [&](const Linear& one) { return uses.at(key_of(one.weights)) != own; });
+  });
+}
+
 }  // namespace
 
 ir::Graph merge_sibling_matmuls(const ir::Graph& unordered, const Formats& formats) {
@@ -108,14 +127,17 @@ ir::Graph merge_sibling_matmuls(const ir::Graph& unordered, const Formats& forma
     return std::tuple(product.operands[ir::kData], formats.precision_of(product), matmul_quant_type(graph, product));
   };
   std::map<decltype(family_of({})), std::vector<Linear>> families;
+  std::map<std::string, int> uses;
   for (Value value = 0; value < graph.size(); ++value) {
     const std::optional<Linear> linear = find_linear(graph, constants, users, value);
+    if (linear) ++uses[key_of(linear->weights)];
     // An activation or a gate fuses into a product of its own, but not into a slice of a merged one.
     const auto elementwise = [&](Value user) { return user != kOutside && graph[user].is<ir::Map>(); };
     if (linear && std::ranges::none_of(users[linear->result], elementwise)) {
       families[family_of(graph[value])].push_back(*linear);
     }
   }
+  drop_mixed_families(families, uses);
 
   struct Part {
     Value merged;

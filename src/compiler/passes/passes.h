@@ -40,8 +40,16 @@ ir::Graph lower_ordered(const ir::Graph& graph);
 // Turns MatMul, Conv and SparseConv into Gemm, with the weights packed as the kernel reads them.
 ir::Graph lower_to_gemm(const ir::Graph& graph, const Formats& formats);
 
-// Gives every tensor its storage, and adds a copy wherever a kernel or the caller needs another arrangement.
-// A constant whose storage is required is a weight.
-ir::Graph assign_storage(const ir::Graph& graph, const Formats& formats);
+// The three storage passes follow. Each leaves every node with an ir::Storage, and refines what the one before decided.
+
+// Gives every tensor the type that it would be stored in.
+ir::Graph choose_precision(ir::Graph graph, const Formats& formats);
+
+// Gives every tensor the strides that it would be stored with, and has a long chain of views stored to cut it.
+ir::Graph choose_layout(ir::Graph graph);
+
+// Marks the tensors that must be stored, and adds a copy wherever a kernel or the caller needs another arrangement.
+// A constant that must be stored is a weight.
+ir::Graph assign_buffers(const ir::Graph& graph, const Formats& formats);
 
 }  // namespace ingot::passes

@@ -43,6 +43,10 @@ class Simplifier {
       resolve_known_indices(node);
       if (node.is<ir::View>()) return add(std::move(node));
     }
+    if (node.is<ir::Concat>()) {
+      rejoin_slices(node);
+      if (node.operands.size() == 1) return node.operands[0];
+    }
     if (node.is<ir::Concat>() && node.operands.size() > kMostParts) return split_concat(node);
     if (const Shape shape = distinct_shape(node); shape != node.shape) return narrow(node, shape);
 
@@ -115,6 +119,32 @@ class Simplifier {
 
   static bool within(const Expr& position, const Expr& extent) {
     return position.lowest() >= 0 && provably_le(position + 1, extent);
+  }
+
+  // Neighbouring slices of one tensor become one again, as when a Split's results go into a Concat.
+  void rejoin_slices(Node& concat) {
+    ir::Values parts;
+    for (const Value part : concat.operands) {
+      const auto both = parts.empty() ? std::nullopt : joined(parts.back(), part, concat.as<ir::Concat>()->axis);
+      if (both) parts.pop_back();
+      parts.push_back(both.value_or(part));
+    }
+    concat.operands = std::move(parts);
+  }
+
+  // One view of both, if the second goes on along the axis where the first ends.
+  std::optional<Value> joined(Value first, Value second, int axis) {
+    const Node a = graph_[first];
+    const Node b = graph_[second];
+    const auto is_plain_view = [](const Node& node) { return node.is<ir::View>() && !node.as<ir::View>()->fill; };
+    if (!is_plain_view(a) || !is_plain_view(b) || a.operands != b.operands) return std::nullopt;
+    const std::vector<Expr>& source = a.as<ir::View>()->source;
+    std::vector<Expr> further = ir::coordinates(b.shape);
+    further[axis] = further[axis] + a.shape[axis];
+    if (at_coordinates(source, further) != b.as<ir::View>()->source) return std::nullopt;
+    Shape shape = a.shape;
+    shape[axis] = shape[axis] + b.shape[axis];
+    return view(a.operands[0], shape, at_coordinates(source, ir::coordinates(shape)));
   }
 
   Value split_concat(const Node& node) {

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::tuning {
 namespace {
@@ -35,15 +36,24 @@ std::vector<int64_t> sizes_of(const ir::Graph& graph, const std::vector<Operand>
   const SymbolValues sizes = passes::tuned_sizes(graph);
   std::vector<int64_t> bytes;
   for (const Operand& operand : operands) {
-    const Expr count = is_tensor(operand) ? product(graph[operand.value].shape) : 1;
-    bytes.push_back(operand.role == Operand::Role::read ? passes::stored_bytes(graph, operand.value)
-                                                        : evaluate(count, sizes) * size_of(dtype_of(graph, operand)));
+    if (operand.role == Operand::Role::read) {
+      bytes.push_back(passes::stored_bytes(graph, operand.value));
+      continue;
+    }
+    Expr count = 1;
+    if (is_tensor(operand)) {
+      count = product(graph[passes::base_of(graph, operand.value)].shape) -
+              passes::pointer_offset(passes::storage_of(graph[operand.value]));
+    }
+    bytes.push_back(evaluate(count, sizes) * size_of(dtype_of(graph, operand)));
   }
   return bytes;
 }
 
 // Of the data that fills a buffer, over and over. It is prime, so that a wrong address reads another value.
 constexpr int64_t kLength = 16381;
+// Every byte of a result is this before the kernel runs.
+constexpr char kUnwritten = 'k';
 
 // Small multiples of 1/32 have exact sums of products in any order, so that candidates agree even where the epilogue
 // is ill-conditioned. Codes are smaller still, for the few bits in which fp8 products are added.
@@ -80,14 +90,21 @@ bool agree(const Tensor& a, const Tensor& b, std::optional<ir::QuantType> quant)
   if (a.bytes().text() == b.bytes().text()) return true;
   // Products agree exactly, but attention and reductions round in an order that depends on their tiles, and an
   // epilogue with a threshold may magnify that now and then. A misplaced element is off by a typical one's size.
-  const int64_t stride = b.count() / 4099 + 1;
-  double typical = 0;
-  for (int64_t i = 0; i < b.count(); i += stride) typical += std::isfinite(at(b, i)) ? std::abs(at(b, i)) : 0;
-  const int64_t samples = (b.count() + stride - 1) / stride;
-  typical /= static_cast<double>(samples);
   const int64_t size = size_of(a.dtype());
   const std::string_view x_bytes = a.bytes().text();
   const std::string_view y_bytes = b.bytes().text();
+  // A tensor that lies inside another has gaps between its rows, which must not count as its elements.
+  const int64_t period = b.count() / 65537 + 1;
+  int64_t written = 0;
+  int64_t samples = 0;
+  double typical = 0;
+  for (int64_t i = 0; i < b.count(); ++i) {
+    if (y_bytes.substr(i * size, size).find_first_not_of(kUnwritten) == std::string_view::npos) continue;
+    if (written++ % period != 0) continue;
+    ++samples;
+    typical += std::isfinite(at(b, i)) ? std::abs(at(b, i)) : 0;
+  }
+  typical /= static_cast<double>(std::max<int64_t>(1, samples));
   int64_t different = 0;
   for (int64_t i = 0; i < a.count(); ++i) {
     i = (std::mismatch(x_bytes.begin() + i * size, x_bytes.end(), y_bytes.begin() + i * size).first - x_bytes.begin()) /
@@ -99,7 +116,7 @@ bool agree(const Tensor& a, const Tensor& b, std::optional<ir::QuantType> quant)
         x == y || std::abs(x - y) <= (typical + std::abs(y)) / 32 + step(y) || (std::isnan(x) && std::isnan(y));
     different += close ? 0 : 1;
   }
-  return different <= a.count() / 100000;
+  return different <= written / 100000;
 }
 
 }  // namespace
@@ -136,7 +153,7 @@ std::vector<Tensor> Trial::results_of(const codegen::Candidate& candidate, const
     if (operands_[buffer].role == Operand::Role::written) written.push_back(buffer);
   }
   // So that an element that is never written shows.
-  for (const int buffer : written) workbench_.fill(buffer, Bytes::copy_of(std::string(1 << 16, 'k')));
+  for (const int buffer : written) workbench_.fill(buffer, Bytes::copy_of(std::string(1 << 16, kUnwritten)));
   workbench_.run({candidate.entry, binary}, launch_of(candidate));
   std::vector<Tensor> results;
   for (const int buffer : written) {

@@ -62,6 +62,32 @@ bool is_stored_in_fp16(const StoredTensor& tensor, const Compilation& compiled) 
   });
 }
 
+float peak_of(const StoredTensor& tensor, WatchedPlan& watched, const SymbolValues& sizes) {
+  const int64_t width = size_of(tensor.stored);
+  const int64_t count = evaluate(tensor.count, sizes);
+  float peak = 0;
+  if (count <= 0) return peak;
+  if (!tensor.spread) {
+    watched.peek(tensor.buffer, count * width,
+                 [&](std::span<const std::byte> piece) { peak = std::max(peak, find_peak(piece, tensor.stored)); });
+    return peak;
+  }
+  // What lies between its elements belongs to other tensors, or hasn't been written yet.
+  std::vector<int64_t> positions{evaluate(tensor.spread->offset, sizes)};
+  for (size_t axis = 0; axis < tensor.spread->shape.size(); ++axis) {
+    const int64_t stride = evaluate(tensor.spread->strides[axis], sizes);
+    const size_t before = positions.size();
+    positions.resize(before * evaluate(tensor.spread->shape[axis], sizes));
+    for (size_t i = before; i < positions.size(); ++i) positions[i] = positions[i - before] + stride;
+  }
+  std::vector<std::byte> memory;
+  watched.peek(tensor.buffer, (std::ranges::max(positions) + 1) * width,
+               [&](std::span<const std::byte> piece) { memory.insert(memory.end(), piece.begin(), piece.end()); });
+  std::vector<std::byte> elements(count * width);
+  for (int64_t i = 0; i < count; ++i) std::copy_n(&memory[positions[i] * width], width, &elements[i * width]);
+  return find_peak(elements, tensor.stored);
+}
+
 // Runs a wide engine, and looks at each activation that it stores in that type and `narrow` stores in fp16.
 std::vector<Overflow> too_large_in(const Compilation& wide, DType stored, const Compilation& narrow,
                                    const SampleSource& samples) {
@@ -75,10 +101,7 @@ std::vector<Overflow> too_large_in(const Compilation& wide, DType stored, const 
       const auto launch_of = [](const Overflow& one) { return one.tensor.launch; };
       const auto first = std::ranges::lower_bound(found, launch, {}, launch_of);
       for (Overflow& one : std::span(first, std::ranges::upper_bound(found, launch, {}, launch_of))) {
-        const int64_t bytes = std::max<int64_t>(0, evaluate(one.tensor.count, sizes)) * size_of(stored);
-        watched.peek(one.tensor.buffer, bytes, [&](std::span<const std::byte> piece) {
-          one.peak = std::max(one.peak, find_peak(piece, stored));
-        });
+        one.peak = std::max(one.peak, peak_of(one.tensor, watched, sizes));
       }
     });
   });

@@ -36,6 +36,7 @@ void Graph::append(const KernelCall& call, std::span<const size_t> after) {
     const CUlaunchAttributeValue cluster = cluster_attribute(call.launch());
     INGOT_CUDA(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &cluster);
   }
+  // A dependent kernel's one griddepcontrol.wait covers all of its programmatic edges.
   const CUgraphEdgeData programmatic{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                      .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
   for (const size_t earlier : after) {

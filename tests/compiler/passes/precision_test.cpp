@@ -15,7 +15,7 @@ ir::Graph linear_after(const std::string& op, const std::string& weights = "[64,
 }
 
 std::string quantized(const ir::Graph& graph, Precision precision, double tolerance) {
-  return checked_outline(graph, passes::quantize(graph, formats_for("sm90", precision), {{"data", 1.0F}}), tolerance);
+  return checked_outline(graph, passes::quantize(graph, formats_for("sm90", precision), {{"data", {1.0F}}}), tolerance);
 }
 
 TEST(Quantize, RoundsToTheTypeThatSuitsTheData) {

@@ -20,6 +20,21 @@ output 'y' = %2
 )");
 }
 
+TEST(Simplify, RejoinsNeighbouringSlicesInAConcat) {
+  const auto joined = [](int second) {
+    return after(passes::simplify, R"(
+      %x = input : float32[2,8]
+      %z = input : float32[2,1]
+      %a = view [$0,$1] (%x) : float32[2,3]
+      %b = view [$0,$1+)" + std::to_string(second) +
+                                       R"(] (%x) : float32[2,4]
+      %y = concat axis 1 (%a, %b, %z)
+      output %y)");
+  };
+  EXPECT_EQ(joined(3), "concat axis 1(x, z)");
+  EXPECT_EQ(joined(4), "concat axis 1(x, x, z)");
+}
+
 TEST(Simplify, KeepsApartWeightsThatHappenToBeEqual) {
   const ir::Graph graph = passes::simplify(parse_graph(R"(
     %a = constant 1 2 : float32[2]

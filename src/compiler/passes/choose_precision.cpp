@@ -1,0 +1,81 @@
+// Precision flows forwards. Only what descends from a matrix multiplication or an embedding is stored narrow, so masks,
+// positions and other index-like values stay exact.
+#include "compiler/passes/choose_precision.h"
+
+#include <algorithm>
+
+#include "compiler/ir/external.h"
+#include "compiler/ir/traits.h"
+#include "compiler/passes/masks.h"
+#include "compiler/passes/passes.h"
+#include "compiler/passes/quantized.h"
+#include "compiler/passes/storage.h"
+
+namespace ingot::passes {
+namespace {
+
+using ir::Node;
+using ir::Value;
+
+// A smaller table may well hold positions or masks.
+constexpr int64_t kLeastEmbedding = 1 << 16;
+constexpr int64_t kLargestWindow = 16;
+
+// Pooling and depthwise convolution give activations like any other.
+bool reduces_windows(const ir::Graph& graph, const Node& reduce) {
+  const Shape& from = graph[reduce.operands[0]].shape;
+  const std::vector<int>& axes = reduce.as<ir::Reduce>()->axes;
+  return std::ranges::all_of(axes, [&](int axis) { return from[axis].highest() <= kLargestWindow; });
+}
+
+// An external kernel's contract says how its results are stored.
+DType stored_by_contract(const ir::Graph& graph, const Node& result) {
+  return graph[result.operands[0]].as<ir::External>()->kernel->results()[result.as<ir::Result>()->index].stored;
+}
+
+}  // namespace
+
+bool is_embedding(const ir::Graph& graph, Constants& constants, const Node& node) {
+  const auto* gather = node.as<ir::Gather>();
+  if (gather == nullptr || !constants.contains(graph, node.operands[ir::Gather::kData])) return false;
+  const Shape& table = graph[node.operands[ir::Gather::kData]].shape;
+  return table.size() == 2 && gather->axes == std::vector{0} && product(table).value() >= kLeastEmbedding;
+}
+
+std::vector<bool> find_approximate(const ir::Graph& graph) {
+  const std::vector<bool> summands = find_summands(graph);
+  Constants constants;
+  std::vector<bool> approximate;
+  for (const Node& node : graph.nodes) {
+    if (node.is<ir::Result>()) {
+      approximate.push_back(stored_by_contract(graph, node) != node.dtype);
+      continue;
+    }
+    // A row's statistics may be far larger than its elements, and take little memory, so they stay exact.
+    const bool statistic =
+        summands[approximate.size()] || (node.is<ir::Reduce>() && !reduces_windows(graph, node)) || node.is<ir::Scan>();
+    const bool descends = node.is<ir::Gemm>() || node.is<ir::Attention>() || is_embedding(graph, constants, node) ||
+                          std::ranges::any_of(node.operands, [&](Value x) -> bool { return approximate[x]; });
+    approximate.push_back(is_float(node.dtype) && descends && !statistic);
+  }
+  return approximate;
+}
+
+ir::Graph choose_precision(ir::Graph graph, const Formats& formats) {
+  const std::vector<bool> approximate = find_approximate(graph);
+  const std::vector<bool> masked = find_masked(graph);
+  for (Value value = 0; value < graph.size(); ++value) {
+    Node& node = graph.nodes[value];
+    // The accumulators of a quantised GEMM are large until they have been scaled.
+    const bool unscaled = node.is<ir::Gemm>() && matmul_quant_type(graph, node);
+    const bool narrow = (approximate[value] && !unscaled && !masked[value]) || is_map(node, ir::MapOp::copy);
+    ir::Storage storage{narrow ? formats.narrowed(node) : node.dtype, row_major_strides(node.shape)};
+    if (node.is<ir::Result>()) storage.dtype = stored_by_contract(graph, node);
+    if (is_float(node.dtype)) storage.quant = quant_type_of(graph, node);
+    if (storage.quant) storage.dtype = DType::u8;
+    node.storage = std::move(storage);
+  }
+  return graph;
+}
+
+}  // namespace ingot::passes

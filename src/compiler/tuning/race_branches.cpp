@@ -1,0 +1,113 @@
+// Branches gain when kernels are too small to fill the GPU, as at batch 1. They lose when an edge between two streams
+// costs more than the overlap saves, or when activations that no longer share memory fall out of the L2 cache. No model
+// of that is as good as a run.
+#include "compiler/tuning/race_branches.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "base/error.h"
+#include "base/statistics.h"
+#include "compiler/codegen/arena.h"
+#include "compiler/codegen/branches.h"
+#include "compiler/toolchain/cache.h"
+#include "runtime/load_program.h"
+
+namespace ingot::tuning {
+namespace {
+
+constexpr std::string_view kSection = "timings";
+constexpr std::string_view kWinner = "branches";
+// A smaller gain is within the noise of the measurement, and not worth the memory.
+constexpr double kLeastSpeedup = 1.02;
+// Branches may double the arena, or add this much to a small one.
+constexpr int64_t kFreeArenaBytes = int64_t{64} << 20;
+
+// One function at its tuned sizes, with inputs of zeros.
+class Contestant {
+ public:
+  Contestant(const Program& program, size_t index)
+      : bindings_(program.plan(), index), executor_(program.make_executor(index)) {
+    const Function& function = program.plan().functions[index];
+    const SymbolValues sizes = bindings_.dimensions();
+    for (const Port& port : function.inputs) {
+      Dims dims;
+      for (const Expr& extent : port.shape) dims.push_back(evaluate(extent, sizes));
+      bindings_.bind_input(port.name, allocate(program, byte_size(port.dtype, dims)), port.dtype, dims,
+                           /*on_device=*/true);
+    }
+    for (const Port& port : function.outputs) {
+      const size_t bytes = byte_size(port.dtype, bindings_.output_dims(port.name));
+      bindings_.bind_output(port.name, allocate(program, bytes), bytes, /*on_device=*/true);
+    }
+    bindings_.check_complete();
+  }
+
+  double milliseconds() { return summarize(executor_->time(bindings_, /*warmup=*/2, /*iterations=*/7)).p50; }
+
+ private:
+  void* allocate(const Program& program, size_t bytes) {
+    return memory_.emplace_back(program.allocate(bytes, "a timed run")).get();
+  }
+
+  std::vector<Allocation> memory_;
+  Bindings bindings_;
+  std::unique_ptr<Executor> executor_;
+};
+
+// The milliseconds of the plan's two functions. They take turns, so that a change of the GPU's clock meets both.
+std::array<double, 2> time_both(Plan plan) {
+  constexpr int kRounds = 3;
+  const std::unique_ptr<Program> program = load_program(std::move(plan));
+  std::array<Contestant, 2> contestants{Contestant(*program, 0), Contestant(*program, 1)};
+  std::array<double, 2> best{};
+  best.fill(std::numeric_limits<double>::infinity());
+  for (int round = 0; round < kRounds; ++round) {
+    for (size_t i = 0; i < best.size(); ++i) best[i] = std::min(best[i], contestants[i].milliseconds());
+  }
+  return best;
+}
+
+std::string key_of(const Plan& plan, const Function& function, const Target& target, const Toolchain& toolchain) {
+  std::string text = strformat("{} {}\n", target.device_name, target.multiprocessors);
+  for (const Dimension& dimension : function.dimensions) text += strformat("{}\n", dimension.opt);
+  for (const Launch& launch : function.launches) {
+    text += strformat("{} {} after {}\n", plan.kernels[launch.kernel].entry, launch.label, join(launch.after, ","));
+  }
+  return toolchain.key(text);
+}
+
+}  // namespace
+
+std::string race_branches(Plan& plan, const Target& target, const Toolchain& toolchain, Reporter& reporter) {
+  Function& chain = plan.main();
+  // Where the data decides the work, a run on zeros says nothing.
+  if (!chain.steps.empty() || std::ranges::any_of(chain.dimensions, &Dimension::is_computed)) return {};
+  Function branches = chain;
+  codegen::unchain(branches);
+  if (static_cast<double>(chain.launches.size()) <= kLeastSpeedup * codegen::critical_path(branches)) return {};
+  codegen::place_in_arena(branches);
+  if (branches.arena_size > chain.arena_size + std::max(chain.arena_size, kFreeArenaBytes)) return {};
+
+  const std::string key = key_of(plan, branches, target, toolchain);
+  if (const std::optional<Bytes> known = cache_load(kSection, key)) {
+    if (known->text() == kWinner) chain = std::move(branches);
+    return {};
+  }
+  Plan both = plan;
+  both.functions.push_back(branches);
+  std::array<double, 2> times{};
+  try {
+    times = time_both(std::move(both));
+  } catch (const Error& error) {
+    // The model may refuse zeros, or the GPU may lack the memory for two arenas. The chain is right in any case.
+    return strformat("branches were not timed: {}\n", error.what());
+  }
+  const bool gains = times[0] >= kLeastSpeedup * times[1];
+  cache_store(kSection, key, gains ? kWinner : "chain", reporter);
+  if (gains) chain = std::move(branches);
+  return strformat("chain {:.4f} ms, branches {:.4f} ms\n", times[0], times[1]);
+}
+
+}  // namespace ingot::tuning

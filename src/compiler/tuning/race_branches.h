@@ -1,0 +1,16 @@
+// Decides by measurement whether a function's independent launches run side by side.
+#pragma once
+
+#include <string>
+
+#include "base/reporter.h"
+#include "compiler/toolchain/toolchain.h"
+#include "runtime/plan.h"
+
+namespace ingot::tuning {
+
+// Takes a plan whose main function is a chain, for a GPU that is present. Replaces that function by one with branches
+// if that is faster. Returns a line with both times, or nothing if it measured none.
+std::string race_branches(Plan& plan, const Target& target, const Toolchain& toolchain, Reporter& reporter);
+
+}  // namespace ingot::tuning
