@@ -79,6 +79,19 @@ def test_large_inputs_and_large_weights_are_found(tmp_path, arch, data, weight):
     assert build(tmp_path, nodes, {"x": x}, {"w": w}, "-a", arch) == {"/y"}
 
 
+def test_an_overflow_in_one_operand_of_a_concat_widens_that_one_alone(tmp_path, arch):
+    """Both are written in place, with their rows interleaved."""
+    nodes = [
+        make_node("MatMul", ["x", "w0"], "small"),
+        make_node("MatMul", ["z", "w1"], "big"),
+        make_node("Concat", ["small", "big"], "both", axis=1),
+        make_node("MatMul", ["both", "w2"], "y"),
+    ]
+    weights = {"w0": noise(64, 64, seed=1), "w1": noise(64, 32, seed=2) * 1e4, "w2": noise(96, 64, seed=3)}
+    inputs = {"x": noise(32, 64), "z": noise(32, 64, seed=4)}
+    assert build(tmp_path, nodes, inputs, weights, "-a", arch) == {"/big", "/both", "/y"}
+
+
 def attention(scale: float, mask: np.ndarray) -> tuple:
     nodes = [
         make_node("MatMul", ["x", "w"], "q"),
