@@ -103,6 +103,7 @@ add_library(ingot_compiler STATIC
   passes/masks.cpp
   passes/merge_sibling_matmuls.cpp
   passes/operand_needs.cpp
+  passes/packing.cpp
   passes/precision_choices.cpp
   passes/quantize.cpp
   passes/quantized.cpp
@@ -112,7 +113,9 @@ add_library(ingot_compiler STATIC
   passes/simplify.cpp
   passes/split_long_reductions.cpp
   passes/storage.cpp
+  passes/tie_embeddings.cpp
   passes/view_chains.cpp
+  passes/weight_uses.cpp
   passes/widen_thin_convolutions.cpp
   tuning/race_branches.cpp
   tuning/trial.cpp

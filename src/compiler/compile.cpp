@@ -39,7 +39,7 @@ class Dump {
   int stages_ = 0;
 };
 
-ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats, Dump& dump) {
+ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats, const passes::WeightUses& uses, Dump& dump) {
   const auto step = [&](std::string_view name, ir::Graph result) {
     graph = std::move(result);
     dump.stage(name, [&] { return to_string(graph); });
@@ -49,7 +49,7 @@ ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats, Dump& dump
   step("factor_out_scales", passes::factor_out_scales(graph, formats));
   step("simplify", passes::simplify(graph));
   step("recognize_attention", passes::recognize_attention(graph, formats));
-  step("fold_scales", passes::fold_scales(graph));
+  step("fold_scales", passes::fold_scales(graph, uses));
   step("merge_sibling_matmuls", passes::merge_sibling_matmuls(graph, formats));
   step("decompose_unsupported", passes::decompose_unsupported(graph, formats));
   step("simplify", passes::simplify(graph));
@@ -57,6 +57,8 @@ ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats, Dump& dump
   step("widen_thin_convolutions", passes::widen_thin_convolutions(graph, formats));
   step("lower_ordered", passes::lower_ordered(graph));
   step("lower_to_gemm", passes::lower_to_gemm(graph, formats));
+  // This follows the last simplify, which would remove the copy that marks the packed table.
+  step("tie_embeddings", passes::tie_embeddings(graph, formats, uses));
   // Storage comes last, since it is chosen for the tensors that kernels will really see. Precision and layout both flow
   // forwards from the Gemms, and only once both are known can one tell where a kernel needs a copy.
   step("choose_precision", passes::choose_precision(graph, formats));
@@ -87,13 +89,13 @@ bool tunes(const CompileOptions& options) {
 }
 
 // Takes a piece as far as the choice of its kernels, which have no binaries yet.
-codegen::CompiledPiece choose_kernels(Piece piece, const CompileOptions& options, const Toolchain& toolchain,
-                                      Dump& dump, Reporter& reporter) {
+codegen::CompiledPiece choose_kernels(Piece piece, const passes::WeightUses& uses, const CompileOptions& options,
+                                      const Toolchain& toolchain, Dump& dump, Reporter& reporter) {
   const Target& target = options.target;
   const std::map<int, Precision> pinned = pins_within(piece, options.choices.pinned);
   passes::Formats formats{target, options.precision, pinned};
   if (!options.allow_wgmma) formats.target.features = target.features.without({Feature::wgmma});
-  piece.graph = run_passes(std::move(piece.graph), formats, dump);
+  piece.graph = run_passes(std::move(piece.graph), formats, uses, dump);
   piece.graph = codegen::place_concats(std::move(piece.graph), formats);
   const ir::Graph& graph = piece.graph;
   dump.stage("place_concats", [&] { return to_string(graph); });
@@ -171,7 +173,9 @@ void build(std::vector<codegen::CompiledPiece>& pieces, const Toolchain& toolcha
 
 ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats) {
   Dump none(std::nullopt);
-  return run_passes(std::move(graph), formats, none);
+  passes::WeightUses uses;
+  uses.add(graph);
+  return run_passes(std::move(graph), formats, uses, none);
 }
 
 Plan compile(ir::Graph graph, const CompileOptions& options, Reporter& reporter) {
@@ -197,9 +201,11 @@ Compilation compile_in_full(ir::Graph graph, const CompileOptions& options, Repo
         "the host will read each count of sites, since the model also has a branch, a loop, another size that depends "
         "on data or a plugin among its sparse layers; so a run can't be one CUDA graph");
   }
+  passes::WeightUses uses;
+  for (const Piece& piece : parts.pieces) uses.add(piece.graph);
   std::vector<codegen::CompiledPiece> pieces;
   for (Piece& piece : parts.pieces)
-    pieces.push_back(choose_kernels(std::move(piece), options, toolchain, dump, reporter));
+    pieces.push_back(choose_kernels(std::move(piece), uses, options, toolchain, dump, reporter));
   build(pieces, toolchain, target.backend == Backend::cuda, dump, reporter);
 
   Plan plan = assemble(std::move(parts.outline), pieces, requirements_of(target), reporter);

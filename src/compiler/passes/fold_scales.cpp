@@ -45,7 +45,7 @@ std::optional<BiasedConv> as_biased_conv(ir::Builder& b, Constants& constants, V
 
 }  // namespace
 
-ir::Graph fold_scales(const ir::Graph& graph) {
+ir::Graph fold_scales(const ir::Graph& graph, const WeightUses& uses) {
   const std::vector<std::vector<Value>> users = find_users(graph);
   // In the old graph, this follows elementwise work back from a value for as long as nothing else uses it.
   const auto conv_under = [&](Value value) {
@@ -58,7 +58,10 @@ ir::Graph fold_scales(const ir::Graph& graph) {
   const auto unshared = [&](Value value) {
     return users[conv_under(value)].size() == 1 && graph[conv_under(value)].is<ir::Conv>();
   };
-  const auto shares_weights = [&](Value conv) { return users[graph[conv].operands[ir::kWeights]].size() > 1; };
+  const auto shares_weights = [&](Value conv) {
+    const Value weights = graph[conv].operands[ir::kWeights];
+    return users[weights].size() > 1 || uses.is_shared_by_convolutions(graph, weights);
+  };
   Constants constants;
   return rewrite(graph, [&](ir::Builder& b, const ir::Node& node, Value old) -> std::optional<Value> {
     // A narrower model's weights would be rounded again.

@@ -3,6 +3,7 @@
 
 #include "compiler/ir/graph.h"
 #include "compiler/passes/formats.h"
+#include "compiler/passes/weight_uses.h"
 
 namespace ingot::passes {
 
@@ -20,7 +21,7 @@ ir::Graph factor_out_scales(const ir::Graph& graph, const Formats& formats);
 
 // Moves a constant factor or term for each channel, such as a batch norm's, into the convolution's weights and bias.
 // Weights that are codes stay as they are, and the factor joins their scale.
-ir::Graph fold_scales(const ir::Graph& graph);
+ir::Graph fold_scales(const ir::Graph& graph, const WeightUses& uses);
 
 // Makes one wide product of several that multiply the same tensor by constants, such as Q, K and V.
 ir::Graph merge_sibling_matmuls(const ir::Graph& graph, const Formats& formats);
@@ -39,6 +40,10 @@ ir::Graph lower_ordered(const ir::Graph& graph);
 
 // Turns MatMul, Conv and SparseConv into Gemm, with the weights packed as the kernel reads them.
 ir::Graph lower_to_gemm(const ir::Graph& graph, const Formats& formats);
+
+// Where an embedding's table [N, K] is also a linear layer's weights [K, N], as in many language models, has the lookup
+// read the Gemm's packed weights.
+ir::Graph tie_embeddings(const ir::Graph& graph, const Formats& formats, const WeightUses& uses);
 
 // The three storage passes follow. Each leaves every node with an ir::Storage, and refines what the one before decided.
 

@@ -42,7 +42,11 @@ TEST_P(SharedWeights, ServeAConvolutionWithAnotherScaleAtEachCall) {
     x = m.b.conv(x, w, {ir::Window(2, {3, 1, 1, 1, 1})});
     x = m.b.map(MapOp::tanh, {m.b.add(m.b.mul(x, m.weights({64, 1, 1})), m.weights({64, 1, 1}))});
   }
-  m.output(x);
+  const auto step = [&](const Expr& /*counter*/, const ir::Values& y) {
+    const Value slope = m.b.conv(y[0], w, {ir::Window(2, {3, 1, 1, 1, 1})});
+    return ir::Iteration{{m.b.add(y[0], m.b.mul(slope, m.b.scalar_like(slope, 0.1)))}};
+  };
+  m.output(m.b.loop(2, std::nullopt, {x}, step)[0]);
   expect_once(m, int64_t{64} * 64 * 9);
 }
 
@@ -65,7 +69,11 @@ TEST_P(SharedWeights, ServeATiedEmbedding) {
   const Value tokens = m.input({40, 1}, DType::i64, kWords);
   const Value rows = m.b.gather(table, {tokens}, {{0}, {0, ir::coordinate(1, 128)}}, shape);
   m.output(rows);
-  m.output(linear(m, m.layer_norm(rows, {1}), table));
+  // The branch puts the two layers in different pieces.
+  const Value hidden = m.b.branch(
+      m.input({}, DType::boolean, 2), [&] { return ir::Values{m.layer_norm(rows, {1})}; },
+      [&] { return ir::Values{m.relu(rows)}; })[0];
+  m.output(linear(m, hidden, table));
   expect_once(m, kWords * 128);
 }
 

@@ -64,12 +64,12 @@ constexpr const char* kBatchNorm = R"(
 )";
 
 TEST(FoldScales, MovesABatchNormIntoTheWeightsAndTheBias) {
-  EXPECT_EQ(after(passes::fold_scales, kBatchNorm), "add(conv 3x3(x, c), c)");
+  EXPECT_EQ(after(passes::fold_scales, kBatchNorm, passes::WeightUses()), "add(conv 3x3(x, c), c)");
 }
 
 TEST(FoldScales, NeverComputesASharedConvolutionTwice) {
   const std::string text = std::string(kBatchNorm) + "output %conv";
-  EXPECT_EQ(after(passes::fold_scales, text), outline(parse_graph(text)));
+  EXPECT_EQ(after(passes::fold_scales, text, passes::WeightUses()), outline(parse_graph(text)));
 }
 
 constexpr const char* kSiblings = R"(

@@ -1,0 +1,46 @@
+#include "compiler/passes/weight_uses.h"
+
+#include "base/format.h"
+#include "compiler/passes/linear.h"
+
+namespace ingot::passes {
+namespace {
+
+// This names some elements of one of the model's tensors in the same way in every piece, whatever views and casts lie
+// on top of it. It gives nothing for a tensor that is computed.
+std::optional<std::string> key_of(const ir::Graph& graph, Access access, const Shape& shape) {
+  access = look_through_views(graph, access);
+  while (is_map(graph[access.value], ir::MapOp::cast))
+    access = look_through_views(graph, {graph[access.value].operands[0], access.at});
+  if (!graph[access.value].is<ir::Constant>()) return std::nullopt;
+  return strformat("{} {} {}", key_without_operands(graph[access.value]), to_string(access.at), to_string(shape));
+}
+
+std::optional<std::string> key_of(const ir::Graph& graph, ir::Value value) {
+  return key_of(graph, {value, ir::coordinates(graph[value].shape)}, graph[value].shape);
+}
+
+}  // namespace
+
+void WeightUses::add(const ir::Graph& graph) {
+  for (const ir::Node& node : graph.nodes) {
+    if (node.is<ir::Conv>()) {
+      if (const std::optional<std::string> key = key_of(graph, node.operands[ir::kWeights])) ++convolutions_[*key];
+    } else if (node.is<ir::MatMul>()) {
+      const std::optional<Access> matrix = shared_matrix(graph, node.operands[ir::kWeights]);
+      const Shape shape{graph[node.operands[ir::kData]].shape.back(), node.shape.back()};
+      if (const auto key = matrix ? key_of(graph, *matrix, shape) : std::nullopt) linear_weights_.insert(*key);
+    }
+  }
+}
+
+bool WeightUses::is_shared_by_convolutions(const ir::Graph& graph, ir::Value weights) const {
+  const auto found = convolutions_.find(key_of(graph, weights).value_or(""));
+  return found != convolutions_.end() && found->second > 1;
+}
+
+bool WeightUses::is_linear_weight(const ir::Graph& graph, const Access& matrix, const Shape& shape) const {
+  return linear_weights_.contains(key_of(graph, matrix, shape).value_or(""));
+}
+
+}  // namespace ingot::passes
