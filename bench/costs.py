@@ -61,7 +61,11 @@ def seconds_for_context(folder: Path) -> float:
 def largest_live_set(plan: str) -> int:
     """Worked out from the plan's text, so that the planner isn't its own witness."""
     sizes = {name: int(size) for name, size in re.findall(r"^(b\d+) = arena \+\d+, (\d+) bytes", plan, re.MULTILINE)}
-    calls = [set(re.findall(r"\bb\d+", call)) for call in re.findall(r"^  k\d+\(.*", plan, re.MULTILINE)]
+    bases = dict(re.findall(r"^(b\d+) = (b\d+) \+", plan, re.MULTILINE))
+    calls = [
+        {bases.get(name, name) for name in re.findall(r"\bb\d+", call)}
+        for call in re.findall(r"^  k\d+\(.*", plan, re.MULTILINE)
+    ]
     live = [0] * len(calls)
     for name, size in sizes.items():
         uses = [position for position, call in enumerate(calls) if name in call]

@@ -31,7 +31,7 @@ struct Compilation {
   std::vector<StoredTensor> tensors;
 };
 
-// The same, and says what the plan stores.
+// Compiles, and also lists the tensors that the plan stores.
 Compilation compile_in_full(ir::Graph graph, const CompileOptions& options, Reporter& reporter);
 
 }  // namespace ingot

@@ -27,7 +27,8 @@ void assign(Steps& steps, std::vector<Assignment> assignments) {
   if (!assignments.empty()) steps.emplace_back().action = step::Assign{std::move(assignments)};
 }
 
-// With all of the model's in each piece, memory would grow as the square of the model.
+// A piece keeps only the origins that it uses. If each had all of the model's, memory would grow as the square of the
+// model.
 void take_origins(Piece& piece, std::span<const Origin> all) {
   std::set<int> used;
   for (const ir::Node& node : piece.graph.nodes) used.insert(node.origins.begin(), node.origins.end());
@@ -84,7 +85,7 @@ class Cutter {
     return found->on_device ? std::optional(static_cast<int>(found - dimensions.begin())) : std::nullopt;
   }
 
-  // Of a Node or a Type.
+  // Adds a buffer in the arena for a Node or a Type.
   int allocate(const auto& tensor) {
     return add_buffer(partition_.outline, Space::arena, 0, tensor.dtype, tensor.shape);
   }
@@ -108,7 +109,7 @@ class Cutter {
       pending.pop_back();
       if (places_.contains(value) || !computed.insert(value).second) continue;
       pending.insert(pending.end(), graph_[value].operands.begin(), graph_[value].operands.end());
-      // It runs once, for all of its results.
+      // An external kernel runs once, so all of its results are stored together.
       if (graph_[value].is<ir::External>()) computed.insert(users_[value].begin(), users_[value].end());
     }
     // A view may be far larger than its operand, and is free to apply again.

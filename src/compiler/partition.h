@@ -10,7 +10,7 @@ namespace ingot {
 
 struct Piece {
   ir::Graph graph;
-  std::vector<int> inputs;  // A buffer for each of the graph's.
+  std::vector<int> inputs;  // These two have a buffer for each of the graph's inputs and outputs.
   std::vector<int> outputs;
   std::map<int, int> sizes;  // For each dimension that is on the device by now, the buffer that holds it.
   std::vector<int> origins;  // The graph has only those that it uses. These are the model's numbers for them.

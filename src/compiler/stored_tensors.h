@@ -30,9 +30,10 @@ struct StoredTensor {
   std::optional<Spread> spread;
   bool masked = false;  // It may hold the huge numbers of a mask.
 
-  // These are origins.
-  std::vector<int> sources;  // Of the values, before any copy.
-  std::vector<int> users;    // Of what writes it, and of the products and lookups that read it.
+  // These two lists hold origins. `sources` are the nodes that computed the values, before any copy. `users` are the
+  // nodes of the kernel that writes the tensor, and the GEMMs and lookups that read it.
+  std::vector<int> sources;
+  std::vector<int> users;
 };
 
 // In the order of the launches.

@@ -55,7 +55,7 @@ void check_condition(const Condition& condition, std::span<const Binding> inputs
 
 }  // namespace
 
-size_t Binding::reach() const { return room.empty() ? size : byte_size(port->dtype, room); }
+size_t Binding::reach() const { return largest_dims.empty() ? size : byte_size(port->dtype, largest_dims); }
 
 std::string Binding::describe() const { return strformat("{} '{}'", is_output ? "output" : "input", port->name); }
 
@@ -64,7 +64,7 @@ Bindings::Bindings(const Plan& plan, size_t function) : plan_(plan), function_(p
   for (const Port& port : function_.outputs) {
     bindings_.push_back({.port = &port, .is_output = true, .dims = Dims(port.shape.size())});
     if (std::ranges::any_of(port.shape, [&](const Expr& size) { return is_computed(function_, size); })) {
-      bindings_.back().room = bindings_.back().dims;
+      bindings_.back().largest_dims = bindings_.back().dims;
     }
   }
   for (const Dimension& dimension : function_.dimensions) dimensions_[dimension.name] = dimension.opt;
@@ -124,8 +124,8 @@ void Bindings::bind_input(std::string_view name, const void* data, DType dtype, 
   shapes_resolved_ = shapes_resolved_ && std::ranges::equal(dims, input.dims);
   std::ranges::copy(dims, input.dims.begin());
   for (Binding& output : bindings_) {
-    if (output.room.empty()) continue;
-    output.dims = output.room;
+    if (output.largest_dims.empty()) continue;
+    output.dims = output.largest_dims;
     output.size = output.reach();
   }
 }
@@ -151,23 +151,23 @@ void Bindings::resolve_shapes() {
       if (binding.is_output) binding.dims[axis] = due;
       if (binding.dims[axis] != due) fail_disagreement(inputs, binding, axis, due);
     }
-    if (!binding.room.empty()) make_room(binding);
+    if (!binding.largest_dims.empty()) reserve_largest_shape(binding);
     binding.size = byte_size(binding.port->dtype, binding.dims);
   }
   shapes_resolved_ = true;
 }
 
-void Bindings::make_room(Binding& output) const {
+void Bindings::reserve_largest_shape(Binding& output) const {
   for (size_t axis = 0; axis < output.dims.size(); ++axis) {
     const Expr& size = output.port->shape[axis];
     if (is_computed(function_, size)) output.dims[axis] = size.highest();
   }
-  output.room = output.dims;
+  output.largest_dims = output.dims;
 }
 
 void Bindings::record_output_shapes(const SymbolValues& sizes) {
   for (Binding& output : bindings_) {
-    if (output.room.empty()) continue;
+    if (output.largest_dims.empty()) continue;
     std::ranges::transform(output.port->shape, output.dims.begin(),
                            [&](const Expr& size) { return evaluate(size, sizes); });
     output.size = byte_size(output.port->dtype, output.dims);
@@ -179,9 +179,10 @@ void Bindings::check_memory() const {
     const Binding& output = bindings_[index];
     if (!output.is_bound) fail("{} is not bound", output.describe());
     if (output.capacity < output.reach()) {
-      const bool exact = output.room.empty();
+      const bool exact = output.largest_dims.empty();
       fail("{} {} {} {}, which takes {} bytes, but its memory has {}", output.describe(), exact ? "is" : "may be up to",
-           name_of(output.port->dtype), to_string(exact ? output.dims : output.room), output.reach(), output.capacity);
+           name_of(output.port->dtype), to_string(exact ? output.dims : output.largest_dims), output.reach(),
+           output.capacity);
     }
     for (const Binding& other : all().first(index)) {
       if (overlap(output, other)) fail("{} overlaps {} in memory", output.describe(), other.describe());

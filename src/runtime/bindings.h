@@ -21,8 +21,9 @@ struct Binding {
   size_t capacity = 0;   // In bytes.
   Dims dims;
   size_t size = 0;  // In bytes, for `dims`.
-  // Of an output whose shape the run computes, its largest. `dims` and `size` are for this until a run has ended.
-  Dims room;
+  // If the run computes an output's shape, this is the largest that it can have. `dims` and `size` describe this shape
+  // until a run has ended.
+  Dims largest_dims;
 
   // The bytes that a run may touch.
   size_t reach() const;
@@ -50,7 +51,7 @@ class Bindings {
   // Takes the shapes that a run computed. They last until an input is bound again.
   void record_output_shapes(const SymbolValues& sizes);
 
-  // Those that a run computes are at their tuned sizes.
+  // Dimensions that a run computes have their tuned sizes here.
   const SymbolValues& dimensions() const { return dimensions_; }
   // The inputs, then the outputs.
   std::span<const Binding> all() const { return bindings_; }
@@ -62,7 +63,7 @@ class Bindings {
   void check_input_dims(const Binding& input, std::span<const int64_t> dims) const;
   void place(Binding& binding, const void* data, size_t capacity, bool on_device);
   void resolve_shapes();
-  void make_room(Binding& output) const;
+  void reserve_largest_shape(Binding& output) const;
   void check_memory() const;
 
   const Plan& plan_;

@@ -37,8 +37,10 @@ struct Dimension {
   int64_t min = 0;
   int64_t opt = 0;  // The size that the kernels were chosen for.
   int64_t max = 0;
-  std::string meaning;  // Only of one that a run computes: "NonZero '/mask': the number of true elements".
-  // No step reads it: kernels find it in the arena, and leave the host a copy in Space::size for the outputs' shapes.
+  // This is set only if a run computes the size: "NonZero '/mask': the number of true elements".
+  std::string meaning;
+  // The host never waits for this size. Kernels read it from the arena, and write a copy to Space::size, from which the
+  // host gives the outputs their shapes.
   bool on_device = false;
 
   bool is_computed() const { return !meaning.empty(); }
@@ -57,12 +59,14 @@ struct Port {
   std::string name;
   DType dtype = DType::f32;
   Shape shape;
-  std::string fixed_value;  // Of an input that was compiled in, as "[2,3]". A kernel raises a fault for any other.
+  // If the input's value was compiled in, this spells it, as "[2,3]". Any other value is a run-time error.
+  std::string fixed_value;
 };
 
 // A constant as kernels read it: in their layout and type. It is stored once, however many launches use it.
 struct Weight {
-  std::string name;    // Of the model's tensors that it was computed from: "conv.weight+bn.weight". It is unique.
+  // It is unique, and lists the model's tensors that the weight was computed from: "conv.weight+bn.weight".
+  std::string name;
   uint64_t hash = 0;   // The `checksum` of its bytes.
   int64_t offset = 0;  // In Plan::weight_data.
   int64_t size = 0;
@@ -88,7 +92,8 @@ enum class Space : uint8_t {
 };
 
 constexpr int64_t kPortAlignment = 16;
-constexpr int64_t kBufferAlignment = 256;  // Of the weights, the state and the arena, and of whole buffers in them.
+// The weights, the state and the arena start at a multiple of this, and so does each whole buffer in them.
+constexpr int64_t kBufferAlignment = 256;
 
 // Where a buffer lies inside another, as an operand of a concatenation does in the result. Such operands interleave,
 // so their ranges of bytes overlap though their elements don't. The base is therefore divided into numbered parts that
@@ -161,9 +166,9 @@ struct Block {
   Expr shared_bytes;
 };
 
-// The least that a launch has to do, to set its time against.
+// The bytes and FLOPs that a launch can't avoid, from which the profiler computes its roofline.
 struct Workload {
-  // What does its arithmetic: the ordinary units, or tensor cores on operands of some width.
+  // The hardware that does the arithmetic: CUDA cores or a CPU, or else tensor cores on operands of some width.
   enum class Unit : uint8_t { fp32, tf32, bits16, bits8 };
 
   Expr bytes;  // Read and written.
@@ -190,7 +195,7 @@ struct Launch {
   std::vector<int> after;
 };
 
-// Its block, in whichever form it has one.
+// Returns the launch's thread block, whether it has a Block or just `threads` and `shared_bytes`.
 Block block_of(const Launch& launch);
 
 struct Assignment {
@@ -247,11 +252,11 @@ struct Step {
   std::variant<step::Segment, step::Read, step::Assign, step::Copy, step::Branch, step::Repeat> action;
 };
 
-// An error that a kernel reports by raising a word of Space::fault.
+// A run-time error, such as an index out of range. A kernel reports it by writing a nonzero word to Space::fault.
 struct Fault {
-  std::string message;  // A final "{}" stands for the word less one.
-  // A value has left the range of the type that it is stored in. Nearly every narrow engine can raise such a fault, so
-  // a caller who need not otherwise wait for a run doesn't wait for this: the next call or wait reports it.
+  std::string message;  // If it ends in "{}", the kernel has written the number that goes there, plus 1.
+  // This marks an overflow of a 16-bit or 8-bit store. Nearly every narrow engine has such errors, so an asynchronous
+  // call isn't made to wait for them. The next call or wait reports them instead.
   bool deferred = false;
 };
 

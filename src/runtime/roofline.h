@@ -17,16 +17,18 @@ struct Peaks {
 };
 
 namespace cuda {
-// From the GPU's clocks and its architecture's rates, as a data sheet would give them.
+// Computes the peaks from the GPU's clocks and its architecture's rates, as a data sheet does.
 Peaks rated_peaks(int device);
 }  // namespace cuda
 
 namespace cpu {
-// With the plan's vector instructions, on all of the pool's threads, and over as much memory as the plan uses.
+// Measures the CPU with the plan's vector instructions, on all of the pool's threads, and over as much memory as the
+// plan uses.
 Peaks measure_peaks(const Plan& plan);
 }  // namespace cpu
 
-// For each launch, over a whole run. Nothing where the plan doesn't say, or the data decides.
+// Gives each launch's roofline over a whole run. It is unknown for an external kernel, and where the data decides the
+// work.
 std::vector<std::optional<Roofline>> roofline_of(const Function& function, const SymbolValues& sizes,
                                                  const Peaks& peaks);
 

@@ -55,7 +55,7 @@ void StepRunner::stop_if_asked(InterruptCheck& interrupt) {
   }
 }
 
-// The values wait on the stack until all have been evaluated.
+// Assignments happen at once, as in a swap. Recursion keeps the values on the stack, so that nothing is allocated.
 void StepRunner::set_together(std::span<const Assignment> assignments) {
   if (assignments.empty()) return;
   const int64_t value = evaluate(assignments[0].value, sizes_);

@@ -21,7 +21,8 @@ class StepRunner {
 
   virtual void launch(const step::Segment& segment, const SymbolValues& sizes) = 0;
   virtual void copy(int from, int to, int64_t offset, int64_t bytes) = 0;
-  // Waits for all work so far, and throws if it raised a fault. Gives the buffer's first 0, 1 or 8 bytes as a number.
+  // Waits for all work so far, and throws if it had a run-time error. Returns the buffer's first 0, 1 or 8 bytes as a
+  // number.
   virtual int64_t read(int buffer, size_t bytes) = 0;
 
  private:

@@ -193,6 +193,33 @@ TEST(GpuLaunch, ADependentJoinWaitsForEveryBranch) {
   }
 }
 
+// The copy of the output follows the launches in the capture, so it must wait for both.
+TEST(GpuLaunch, BranchesStaySideBySideInTheCallersCapture) {
+  SKIP_WITHOUT_SM(90);
+  Plan plan = plan_for("watch", 1, {.arguments = {kOutput, kArena}});
+  plan.kernels.push_back(compile_kernel(parse_target("native"), "set_flag", kSource));
+  plan.main().launches.push_back({.kernel = 1, .arguments = {kArena}});
+  Context context(load_engine(plan));
+  const cuda::ContextScope scope(cuda::primary_context(0));
+  const cuda::Owned<void*> pinned = cuda::allocate_mapped(2 * sizeof(float));
+  auto* ports = static_cast<float*>(pinned.get());
+  context.bind_input("x", ports, DType::f32, {1});
+  context.bind_output("y", ports + 1, sizeof(float));
+
+  const cuda::Owned<CUstream> stream = cuda::create_stream(CU_STREAM_NON_BLOCKING);
+  INGOT_CUDA(cuStreamBeginCapture, stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL);
+  context.enqueue(stream.get());
+  CUgraph graph = nullptr;
+  INGOT_CUDA(cuStreamEndCapture, stream.get(), &graph);
+  const cuda::Owned<CUgraph> graph_owner(graph, cuda::driver().cuGraphDestroy);
+  CUgraphExec executable = nullptr;
+  INGOT_CUDA(cuGraphInstantiateWithFlags, &executable, graph, 0);
+  const cuda::Owned<CUgraphExec> executable_owner(executable, cuda::driver().cuGraphExecDestroy);
+  INGOT_CUDA(cuGraphLaunch, executable, stream.get());
+  INGOT_CUDA(cuStreamSynchronize, stream.get());
+  EXPECT_EQ(ports[1], 1);
+}
+
 TEST(GpuLaunch, ATensorMapFollowsTheState) {
   SKIP_WITHOUT_SM(90);
   const TensorMapArgument map{

@@ -79,8 +79,8 @@ class Fuser {
     int after = -1;   // The last group that it depends on, or is a member of.
     int member = -1;  // Its position in that group.
     int cost = 1;
-    int64_t source_count = 0;  // Of the largest activation that computing it reads.
-    int readers = 0;           // Through views.
+    int64_t source_count = 0;  // The elements of the largest activation that computing it reads.
+    int readers = 0;           // How many nodes read it, directly or through views.
     bool repeated = false;
     bool demanded = false;
   };
@@ -94,7 +94,7 @@ class Fuser {
       const bool hands_on = view || (user != passes::kOutside && passes::is_map(graph_[user], ir::MapOp::neg));
       if (facts_[value].readers > 1 || (hands_on && fusion_.shared[user])) fusion_.shared[value] = true;
       if (!view) continue;
-      // Padding alone reads nothing twice.
+      // A view that less than doubles the tensor is taken for padding, which reads no element twice.
       const bool doubles = product(graph_[user].shape).highest() / 2 >= product(graph_[value].shape).highest();
       facts_[value].repeated |= facts_[user].repeated || doubles;
     }
@@ -172,7 +172,8 @@ class Fuser {
     INGOT_CHECK(source != nullptr);
 
     const std::vector<Expr> whole = ir::coordinates(group.domain);
-    // Any other check must see only the elements that are used. A deferred one guards a whole output.
+    // A deferred check guards a whole output, so it can join. Any other must see only the elements that are really
+    // used.
     const auto* check = node.as<ir::Check>();
     if (node.is<ir::Map>() || (check != nullptr && check->deferred)) return Member{value, source->at, source->per_row};
     if (const auto* view = node.as<ir::View>()) {
@@ -198,8 +199,9 @@ class Fuser {
     }
   }
 
-  // Stores what a later kernel needs to compute `value`. Views are free to apply again, a summand would take 32
-  // bits, and scaled codes twice as many as the codes, so their operands are stored instead.
+  // Stores what a later kernel needs to compute `value`. Three kinds of value have their operands stored instead: a
+  // view is free to apply again, a summand would need 32 bits, and a dequantised value takes twice the bytes of the
+  // quantised one.
   void demand(Value value) {
     if (fusion_.stored[value] || std::exchange(facts_[value].demanded, true)) return;
     if (facts_[value].member >= 0 && !graph_[value].is<ir::View>() && !summands_[value] &&

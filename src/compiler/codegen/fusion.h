@@ -35,7 +35,7 @@ struct Fusion {
   std::vector<bool> shared;   // For each value, whether several nodes read it, if only through views or a negation.
 };
 
-// The graph has its storage.
+// Takes a graph that has been through the storage passes.
 Fusion fuse(const ir::Graph& graph);
 
 // Throws unless each kernel reads only what is there before it, and every required tensor is stored.

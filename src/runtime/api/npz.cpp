@@ -11,7 +11,7 @@ std::vector<Array> to_arrays(NamedTensors tensors) {
   for (auto& [name, tensor] : tensors) {
     const std::span<const std::byte> bytes = tensor.bytes().span();
     arrays.push_back({std::move(name), tensor.dtype(), tensor.dims(), {bytes.begin(), bytes.end()}});
-    tensor = Tensor();  // So that only one array is ever held twice.
+    tensor = Tensor();  // Freeing it here means that only one array is ever held twice.
   }
   return arrays;
 }

@@ -9,9 +9,11 @@
 namespace ingot::cpu {
 namespace {
 
-constexpr int64_t kChains = 12;  // Independent sums: enough to hide the latency, and few enough for 16 registers.
+// There are enough independent accumulators to hide the latency, and few enough for 16 registers.
+constexpr int64_t kChains = 12;
 constexpr int64_t kSteps = 2048;
-constexpr int64_t kSumTasks = 32;  // For each processor. A short trial is likelier to have them all to itself.
+// This many tasks run on each core. A short trial is less likely to be disturbed by another process.
+constexpr int64_t kSumTasks = 32;
 constexpr int64_t kCopyTaskBytes = 32 << 10;
 constexpr int64_t kLeastCopyTasks = 8;
 constexpr int64_t kMostCopyTasks = 2048;
@@ -72,7 +74,7 @@ void copy(const int64_t* arguments, int64_t first, int64_t end) {
   }
 }
 
-// At the best of some trials, since other processes only ever slow one down.
+// It takes the best of several trials, since other processes can only slow one down.
 double tasks_per_second(ThreadPool& pool, Entry entry, int64_t argument, int64_t tasks) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point until = Clock::now() + kTrialsTime;
@@ -95,7 +97,7 @@ Peaks measure_peaks(const Plan& plan) {
 
   const int64_t used = plan.main().arena_size + std::ssize(plan.weight_data);
   const int64_t tasks = std::clamp(used / (2 * kCopyTaskBytes), kLeastCopyTasks, kMostCopyTasks);
-  // Written, since pages that never were would all be one page of zeros.
+  // The memory is written first, because untouched pages would all map to one page of zeros.
   std::vector<std::byte> memory(2 * tasks * kCopyTaskBytes, std::byte{1});
   const double bytes =
       tasks_per_second(*pool, copy, reinterpret_cast<int64_t>(memory.data()), tasks) * 2 * kCopyTaskBytes;

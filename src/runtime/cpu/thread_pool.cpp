@@ -16,7 +16,8 @@
 namespace ingot::cpu {
 namespace {
 
-// Longer than the gaps within a run, and short enough to leave an idle process idle.
+// Workers spin for this long before they sleep. It outlasts the gaps within a run, and still lets an idle process be
+// idle.
 constexpr std::chrono::microseconds kSpinTime(1000);
 constexpr int kMaxThreads = 1024;
 constexpr size_t kCacheLine = 64;

@@ -31,7 +31,8 @@ class ThreadPool {
   Workers* start_workers() const;
 
   const int threads_;
-  // Owned, unless they were started before a fork. Those can be neither joined nor destroyed, and are left behind.
+  // The pool owns its workers, unless they were started before a fork. Those can be neither joined nor destroyed, so
+  // they are leaked.
   std::atomic<Workers*> workers_;
 };
 

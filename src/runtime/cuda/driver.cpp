@@ -9,7 +9,8 @@ namespace ingot::cuda {
 namespace {
 
 void* open_library() {
-  // Container runtimes and WSL put the driver where only $LD_LIBRARY_PATH may lead, and a package runs without that.
+  // Container runtimes and WSL put the driver in folders that only $LD_LIBRARY_PATH names, and a package must run
+  // without that variable.
   for (const char* path : {"libcuda.so.1", "/usr/local/nvidia/lib64/libcuda.so.1", "/usr/lib/wsl/lib/libcuda.so.1"}) {
     if (void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL)) return library;
   }
@@ -55,7 +56,8 @@ int device_attribute(int index, CUdevice_attribute which) {
 }
 
 void fail_call(const char* function, CUresult result) {
-  // A context, a module or a graph takes the GPU's memory too, and callers look for one phrase.
+  // Creating a context, a module or a graph can run out of GPU memory too. Callers look for one phrase, so all say the
+  // same.
   const bool is_full =
       result == CUDA_ERROR_OUT_OF_MEMORY && std::string_view(function).find("Host") == std::string_view::npos;
   fail("{}{} failed: {}", is_full ? "out of GPU memory: " : "", function, describe(result));

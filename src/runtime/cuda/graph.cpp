@@ -9,6 +9,41 @@ namespace {
 
 constexpr int kMaxTimedAtOnce = 512;  // Bounds the number of events.
 
+CUgraphNode add_node(CUgraph graph, const KernelCall& call, std::span<const CUgraphNode> after, bool programmatic) {
+  const CUDA_KERNEL_NODE_PARAMS parameters = call.node_parameters();
+  CUgraphNode node = nullptr;
+  // Ordinary edges go in with the node, because drivers before CUDA 12.3 lack the function that adds the others.
+  INGOT_CUDA(cuGraphAddKernelNode, &node, graph, after.data(), programmatic ? 0 : after.size(), &parameters);
+  if (call.launch().cluster > 1) {
+    const CUlaunchAttributeValue cluster = cluster_attribute(call.launch());
+    INGOT_CUDA(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &cluster);
+  }
+  // A dependent kernel's one griddepcontrol.wait covers all of its programmatic edges.
+  const CUgraphEdgeData kind{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                             .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  for (size_t i = 0; programmatic && i < after.size(); ++i)
+    INGOT_CUDA(cuGraphAddDependencies, graph, &after[i], &node, &kind, 1);
+  return node;
+}
+
+// The nodes that follow none of the others get ordinary edges from those in `start`.
+std::vector<CUgraphNode> add_nodes(CUgraph graph, std::span<const Graph::Node> nodes,
+                                   const std::vector<CUgraphNode>& start) {
+  std::vector<CUgraphNode> added;
+  for (const auto& [call, after] : nodes) {
+    std::vector<CUgraphNode> earlier;
+    earlier.reserve(after.size());
+    for (const size_t position : after) earlier.push_back(added[position]);
+    try {
+      added.push_back(
+          add_node(graph, *call, after.empty() ? start : earlier, call->launch().dependent && !after.empty()));
+    } catch (const Error& error) {
+      fail("can't launch '{}': {}", call->launch().label, error.what());
+    }
+  }
+  return added;
+}
+
 }  // namespace
 
 Graph::Graph(std::span<const Node> nodes) {
@@ -16,34 +51,26 @@ Graph::Graph(std::span<const Node> nodes) {
   CUgraph graph = nullptr;
   INGOT_CUDA(cuGraphCreate, &graph, 0);
   graph_ = {graph, driver().cuGraphDestroy};
-  for (const auto& [call, after] : nodes) {
-    try {
-      append(*call, after);
-    } catch (const Error& error) {
-      fail("can't launch '{}': {}", call->launch().label, error.what());
-    }
-  }
+  nodes_ = add_nodes(graph, nodes, {});
   CUgraphExec executable = nullptr;
   INGOT_CUDA(cuGraphInstantiateWithFlags, &executable, graph, 0);
   executable_ = {executable, driver().cuGraphExecDestroy};
 }
 
-void Graph::append(const KernelCall& call, std::span<const size_t> after) {
-  const CUDA_KERNEL_NODE_PARAMS parameters = call.node_parameters();
-  CUgraphNode node = nullptr;
-  INGOT_CUDA(cuGraphAddKernelNode, &node, graph_.get(), nullptr, 0, &parameters);
-  if (call.launch().cluster > 1) {
-    const CUlaunchAttributeValue cluster = cluster_attribute(call.launch());
-    INGOT_CUDA(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &cluster);
+void Graph::add_to_capture(std::span<const Node> nodes, CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUgraph graph = nullptr;
+  const CUgraphNode* captured = nullptr;
+  const CUgraphEdgeData* kinds = nullptr;
+  size_t count = 0;
+  INGOT_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, &graph, &captured, &kinds, &count);
+  std::vector<CUgraphNode> last = add_nodes(graph, nodes, std::vector(captured, captured + count));
+  for (const Node& node : nodes) {
+    for (const size_t earlier : node.after) last[earlier] = nullptr;
   }
-  // A dependent kernel's one griddepcontrol.wait covers all of its programmatic edges.
-  const CUgraphEdgeData programmatic{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
-                                     .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-  for (const size_t earlier : after) {
-    const CUgraphEdgeData* kind = call.launch().dependent ? &programmatic : nullptr;
-    INGOT_CUDA(cuGraphAddDependencies, graph_.get(), &nodes_[earlier], &node, kind, 1);
-  }
-  nodes_.push_back(node);
+  std::erase(last, nullptr);
+  INGOT_CUDA(cuStreamUpdateCaptureDependencies, stream, last.data(), nullptr, last.size(),
+             CU_STREAM_SET_CAPTURE_DEPENDENCIES);
 }
 
 void Graph::update(size_t position, const KernelCall& call) {

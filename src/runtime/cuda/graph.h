@@ -21,6 +21,9 @@ class Graph {
   // There is at least one node.
   explicit Graph(std::span<const Node> nodes);
 
+  // Puts the same nodes into the graph that the stream is being captured into. It needs a driver for CUDA 12.3.
+  static void add_to_capture(std::span<const Node> nodes, CUstream stream);
+
   // Gives later replays the call's present arguments. Replays already enqueued keep theirs.
   void update(size_t position, const KernelCall& call);
 
@@ -31,8 +34,6 @@ class Graph {
   std::vector<double> time(CUstream stream, int warmup, int count) const;
 
  private:
-  void append(const KernelCall& call, std::span<const size_t> after);
-
   Owned<CUgraph> graph_;  // Updates name their nodes in it.
   Owned<CUgraphExec> executable_;
   std::vector<CUgraphNode> nodes_;

@@ -23,7 +23,7 @@ class KernelCall {
   // Whether a call of the same launch has this one's grid, block and arguments.
   bool same_as(const KernelCall& other) const;
 
-  // As if it were constructed anew, but in the memory that it has.
+  // Evaluates the launch for new buffers and dimensions, without allocating.
   void evaluate_again(std::span<const uintptr_t> buffers, const SymbolValues& dimensions);
 
   // Follows buffers that have moved, and says whether any had.
@@ -32,7 +32,7 @@ class KernelCall {
   // `follows_kernel` says that the stream's last work is the launch ahead of this one in the plan.
   void enqueue(CUstream stream, bool follows_kernel) const;
 
-  // It points into this object.
+  // The result points into this object.
   CUDA_KERNEL_NODE_PARAMS node_parameters() const;
 
  private:

@@ -35,8 +35,8 @@ void Module::allow(const Launch& launch, const DeviceInfo& device) {
     }
     allowed_shared_bytes_ = shared_bytes;
   }
-  // A multiprocessor must drain to change its split between L1 and shared memory. With one split for all kernels, and
-  // the one with most room, a dependent launch can be resident beside the launch ahead of it.
+  // An SM must drain before it can change its split between L1 and shared memory. So all kernels ask for the split with
+  // the most shared memory, and a dependent launch can be resident beside its predecessor.
   if (shared_bytes > 0 || launch.dependent) {
     INGOT_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                CU_SHAREDMEM_CARVEOUT_MAX_SHARED);

@@ -5,10 +5,11 @@
 namespace ingot::cuda {
 namespace {
 
-// A step of a chain of empty kernels in a graph, with dependent launch, on an H100.
+// This is the time between empty kernels in a CUDA graph with programmatic dependent launch, on an H100.
 constexpr double kLaunchSeconds = 0.79e-6;
 
-// For each multiprocessor and clock: dense products of 16-bit operands. GeForce cards reach half of it with fp32 sums.
+// The rate of dense 16-bit tensor-core math, for each SM and clock cycle. GeForce cards reach half of it with fp32
+// accumulators.
 int tensor_flops(int sm) {
   if (sm == 80 || sm == 87) return 2048;
   if (sm == 90) return 4096;
@@ -22,7 +23,7 @@ int fp32_flops(int sm) { return sm <= 80 ? 128 : 256; }
 Peaks rated_peaks(int device) {
   const DeviceInfo info = require_device(device);
   const int sm = info.sm;
-  // Clocks are in kHz, and the memory moves a bus's width of bits twice in each of its own.
+  // Clocks are in kHz. The memory is double data rate, so it moves the bus's width twice in each cycle.
   const double clocks = 1e3 * device_attribute(device, CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * info.multiprocessors;
   const double bits = 2e3 * device_attribute(device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
                       device_attribute(device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);

@@ -12,7 +12,8 @@
 namespace ingot::cuda {
 namespace {
 
-// Timing a graph costs a few microseconds, which a chain of this many launches makes small beside the shortest kernel.
+// A launch is profiled as a chain of this many repeats, so that the few microseconds that timing a graph costs are
+// small even beside the shortest kernel.
 constexpr int kProfileChain = 25;
 
 CUdeviceptr device_address(const Owned<void*>& mapped) {
@@ -103,7 +104,7 @@ class CudaExecutor final : public Executor {
     if (!function.steps.empty()) stepper_.emplace(function, program.modules(), addresses_.all(), fault_words());
   }
 
-  // A run in flight still uses the members. Its failure has nobody left to hear of it.
+  // A run in flight still uses the members, so this waits for it. If it has failed, there is no caller left to tell.
   ~CudaExecutor() override {
     const RelaxedCaptureScope relaxed;
     if (pending_stream_) driver().cuEventSynchronize(finished_.get());
@@ -129,7 +130,7 @@ class CudaExecutor final : public Executor {
 
     if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
       copy_inputs(bindings, stream);
-      schedule.enqueue_directly(stream);
+      schedule.join_capture(stream);
       copy_outputs(bindings, stream, /*shapes_known=*/false);
       return;
     }
@@ -137,8 +138,8 @@ class CudaExecutor final : public Executor {
     follow_earlier_runs(stream);
     copy_inputs(bindings, stream);
     if (graph != nullptr) graph->replay(stream);
-    // A caller that waits anyway is spared the copying of all the room.
-    const bool waits = !callers_stream && last_bindings_ != nullptr && stages_room(bindings);
+    // A synchronous caller waits here for the true shapes, so that only those bytes of the outputs are copied.
+    const bool waits = !callers_stream && last_bindings_ != nullptr && stages_largest_shape(bindings);
     if (waits) {
       check_run(driver().cuStreamSynchronize(stream));
       record_shapes();
@@ -155,7 +156,7 @@ class CudaExecutor final : public Executor {
 
   void report_deferred_faults() override {
     if (!has_deferred_fault(function_, fault_words())) return;
-    // The rest of the run would raise the word again, and one overflow would be reported twice.
+    // It waits first, because the rest of the run could write the word again and one overflow would be reported twice.
     const RelaxedCaptureScope relaxed;
     await_runs();
     report_earlier_faults(function_, fault_words());
@@ -189,7 +190,7 @@ class CudaExecutor final : public Executor {
       means[&call.launch() - function_.launches.data()] =
           summarize(time_in_chain(call, stream_.get(), kProfileChain, replays)).mean;
     }
-    // Repeating a launch that works in place spoils its result, and so may have raised a fault further on.
+    // Repeating a launch that works in place spoils its result, which may have caused a run-time error further on.
     std::ranges::fill(fault_words(), 0);
     run(bindings);
     return means;
@@ -219,9 +220,9 @@ class CudaExecutor final : public Executor {
     last_bindings_->record_output_shapes(last_sizes_);
   }
 
-  bool stages_room(const Bindings& bindings) const {
+  bool stages_largest_shape(const Bindings& bindings) const {
     for (size_t index = 0; index < ports_.size(); ++index) {
-      if (ports_[index].is_staged && !bindings.all()[index].room.empty()) return true;
+      if (ports_[index].is_staged && !bindings.all()[index].largest_dims.empty()) return true;
     }
     return false;
   }
@@ -243,7 +244,7 @@ class CudaExecutor final : public Executor {
     try {
       stepper.run(bindings, stream);
     } catch (const Error&) {
-      // The caller may free its tensors now, and the next run must find no fault of this one's.
+      // The caller may free its tensors now, and the next run must not report this one's errors.
       driver().cuStreamSynchronize(stream);
       std::ranges::fill(fault_words(), 0);
       throw;

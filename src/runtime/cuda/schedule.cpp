@@ -81,7 +81,10 @@ const Graph* Schedule::graph() {
   return &*graph_;
 }
 
-void Schedule::enqueue_directly(CUstream stream) const {
+void Schedule::join_capture(CUstream stream) const {
+  if (calls_.empty()) return;
+  if (driver().cuStreamUpdateCaptureDependencies != nullptr) return Graph::add_to_capture(graph_nodes(), stream);
+  // An older driver can capture only a chain.
   for (const KernelCall& call : calls_) call.enqueue(stream, /*follows_kernel=*/&call != calls_.data());
 }
 

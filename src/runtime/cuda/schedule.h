@@ -17,7 +17,7 @@ class Schedule {
            std::span<const uintptr_t> buffers, const SymbolValues& dimensions);
 
   const SymbolValues& dimensions() const { return dimensions_; }
-  // Those that aren't empty, in order.
+  // The calls whose grids aren't empty, in order.
   std::span<const KernelCall> calls() const { return calls_; }
 
   // Follows inputs, outputs and state that have moved.
@@ -30,8 +30,8 @@ class Schedule {
   // Built on first use, and patched where a call has changed. Null if there are no calls.
   const Graph* graph();
 
-  // One call after another, which unlike replaying a graph works on a stream that is being captured.
-  void enqueue_directly(CUstream stream) const;
+  // Adds the calls to a stream that is being captured, where a graph can't be replayed.
+  void join_capture(CUstream stream) const;
 
  private:
   void mark_stale(size_t position);
@@ -52,7 +52,7 @@ class RecentSchedules {
   RecentSchedules(const Function& function, step::Segment segment, std::span<const Module> modules)
       : function_(function), segment_(segment), modules_(modules) {}
 
-  // Makes one if need be, and points it at the buffers.
+  // Returns the schedule for these dimensions, which it makes if there is none, pointed at the buffers.
   Schedule& find(std::span<const uintptr_t> buffers, const SymbolValues& dimensions);
 
  private:

@@ -64,7 +64,7 @@ std::vector<ingot::Array> run_model(const ingot::Engine& engine, ingot::Context&
     context.bind_output(info.name, output.data.data(), output.data.size());
   }
   context.run();
-  // An output whose shape depends on the data may have taken less than its room.
+  // An output whose shape depends on the data may be smaller than its buffer.
   for (ingot::Array& output : outputs) output.shape = context.output_shape(output.name);
   return outputs;
 }
