@@ -92,7 +92,7 @@ void Call::bind_outputs(bool are_given) {
   for (size_t index = 0; index < program_.outputs.size(); ++index) {
     const auto& [port, key, label] = program_.outputs[index];
     const Dims& dims = context_->bindings.output_dims(port->name);
-    const bool depends_on_data = !context_->bindings.all()[inputs_.size() + index].room.empty();
+    const bool depends_on_data = !context_->bindings.all()[inputs_.size() + index].largest_dims.empty();
     if (depends_on_data && capture_) {
       fail("the size of {} depends on the data, so a call can't join a stream that is being captured", label);
     }
