@@ -1,5 +1,8 @@
 // Reads zip archives in memory. Errors leave it to the caller to name the file.
-// The directory is parsed here because minizip 1.1, which Debian 12 has, ignores zip64 sizes on 64-bit machines.
+//
+// The directory is parsed here because this code is linked statically into every package, and no library of Debian 12
+// suits that. minizip 1.1 ignores zip64 sizes on 64-bit machines, libzip comes only as a shared library, and
+// libarchive's zip reader brings bzip2, xz, zstd and Nettle, which is under the LGPL.
 #pragma once
 
 #include <cstdint>

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "farm/refusal.h"
+#include "io/json.h"
 
 namespace ingot::farm {
 namespace {
@@ -30,15 +31,7 @@ const Json& few_items(const Json& object, const char* name, Json::value_t type) 
 
 Json parse_object(std::string_view text) {
   if (text.empty()) return Json::object();
-  // With a callback, the parser takes time in the square of an array's length, so the depth is counted beforehand.
-  struct Depth : nlohmann::detail::json_sax_acceptor<Json> {
-    int open = 0;
-    bool start_object(size_t /*size*/) { return ++open <= kMostNesting; }
-    bool start_array(size_t /*size*/) { return ++open <= kMostNesting; }
-    bool end_object() { return open-- > 0; }
-    bool end_array() { return open-- > 0; }
-  } depth;
-  Json json = Json::sax_parse(text, &depth) ? Json::parse(text) : Json();
+  Json json = is_nested_deeper(text, kMostNesting) ? Json() : Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object()) {
     refuse(Status::bad_request, "the body must be a JSON object, nested at most {} deep", kMostNesting);
   }
@@ -49,7 +42,7 @@ std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::e
 
 std::string as_text(std::string bytes) {
   std::ranges::replace(bytes, '\0', ' ');
-  return Json::parse(to_text(bytes));
+  return with_valid_utf8(bytes);
 }
 
 const Json& field(const Json& object, const char* name, Json::value_t type) {

@@ -1,9 +1,13 @@
 #include "io/csv.h"
 
+#include <csv.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <memory>
 #include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -14,7 +18,8 @@ namespace {
 constexpr size_t kNowhere = std::string_view::npos;
 constexpr size_t kMaxColumns = 1 << 14;  // As in a spreadsheet.
 constexpr size_t kMaxCells = 1 << 26;
-constexpr size_t kLongestNumber = 400;  // Any double, written out.
+constexpr size_t kBufferStep = 1 << 20;  // libcsv grows a cell's buffer by this many bytes at a time.
+constexpr size_t kLongestNumber = 400;   // Any double, written out.
 
 // Thousands may be set apart, but only in threes.
 std::optional<double> parse_number(std::string_view cell, char decimal_mark) {
@@ -74,33 +79,46 @@ void CsvTable::find_decimal_mark(const std::vector<std::string_view>& reals) {
     fail("{}: {}, whose comma may mark decimals or thousands; save it with six decimals", label_, doubt);
 }
 
-// RFC 4180, with any line ending.
-void CsvTable::split(std::string_view text, char delimiter, size_t first_number) {
-  Row row{first_number, {""}};
+// libcsv calls back for each cell and for each line ending. It is C, so the callbacks only record a problem.
+struct CsvTable::Splitter {
+  std::vector<Row>& rows;
+  Row row;
   size_t cells = 0;
-  const auto end_row = [&] {
-    while (!row.cells.empty() && trimmed(row.cells.back(), " ").empty()) row.cells.pop_back();
-    if ((cells += row.cells.size()) > kMaxCells) fail("{} has more than {} cells", label_, kMaxCells);
-    if (!row.cells.empty()) rows_.push_back(row);
-    row = {row.number + 1, {""}};
-  };
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (quoted && text.substr(i).starts_with("\"\"")) {
-      row.cells.back() += text[++i];
-    } else if (text[i] == '"') {
-      quoted = !quoted;
-    } else if (!quoted && text[i] == delimiter) {
-      if (row.cells.size() == kMaxColumns) fail("{}: row {} has more than {} fields", label_, row.number, kMaxColumns);
-      row.cells.emplace_back();
-    } else if (!quoted && (text[i] == '\n' || text[i] == '\r')) {
-      if (!text.substr(i).starts_with("\r\n")) end_row();
-    } else {
-      row.cells.back() += text[i];
-    }
+  bool follows_cr = false;
+  std::string problem;
+
+  static void add_cell(void* text, size_t size, void* splitter) {
+    auto& [rows, row, cells, follows_cr, problem] = *static_cast<Splitter*>(splitter);
+    if (problem.empty() && row.cells.size() == kMaxColumns)
+      problem = strformat("row {} has more than {} fields", row.number, kMaxColumns);
+    if (problem.empty()) row.cells.emplace_back(std::string_view(static_cast<const char*>(text), size));
   }
-  if (quoted) fail("{}: row {} has a quote that is never closed", label_, row.number);
-  end_row();
+
+  static void end_row(int ending, void* splitter) {
+    auto& [rows, row, cells, follows_cr, problem] = *static_cast<Splitter*>(splitter);
+    // CRLF is reported as two endings.
+    if (std::exchange(follows_cr, ending == '\r') && ending == '\n' && row.cells.empty()) return;
+    while (!row.cells.empty() && trimmed(row.cells.back(), " ").empty()) row.cells.pop_back();
+    if ((cells += row.cells.size()) > kMaxCells) problem = strformat("it has more than {} cells", kMaxCells);
+    if (!row.cells.empty()) rows.push_back(row);
+    row = {row.number + 1};
+  }
+};
+
+void CsvTable::split(std::string_view text, char delimiter, size_t first_number) {
+  csv_parser parser{};
+  csv_init(&parser, CSV_REPALL_NL);
+  const std::unique_ptr<csv_parser, void (*)(csv_parser*)> owner(&parser, csv_free);
+  csv_set_delim(&parser, delimiter);
+  csv_set_blk_size(&parser, kBufferStep);
+  Splitter splitter{rows_, {first_number}};
+  if (csv_parse(&parser, text.data(), text.size(), Splitter::add_cell, Splitter::end_row, &splitter) < text.size())
+    fail("can't read {}: {}", label_, csv_strerror(csv_error(&parser)));
+  // Only the end is read strictly. A stray quote inside a cell is kept, as spreadsheets do.
+  csv_set_opts(&parser, CSV_STRICT | CSV_STRICT_FINI);
+  const bool is_closed = csv_fini(&parser, Splitter::add_cell, Splitter::end_row, &splitter) == 0;
+  if (!splitter.problem.empty()) fail("{}: {}", label_, splitter.problem);
+  if (!is_closed) fail("{}: row {} has a quote that is never closed", label_, splitter.row.number);
 }
 
 bool CsvTable::has(std::string_view column) const { return std::ranges::find(header_, column) != header_.end(); }

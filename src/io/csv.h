@@ -26,6 +26,8 @@ class CsvTable {
     std::vector<std::string> cells;
   };
 
+  struct Splitter;
+
   void split(std::string_view text, char delimiter, size_t first_number);
   void find_decimal_mark(const std::vector<std::string_view>& reals);
 

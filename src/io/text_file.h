@@ -1,7 +1,9 @@
-// What every reader of text starts with.
+// Turns a file's bytes into text, with iconv.
+//
+// The encoding follows from a byte order mark, and is never guessed from the content. These files are nearly all ASCII,
+// and a statistical detector such as uchardet takes UTF-8 with a few accents for some other code page.
 #pragma once
 
-#include <exception>
 #include <string>
 #include <string_view>
 
@@ -15,14 +17,5 @@ std::string decode_text(std::string_view bytes, std::string_view label, std::str
 
 // For what a spreadsheet may have saved: text that isn't UTF-8 is converted from Windows-1252, with a note.
 std::string decode_code_page(std::string_view text, std::string_view label, Reporter& reporter);
-
-// Returns `json`, unless it is cut short, or nested so deep that copying a part of it could exhaust the stack.
-std::string_view checked_json(std::string_view json);
-
-// Throws unless a document's `format_version` is the one that is due.
-void check_format_version(int found, int due);
-
-// The message, without the JSON library's own number for it.
-std::string json_problem(const std::exception& error);
 
 }  // namespace ingot

@@ -15,6 +15,6 @@ add_library(ingot_package STATIC
   verify/verdict_json.cpp
 )
 # Optimising nlohmann-json takes the compiler longer than these small documents will ever save.
-set_source_files_properties(build_info.cpp verify/verdict_json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(build_info.cpp layer_profile.cpp verify/verdict_json.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(model_nodes.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(ingot_package PUBLIC ingot_driver)

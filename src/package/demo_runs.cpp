@@ -38,7 +38,7 @@ std::vector<DemoRun> demo_runs(int iterations) {
   return {
       {"timing the package", with({"--info", "--benchmark", "--output", layout::kSampleOutputs}),
        layout::kBenchmarkLog},
-      {"profiling the package", with({"--profile-layers", "--profile-output", layout::kLayerProfile}),
+      {"profiling the package", with({"--profile-layers", "--profile-output", layout::kProfileCsv}),
        layout::kProfileLog},
   };
 }

@@ -1,4 +1,4 @@
-// profile_layers.csv, as the packaged demo writes it or a spreadsheet saves it again.
+// The time of each kernel, as a package's demo records it.
 #pragma once
 
 #include <optional>
@@ -26,7 +26,11 @@ struct LayerTime {
   std::optional<LayerRoof> roof;
 };
 
-// The demo appends to the file, so this gives the rows of the last run. `label` names the text in errors.
-std::vector<LayerTime> parse_layer_profile(std::string_view csv, std::string_view label);
+// Reads the profile_layers.json that a package keeps. `label` names the text in errors.
+std::vector<LayerTime> parse_profile_json(std::string_view json, std::string_view label);
+
+// Reads a CSV file as the demo writes it, or as a spreadsheet saves it again. The demo appends to the file, so this
+// gives the rows of the last run.
+std::vector<LayerTime> parse_profile_csv(std::string_view csv, std::string_view label);
 
 }  // namespace ingot

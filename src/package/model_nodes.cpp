@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "io/json.h"
 #include "io/text_file.h"
 
 namespace ingot {
@@ -114,6 +115,8 @@ std::optional<int> find_node(const ModelNodes& nodes, std::string_view name) {
 NodePositions positions_of(const ModelNodes& nodes) {
   NodePositions positions;
   for (int i = 0; i < std::ssize(nodes); ++i) positions.emplace(nodes[i].name, i);
+  // A profile in JSON has lost any bytes of a name that aren't UTF-8.
+  for (int i = 0; i < std::ssize(nodes); ++i) positions.emplace(with_valid_utf8(nodes[i].name), i);
   return positions;
 }
 

@@ -14,7 +14,8 @@ constexpr const char* kSampleInputs = "share/ingot/examples/sample_inputs.npz";
 // What running the demo on the target adds.
 constexpr const char* kGenerated = "share/ingot/examples/generated";
 constexpr const char* kSampleOutputs = "share/ingot/examples/generated/sample_outputs.npz";
-constexpr const char* kLayerProfile = "share/ingot/examples/generated/profile_layers.csv";
+constexpr const char* kProfileCsv = "share/ingot/examples/generated/profile_layers.csv";
+constexpr const char* kProfileJson = "share/ingot/examples/generated/profile_layers.json";  // 0.1.0 wrote none.
 constexpr const char* kBenchmarkLog = "share/ingot/examples/generated/demo_run_benchmark.log";
 constexpr const char* kProfileLog = "share/ingot/examples/generated/demo_run_profile.log";
 

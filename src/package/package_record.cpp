@@ -89,7 +89,8 @@ PackageRecord read_package_record(const fs::path& path, Reporter& reporter, With
   const Names required{layout::kBuildInfo, layout::kSampleInputs};
   Names wanted = required;
   if (with_engine == WithEngine::yes) wanted.push_back(layout::kEngine);
-  wanted.insert(wanted.end(), {layout::kSampleOutputs, layout::kLayerProfile, layout::kBenchmarkLog, layout::kFxNodes});
+  wanted.insert(wanted.end(), {layout::kSampleOutputs, layout::kProfileJson, layout::kProfileCsv, layout::kBenchmarkLog,
+                               layout::kFxNodes});
   Contents contents = is_directory(path) ? read_folder(path, wanted) : read_archive(path, wanted, reporter);
   Files& files = contents.files;
   for (const char* name : required) {
@@ -112,7 +113,10 @@ PackageRecord read_package_record(const fs::path& path, Reporter& reporter, With
   if (files.contains(layout::kSampleOutputs)) {
     record.results = split_results(arrays(layout::kSampleOutputs), label(layout::kSampleOutputs));
   }
-  record.layers = parse_layer_profile(files[layout::kLayerProfile].text(), label(layout::kLayerProfile));
+  // The demo in a package of 0.1.0 writes only the CSV.
+  record.layers = files.contains(layout::kProfileJson)
+                      ? parse_profile_json(files[layout::kProfileJson].text(), label(layout::kProfileJson))
+                      : parse_profile_csv(files[layout::kProfileCsv].text(), label(layout::kProfileCsv));
   return record;
 }
 

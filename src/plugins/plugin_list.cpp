@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "io/json.h"
 #include "io/text_file.h"
 
 namespace ingot {

@@ -59,20 +59,34 @@ Sources read_package(const fs::path& path, Reporter& reporter) {
   return sources;
 }
 
+// Returns the unpacked package whose own profile this is, if it lies in one.
+std::optional<fs::path> package_around(const fs::path& profile) {
+  const std::string whole = absolute(profile).lexically_normal();
+  for (const std::string_view member : {layout::kProfileCsv, layout::kProfileJson}) {
+    if (!whole.ends_with(strformat("/{}", member))) continue;
+    const fs::path root = whole.substr(0, whole.size() - member.size());
+    if (exists(root / layout::kEngine)) return root;
+  }
+  return std::nullopt;
+}
+
 Sources read_times(const fs::path& path, Reporter& reporter) {
   const Bytes bytes = is_directory(path) ? Bytes() : map_file(path);
   if (is_directory(path) || is_gzip(bytes.text())) return read_package(path, reporter);
-  // A package's own profile, where it lies.
-  if (std::string whole = absolute(path).lexically_normal(); whole.ends_with(strformat("/{}", layout::kLayerProfile))) {
-    whole.resize(whole.size() - std::string_view(layout::kLayerProfile).size());
-    if (exists(fs::path(whole) / layout::kEngine)) return read_package(whole, reporter);
-  }
+  // The package around the file says what the model is, but the times are those of the file that was named.
+  const std::optional<fs::path> package = package_around(path);
+  Sources sources = package ? read_package(*package, reporter) : Sources();
   constexpr std::string_view kExpected = "a package, a profile_layers.csv or the JSON of trtexec --exportProfile";
   const std::string text = decode_text(bytes.text(), path.string(), kExpected);
   const size_t start = text.find_first_not_of(" \t\r\n");
-  if (start == std::string::npos || text[start] == '{') fail("{} is not {}", path.string(), kExpected);
+  if (start == std::string::npos) fail("{} is not {}", path.string(), kExpected);
   if (text[start] == '[') return {parse_trtexec_profile(text, path.string()), true};
-  return {parse_layer_profile(decode_code_page(text, path.string(), reporter), path.string())};
+  if (text[start] == '{') {
+    sources.layers = parse_profile_json(text, path.string());
+  } else {
+    sources.layers = parse_profile_csv(package ? text : decode_code_page(text, path.string(), reporter), path.string());
+  }
+  return sources;
 }
 
 // Only an import knows the shapes, and it fails on a plugin's node.

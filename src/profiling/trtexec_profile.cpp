@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "io/text_file.h"
+#include "io/json.h"
 
 namespace ingot {
 namespace {

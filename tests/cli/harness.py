@@ -87,3 +87,19 @@ def with_a_new_python(**variables) -> dict[str, str]:
     """An environment in which `ingot` finds and starts Python as for a user, without support/warm_python.py."""
     own = {name: value for name, value in os.environ.items() if name != "INGOT_PYTHON"}
     return own | {name: str(value) for name, value in variables.items()}
+
+
+def write_profile(root: Path, rows: list[dict]) -> None:
+    """Gives an unpacked package the profile that these rows of a CSV file hold."""
+
+    def kernel(row: dict) -> dict:
+        names = {key: [name for name in row.get(key, "").split(";") if name] for key in ("modules", "nodes")}
+        roofline = None
+        if row.get("roof_ms", "") != "":
+            roofline = {key: float(row[key]) for key in ("bytes", "flops", "peak_gb_per_s", "peak_gflop_per_s")}
+            roofline["ms"] = float(row["roof_ms"])
+        times = {key: float(row[key]) for key in ("mean_ms", "percent")}
+        return {"label": row["label"], **names, **times, "roofline": roofline}
+
+    profile = {"format_version": 1, "kernels": [kernel(row) for row in rows]}
+    (root / GENERATED / "profile_layers.json").write_text(json.dumps(profile))

@@ -16,10 +16,11 @@ import numpy as np
 import onnx
 import pytest
 
-from cli.harness import BUILD_INFO, INGOT, ROOT, SAMPLE_INPUTS, SAMPLE_OUTPUTS, ingot, refusal, save_onnx, unpack
+from cli.harness import BUILD_INFO, GENERATED, INGOT, ROOT, SAMPLE_INPUTS, SAMPLE_OUTPUTS, ingot, refusal, save_onnx, unpack
 
 GRAPH = """g (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { [product] y = MatMul(x, w) }"""
 COMPILE = "compile -a cpu -o out.tgz --onnx m.onnx --npz in.npz"
+PROFILE = f"{GENERATED}/profile_layers.json"
 PLUGIN = (ROOT / "examples/plugin/snake.cc").read_text()
 ORIGIN = {"op_type": "MatMul", "module_path": "head", "module_class": "Linear", "call_index": 0}
 TEXTS = {
@@ -44,6 +45,7 @@ READERS = {
     "package/lib/model.engine": "propose --profile package",
     f"package/{BUILD_INFO}": "inspect package",
     f"package/{SAMPLE_INPUTS}": "inspect package",
+    f"package/{PROFILE}": "inspect package",
     f"package/{SAMPLE_OUTPUTS}": "verify expected.npz package",
     "ranges.cache": f"{COMPILE} -p int8 --calibration-cache ranges.cache",
     "times.csv": "propose --profile times.csv",
@@ -68,7 +70,7 @@ DAMAGES = {
     "noise": (lambda content: random.Random(0).randbytes(4096), ["is not", "not an ONNX", "not a shared", "neither"]),
     "cut": (
         lambda content: content[: len(content) * 2 // 3],
-        ["truncated", "cut short", "never", "has only", "hexadecimal digits"],
+        ["truncated", "cut short", "never", "has only", "hexadecimal digits", "end of input", "closing quote"],
     ),
 }
 # Raw weights may be any bytes, Python reports on its own source, and a package that has never run has no outputs.
@@ -76,6 +78,7 @@ UNTOLD = {
     *(("weights.bin", damage) for damage in ("engine", "tensorrt", "older tensorrt", "zeros", "noise")),
     ("model.py", "cut"),
     (f"package/{SAMPLE_OUTPUTS}", "missing"),
+    (f"package/{PROFILE}", "missing"),
     ("set/a.npz", "missing"),
 }
 

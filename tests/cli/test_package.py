@@ -29,6 +29,7 @@ def test_the_layout(unpacked):
         f"{GENERATED}/demo_run_benchmark.log",
         f"{GENERATED}/demo_run_profile.log",
         f"{GENERATED}/profile_layers.csv",
+        f"{GENERATED}/profile_layers.json",
         "share/ingot/doc/**/index.html",
         BUILD_INFO,
     ]

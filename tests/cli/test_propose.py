@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.harness import GENERATED, ingot, refusal, run, tables, unpack
+from cli.harness import GENERATED, ingot, refusal, run, tables, unpack, write_profile
 
 MODEL = """
 import torch
@@ -89,7 +89,7 @@ def timed(folder, rows, tmp_path) -> Path:
     """The unpacked package, with those times."""
     (root,) = (folder / "root").iterdir()
     shutil.copytree(root, tmp_path / "timed", symlinks=True)
-    save(tmp_path / "timed" / GENERATED / "profile_layers.csv", rows)
+    write_profile(tmp_path / "timed", rows)
     return tmp_path / "timed"
 
 
@@ -174,6 +174,14 @@ def test_a_spreadsheets_copy_with_the_model_gives_what_the_package_does(folder, 
     german = [{**row, **{name: str(row[name]).replace(".", ",") for name in numbers}} for row in reversed(rows)]
     copy = save(tmp_path / "copy.csv", german, delimiter=";", encoding="utf-8-sig")
     assert propose(copy, "--onnx", folder / "export/model.onnx") == propose(timed)
+
+
+def test_a_package_is_read_from_its_json_unless_its_csv_is_named(rows, timed):
+    expected = propose(timed)
+    own_csv = save(timed / GENERATED / "profile_layers.csv", [{**row, "mean_ms": 1} for row in rows])
+    assert propose(timed) == propose(own_csv.with_suffix(".json")) == expected
+    assert propose(own_csv) != expected
+    assert propose(save(own_csv, rows)) == expected
 
 
 def test_the_csv_alone_gives_modules_and_main_operators(rows, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from cli.harness import GENERATED, SAMPLE_OUTPUTS, ingot, load, refusal, unpack
+from cli.harness import GENERATED, SAMPLE_OUTPUTS, ingot, load, refusal, unpack, write_profile
 
 webdriver = pytest.importorskip("selenium.webdriver")
 
@@ -60,13 +60,6 @@ def profile_rows(root: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def write_rows(root: Path, rows: list[dict[str, str]]) -> None:
-    with (root / PROFILE).open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
-        writer.writeheader()
-        writer.writerows(rows)
-
-
 def test_packages_stand_side_by_side_with_their_errors_and_latency(open_report, prepared, unpacked, tmp_path):
     prepared.compile("-a", "cpu", "-p", "fp16", "-o", tmp_path / "half.tgz")
     page = open_report(unpacked, tmp_path / "half.tgz", "--reference", prepared.reference)
@@ -100,7 +93,7 @@ def test_areas_and_positions_follow_the_profile_and_a_module_opens(open_report, 
     # One lies on the flat part of the roof, and the other at a tenth of the slope.
     rows[0].update(nodes="/features/0/Conv", flops=6e8, bytes=6e6, roof_ms=6)
     rows[1].update(nodes=rows[1]["nodes"].split(";")[-1], flops=3e6, bytes=3e6, roof_ms=0.3)
-    write_rows(editable, [*rows, {"index": 99, "label": "copy", "mean_ms": 1, "percent": 10}])
+    write_profile(editable, [*rows, {"index": 99, "label": "copy", "mean_ms": 1, "percent": 10}])
     page = open_report(editable)
 
     def area(element) -> float:
@@ -144,9 +137,9 @@ def test_names_stay_text(open_report, tmp_path):
     assert select(page, "img, b, i, u") == []
 
 
-def test_a_package_that_never_ran_and_an_older_profile_are_shown_for_what_they_have(open_report, prepared, editable):
+def test_a_package_that_never_ran_and_a_profile_without_rooflines_are_shown_for_what_they_have(open_report, prepared, editable):
     first_columns = ("index", "kernel", "label", "modules", "nodes", "iterations", "mean_ms", "percent")
-    write_rows(editable, [{name: row[name] for name in first_columns} for row in profile_rows(editable)])
+    write_profile(editable, [{name: row[name] for name in first_columns} for row in profile_rows(editable)])
     unrun = Path(shutil.copytree(editable, editable.with_name("unrun"), symlinks=True))
     shutil.rmtree(unrun / GENERATED)
     page = open_report(unrun, editable, "--reference", prepared.reference)

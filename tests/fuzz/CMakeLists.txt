@@ -39,7 +39,7 @@ endforeach()
 function(fuzzer name)
   list(TRANSFORM ARGN PREPEND "${root}src/")
   add_executable(${name} ${name}.cpp ${ARGN})
-  target_link_libraries(${name} PRIVATE base ${plain} archive minizip yaml-cpp z)
+  target_link_libraries(${name} PRIVATE base ${plain} archive csv minizip yaml-cpp z)
 endfunction()
 
 fuzzer(arrays driver/inputs/array_stream.cpp driver/inputs/input_arrays.cpp driver/inputs/samples.cpp)
@@ -53,4 +53,4 @@ fuzzer(text compiler/external/contract_read.cpp compiler/external/formula.cpp co
        compiler/toolchain/arch_spec.cpp package/build_info.cpp driver/precision/calibration_cache.cpp
        io/csv.cpp package/layer_profile.cpp package/model_nodes.cpp
        plugins/plugin_list.cpp plugins/plugin_source.cpp plugins/selectors/selector_match.cpp
-       plugins/selectors/selector_text.cpp io/text_file.cpp profiling/trtexec_profile.cpp)
+       plugins/selectors/selector_text.cpp io/json.cpp io/text_file.cpp profiling/trtexec_profile.cpp)

@@ -34,6 +34,8 @@ PROFILE = """index,label,modules,nodes,mean_ms,percent,bytes,flops,roof_ms,peak_
 0,"conv, 3x3",block.conv,'=a,0.250000,25.00,"1,024",2048,0.125000,100.00,2000.00,2
 1,relu,block,b,0.750000,75.00,,,,,,2
 """
+ROOFLINE = {"bytes": 1024, "flops": 2048, "ms": 0.125, "peak_gb_per_s": 100, "peak_gflop_per_s": 2000}
+KERNEL = {"label": "conv", "modules": ["block.conv"], "nodes": ["a"], "mean_ms": 1, "percent": 50, "roofline": ROOFLINE}
 CONTRACT = """/* plugin_meta.yaml
 format: 1
 namespace: acme
@@ -244,6 +246,7 @@ def text() -> Iterator[bytes]:
         "l": [
             json.dumps({"format_version": 1, "plugins": [{**plugin, "nodes": [{"variant": 0, "parted_from": ["b"]}]}]})
         ],
+        "j": [json.dumps({"format_version": 1, "kernels": [KERNEL, KERNEL | {"roofline": None}]})],
         "n": [json.dumps({"format_version": 1, "nodes": nodes})],
         "p": [PROFILE, PROFILE.replace(",", ";").replace(".", ",")],
         "s": ["acme::A=Block:around;mod:h*@where=b*,!c@lift=fold_conv_bn", "A=call:conv2d...c", r"A=a,\b"],

@@ -78,9 +78,10 @@ void take(std::string_view input) {
   switch (input[0]) {
     case 'b': is_taken([&] { parse_build_info(text, kName); }); break;
     case 'c': read_calibration_cache(text); break;
+    case 'j': is_taken([&] { parse_profile_json(text, kName); }); break;
     case 'l': is_taken([&] { read_plugin_list(saved(text)); }); break;
     case 'n': is_taken([&] { read_model_nodes(text); }); break;
-    case 'p': is_taken([&] { parse_layer_profile(text, kName); }); break;
+    case 'p': is_taken([&] { parse_profile_csv(text, kName); }); break;
     case 't': is_taken([&] { read_trtexec_profile(text); }); break;
     case 'y': is_taken([&] { read_plugin_source(text); }); break;
     // These are not files.

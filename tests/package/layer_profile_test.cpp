@@ -9,7 +9,7 @@ namespace ingot {
 namespace {
 
 std::vector<LayerTime> parse(const std::string& rows) {
-  return parse_layer_profile("index,kernel,label,modules,nodes,iterations,mean_ms,percent\r\n" + rows, "profile.csv");
+  return parse_profile_csv("index,kernel,label,modules,nodes,iterations,mean_ms,percent\r\n" + rows, "profile.csv");
 }
 
 TEST(LayerProfile, ReadsQuotedFields) {
@@ -33,15 +33,32 @@ TEST(LayerProfile, RefusesDamagedRows) {
 }
 
 TEST(LayerProfile, ReadsTheRoofWhereARowHasOne) {
-  const std::vector<LayerTime> layers = parse_layer_profile(
+  const std::vector<LayerTime> layers = parse_profile_csv(
       "index,kernel,label,modules,nodes,iterations,mean_ms,percent,"
       "bytes,flops,roof_ms,roof_percent,peak_gb_per_s,peak_gflop_per_s,format_version\n"
-      "0,k,a,'=m,n,1,2,50,1000,3000,0.5,25,10,20,2\n1,k,b,,,1,1,25,,,,,,,2\n2,k,by an older demo,,,1,1,25\n",
+      "0,k,a,'=m,n,1,2,50,1000,3000,0.5,25,10,20,2\n1,k,b,,,1,1,25,,,,,,,2\n",
       "profile.csv");
-  ASSERT_EQ(layers.size(), 3U);
+  ASSERT_EQ(layers.size(), 2U);
   EXPECT_EQ(layers[0].modules, "=m");
   EXPECT_THAT(layers[0].roof, testing::Optional(testing::FieldsAre(1000, 3000, 0.5, 10, 20)));
-  EXPECT_FALSE(layers[1].roof || layers[2].roof);
+  EXPECT_FALSE(layers[1].roof);
+}
+
+TEST(LayerProfile, ReadsAPackagesJson) {
+  const std::string json = R"({"format_version": 1, "kernels": [
+    {"label": "a", "modules": ["=m", "n"], "nodes": [], "mean_ms": 2, "percent": 80, "roofline":
+      {"bytes": 1000, "flops": 3000, "ms": 0.5, "peak_gb_per_s": 10, "peak_gflop_per_s": 20}},
+    {"label": "b", "modules": [], "nodes": [")"
+                           "t\xea"
+                           "te"
+                           R"("], "mean_ms": 0.5, "percent": 20, "roofline": null}]})";
+  const std::vector<LayerTime> layers = parse_profile_json(json, "p.json");
+  ASSERT_EQ(layers.size(), 2U);
+  EXPECT_THAT(layers[0], testing::FieldsAre("a", "=m;n", "", 2, 80,
+                                            testing::Optional(testing::FieldsAre(1000, 3000, 0.5, 10, 20))));
+  EXPECT_THAT(layers[1], testing::FieldsAre("b", "", "t\ufffdte", 0.5, 20, testing::IsFalse()));
+  EXPECT_THAT([] { parse_profile_json(R"({"format_version": 2})", "p.json"); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("format version 2")));
 }
 
 TEST(LayerProfile, ReadsWhatSpreadsheetsSave) {
@@ -58,7 +75,7 @@ TEST(LayerProfile, ReadsWhatSpreadsheetsSave) {
       "75,,",
       "index,label,modules,nodes,mean_ms,percent\n0,a,m;n,,\"1234,5\",99\n1,b,,,\"0,25\",1\n"};
   for (const std::string& file : files) {
-    const std::vector<LayerTime> layers = parse_layer_profile(file, "profile.csv");
+    const std::vector<LayerTime> layers = parse_profile_csv(file, "profile.csv");
     ASSERT_EQ(layers.size(), 2U) << file;
     EXPECT_EQ(layers[0].modules, "m;n") << file;
     EXPECT_EQ(layers[0].mean_ms, 1234.5) << file;
@@ -73,9 +90,9 @@ TEST(LayerProfile, RefusesWhatItWouldHaveToGuess) {
   EXPECT_THAT([] { parse("0,k,a,,,1,\"1,234\",100\n"); }, says("decimals or thousands"));
   EXPECT_THAT([] { parse("0,k,a,,,1,-1,50\n"); }, says("'-1'"));
   EXPECT_THAT([] { parse("0,k,\"a,,,1,1,50\n"); }, says("never closed"));
-  EXPECT_THAT([] { parse_layer_profile("a,b\n1,2\n", "p.csv"); }, says("no column 'mean_ms'"));
+  EXPECT_THAT([] { parse_profile_csv("a,b\n1,2\n", "p.csv"); }, says("no column 'mean_ms'"));
   EXPECT_THAT(
-      [] { parse_layer_profile("index,label,modules,nodes,mean_ms,percent,format_version\n0,a,,,1,1,3", "p.csv"); },
+      [] { parse_profile_csv("index,label,modules,nodes,mean_ms,percent,format_version\n0,a,,,1,1,3", "p.csv"); },
       says("format version 3"));
 }
 

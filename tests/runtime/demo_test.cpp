@@ -82,13 +82,17 @@ TEST_P(Demo, AppendsProfilesUnderOneHeader) {
               testing::MatchesRegex(header + rows + rows));
 }
 
-TEST(DemoCommandLine, AppendsToAnOlderProfileInItsColumns) {
+TEST(DemoCommandLine, KeepsTheLastRunOfAPackagesOwnProfileAsJson) {
   const Package package(parse_target("cpu"));
-  const std::string header = "index,kernel,label,modules,nodes,iterations,mean_ms,percent\n";
-  write_file(package.work() / "profile_layers.csv", header);
-  ASSERT_TRUE(package.demo({"--profile-layers"}).succeeded());
-  EXPECT_THAT(std::string(map_file(package.work() / "profile_layers.csv").text()),
-              testing::MatchesRegex(header + "([^\n]*,100,[0-9.]+,[0-9.]+\n){2}"));
+  const std::string own = "share/ingot/examples/generated/profile_layers";
+  for (const std::string& name : {own, own, std::string("other")}) {
+    ASSERT_TRUE(package.demo({"--profile-output", name + ".csv"}).succeeded());
+  }
+  const std::string json(map_file(package.work() / (own + ".json")).text());
+  EXPECT_THAT(json, HasSubstr(R"("scale, by \u0022column\u0022", "modules": ["scaler"], "nodes": ["cast", "mul"])"));
+  EXPECT_THAT(json, testing::EndsWith("\"roofline\": null}\n]}\n"));
+  EXPECT_EQ(json.find("scaler"), json.rfind("scaler"));
+  EXPECT_FALSE(exists(package.work() / "other.json"));
 }
 
 TEST(DemoCommandLine, ExplainsMistakes) {

@@ -105,6 +105,7 @@ void run(const Options& options) {
     print_profile(engine, profile);
     append_profile_csv(options.profile_output, engine, profile, options.iterations);
     say(options, Verbosity::info, "Appended the profile to " + options.profile_output);
+    if (!options.profile_json.empty()) write_profile_json(options.profile_json, engine, profile, options.iterations);
   }
   if (!options.output.empty()) {
     for (ingot::Array& output : results) output.data.resize(bytes_of(output));

@@ -40,6 +40,14 @@ bool same_file(const std::filesystem::path& first, const std::filesystem::path& 
   return equivalent(first, second, absent) || absolute(first).lexically_normal() == absolute(second).lexically_normal();
 }
 
+// A package keeps the last run of its own profile as JSON too, which is what Ingot reads. Other profiles get none.
+std::string json_beside(const std::filesystem::path& csv) {
+  const std::string own = "/share/ingot/examples/generated/profile_layers.csv";
+  const std::string whole = absolute(csv).lexically_normal();
+  if (whole.size() < own.size() || whole.substr(whole.size() - own.size()) != own) return "";
+  return std::filesystem::path(csv).replace_extension(".json");
+}
+
 void check_files(const Options& options) {
   if (options.output.empty()) return;
   const auto keep = [&](const std::string& path, const char* role) {
@@ -48,6 +56,7 @@ void check_files(const Options& options) {
   keep(options.input, "the inputs");
   keep(options.engine, "the engine");
   if (options.profile_layers) keep(options.profile_output, "the profile");
+  if (options.profile_layers && !options.profile_json.empty()) keep(options.profile_json, "the profile");
 }
 
 }  // namespace
@@ -95,6 +104,7 @@ Options parse_options(int argc, char** argv) {
       !options.info || options.benchmark || options.profile_layers || !options.input.empty() || !options.output.empty();
   if (options.engine.empty()) options.engine = package_folder() / "lib/model.engine";
   if (options.input.empty()) options.input = package_folder() / "share/ingot/examples/sample_inputs.npz";
+  options.profile_json = json_beside(options.profile_output);
   check_files(options);
   return options;
 }

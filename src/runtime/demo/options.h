@@ -14,6 +14,7 @@ struct Options {
   std::string input;
   std::string output;  // Empty if the outputs aren't to be saved.
   std::string profile_output = "profile_layers.csv";
+  std::string profile_json;  // Empty unless the CSV file is a package's own.
   int iterations = 100;
   Verbosity verbosity = Verbosity::info;
   bool help = false;

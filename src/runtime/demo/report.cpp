@@ -14,11 +14,11 @@
 namespace demo {
 namespace {
 
-// Columns are only ever added, at the end. The first version has no others.
-constexpr std::string_view kFirstColumns = "index,kernel,label,modules,nodes,iterations,mean_ms,percent";
-constexpr std::string_view kLaterColumns =
-    ",bytes,flops,roof_ms,roof_percent,peak_gb_per_s,peak_gflop_per_s,format_version";
-constexpr int kProfileVersion = 2;
+constexpr std::string_view kCsvHeader =
+    "index,kernel,label,modules,nodes,iterations,mean_ms,percent,"
+    "bytes,flops,roof_ms,roof_percent,peak_gb_per_s,peak_gflop_per_s,format_version";
+constexpr int kCsvVersion = 2;
+constexpr int kJsonVersion = 1;
 
 double sum(const std::vector<double>& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
 
@@ -48,14 +48,31 @@ std::string csv_field(std::string text) {
   return quoted.str();
 }
 
-// Whether a file that is there already has the later columns.
-bool has_later_columns(const std::string& path) {
-  std::string start(kFirstColumns.size() + kLaterColumns.size() + 1, '\0');
+// This source is an example that builds with the runtime alone, so it uses no library for JSON.
+std::string json_string(const std::string& text) {
+  std::ostringstream quoted;
+  quoted << '"' << std::hex << std::setfill('0');
+  for (const unsigned char c : text) {
+    if (c < ' ' || c == '"' || c == '\\') {
+      quoted << "\\u" << std::setw(4) << int{c};
+    } else {
+      quoted << c;
+    }
+  }
+  quoted << '"';
+  return quoted.str();
+}
+
+std::string json_strings(std::vector<std::string> texts) {
+  std::transform(texts.begin(), texts.end(), texts.begin(), json_string);
+  return "[" + join(texts, ", ") + "]";
+}
+
+void check_csv_header(const std::string& path) {
+  std::string start(kCsvHeader.size() + 1, '\0');
   std::ifstream(path).read(start.data(), static_cast<std::streamsize>(start.size()));
-  const std::string header = start.substr(0, start.find_first_of("\r\n"));
-  if (header == kFirstColumns) return false;
-  if (header == std::string(kFirstColumns).append(kLaterColumns)) return true;
-  throw std::runtime_error("can't append to " + path + ": it holds something other than a profile");
+  if (start.substr(0, start.find_first_of("\r\n")) != kCsvHeader)
+    throw std::runtime_error("can't append to " + path + ": it holds something other than a profile");
 }
 
 // In one write, which is taken back if it fails, so that no row is ever cut short.
@@ -75,7 +92,7 @@ void append_whole(const std::filesystem::path& path, const std::string& text) {
   throw std::runtime_error("can't write " + path.string() + ": " + reason);
 }
 
-void write_later_columns(std::ostream& file, const std::optional<ingot::Roofline>& roof, double mean) {
+void write_roofline_columns(std::ostream& file, const std::optional<ingot::Roofline>& roof, double mean) {
   if (roof) {
     file << ',' << roof->bytes << ',' << roof->flops << ',' << std::setprecision(6) << roof->least_ms << ','
          << std::setprecision(2) << percent_of(roof->least_ms, mean) << ',' << roof->peak_bytes_per_second / 1e9 << ','
@@ -83,7 +100,6 @@ void write_later_columns(std::ostream& file, const std::optional<ingot::Roofline
   } else {
     file << ",,,,,,";
   }
-  file << ',' << kProfileVersion;
 }
 
 }  // namespace
@@ -125,8 +141,11 @@ void append_profile_csv(const std::string& path, const ingot::Engine& engine, co
   std::error_code absent;
   const bool is_new = std::filesystem::file_size(path, absent) == 0 || absent;
   std::ostringstream file;
-  if (is_new) file << kFirstColumns << kLaterColumns << '\n';
-  const bool in_full = is_new || has_later_columns(path);
+  if (is_new) {
+    file << kCsvHeader << '\n';
+  } else {
+    check_csv_header(path);
+  }
   const std::vector<double>& means = profile.means;
   const double total = sum(means);
   for (size_t i = 0; i < means.size(); ++i) {
@@ -135,10 +154,38 @@ void append_profile_csv(const std::string& path, const ingot::Engine& engine, co
          << csv_field(join(launch.modules, ";")) << ',' << csv_field(join(launch.nodes, ";")) << ',' << iterations
          << ',' << std::fixed << std::setprecision(6) << means[i] << ',' << std::setprecision(2)
          << percent_of(means[i], total);
-    if (in_full) write_later_columns(file, profile.rooflines[i], means[i]);
-    file << '\n';
+    write_roofline_columns(file, profile.rooflines[i], means[i]);
+    file << ',' << kCsvVersion << '\n';
   }
   append_whole(path, file.str());
+}
+
+void write_profile_json(const std::string& path, const ingot::Engine& engine, const Profile& profile, int iterations) {
+  const std::vector<double>& means = profile.means;
+  const double total = sum(means);
+  std::ostringstream file;
+  file << std::setprecision(9) << R"({"format_version": )" << kJsonVersion << R"(, "iterations": )" << iterations
+       << R"(, "kernels": [)";
+  for (size_t i = 0; i < means.size(); ++i) {
+    const ingot::LaunchInfo& launch = engine.launch(i);
+    file << (i == 0 ? "\n" : ",\n") << R"(  {"kernel": )" << json_string(launch.kernel) << R"(, "label": )"
+         << json_string(launch.label) << R"(, "modules": )" << json_strings(launch.modules) << R"(, "nodes": )"
+         << json_strings(launch.nodes) << R"(, "mean_ms": )" << means[i] << R"(, "percent": )"
+         << percent_of(means[i], total) << R"(, "roofline": )";
+    if (const std::optional<ingot::Roofline>& roof = profile.rooflines[i]) {
+      file << R"({"bytes": )" << roof->bytes << R"(, "flops": )" << roof->flops << R"(, "ms": )" << roof->least_ms
+           << R"(, "peak_gb_per_s": )" << roof->peak_bytes_per_second / 1e9 << R"(, "peak_gflop_per_s": )"
+           << roof->peak_flops_per_second / 1e9 << "}}";
+    } else {
+      file << "null}";
+    }
+  }
+  file << "\n]}\n";
+  // The former profile stays whole until the new one is.
+  const std::string partial = path + ".partial";
+  std::filesystem::remove(partial);
+  append_whole(partial, file.str());
+  std::filesystem::rename(partial, path);
 }
 
 }  // namespace demo

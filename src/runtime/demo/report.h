@@ -19,5 +19,7 @@ struct Profile {
 
 void print_profile(const ingot::Engine& engine, const Profile& profile);
 void append_profile_csv(const std::string& path, const ingot::Engine& engine, const Profile& profile, int iterations);
+// Replaces the file.
+void write_profile_json(const std::string& path, const ingot::Engine& engine, const Profile& profile, int iterations);
 
 }  // namespace demo

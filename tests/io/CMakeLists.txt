@@ -1,0 +1,1 @@
+ingot_test(io_test SOURCES text_test.cpp LIBRARIES ingot_io)
