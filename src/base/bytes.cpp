@@ -10,8 +10,8 @@
 namespace ingot {
 namespace {
 
-// Filling a model's weights in small pages spends more time on page faults than on the weights. It is only advice, so
-// a refusal is no error.
+// Filling a model's weights in small pages spends more time on page faults than on the weights. The request for huge
+// pages is only advice, so it is no error if the kernel refuses it.
 void ask_for_huge_pages(void* start, size_t size) {
   constexpr size_t kHugePage = size_t{2} << 20;
   if (std::align(kHugePage, kHugePage, start, size) != nullptr) {
@@ -24,12 +24,12 @@ void ask_for_huge_pages(void* start, size_t size) {
 Bytes Bytes::allocate(size_t size) {
   constexpr size_t kAlignment = 256;
   // calloc leaves large blocks untouched until they are used, which an aligned allocation and a memset would not.
-  size_t room = size + kAlignment;
-  void* start = room > size ? std::calloc(room, 1) : nullptr;
+  size_t capacity = size + kAlignment;
+  void* start = capacity > size ? std::calloc(capacity, 1) : nullptr;
   if (start == nullptr) fail("out of memory: can't allocate {} bytes", size);
   std::shared_ptr<const void> owner(start, std::free);
-  ask_for_huge_pages(start, room);
-  std::align(kAlignment, size, start, room);
+  ask_for_huge_pages(start, capacity);
+  std::align(kAlignment, size, start, capacity);
   return {std::move(owner), {static_cast<const std::byte*>(start), size}};
 }
 

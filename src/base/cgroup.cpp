@@ -10,8 +10,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The folders of this process's group and of those above it, for a controller of v1, or with "" for v2. A container
-// often has its own group mounted as the top one, and then the other folders don't exist.
+// Returns the folders of this process's control group and of the groups above it. `controller` names one of cgroup v1,
+// or is empty for v2. A container often has its own group mounted as the top one, and then the other folders don't
+// exist.
 std::vector<fs::path> groups_of(const fs::path& root, const std::string& controller) {
   std::vector<fs::path> folders{root / "sys/fs/cgroup" / controller};
   std::ifstream list(root / "proc/self/cgroup");

@@ -17,7 +17,8 @@ using Node = ExprInternals::Node;
 constexpr int64_t kLowest = std::numeric_limits<int64_t>::min();
 constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
 
-// These bound the stack and the time that walking an expression takes. Each node of a model may double the time.
+// These limits bound the stack and the time that walking an expression takes. Without them, each node of a model could
+// double the time.
 constexpr int kMaxDepth = 1000;
 constexpr int64_t kMaxParts = 1 << 20;
 

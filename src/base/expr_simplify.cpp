@@ -13,15 +13,15 @@ namespace {
 using Kind = Expr::Kind;
 using Internals = ExprInternals;
 
-struct Term {
+struct Monomial {
   int64_t coefficient = 1;
   std::vector<Expr> atoms;  // Sorted. None in the constant term.
 };
-using Polynomial = std::vector<Term>;
+using Polynomial = std::vector<Monomial>;
 
 bool precedes(const Expr& a, const Expr& b) { return Expr::compare(a, b) < 0; }
 
-Term term_of(const Expr& expr) {
+Monomial term_of(const Expr& expr) {
   if (expr.is_constant()) return {expr.value(), {}};
   if (expr.kind() != Kind::product) return {1, {expr}};
   const std::span<const Expr> factors = expr.operands();
@@ -37,7 +37,7 @@ Polynomial terms_of(const Expr& expr) {
   return terms;
 }
 
-Expr expr_of(Term term) {
+Expr expr_of(Monomial term) {
   if (term.atoms.empty()) return term.coefficient;
   if (term.coefficient != 1) term.atoms.insert(term.atoms.begin(), term.coefficient);
   return term.atoms.size() == 1 ? term.atoms[0] : Internals::make(Kind::product, std::move(term.atoms));
@@ -45,30 +45,30 @@ Expr expr_of(Term term) {
 
 // Sorts the terms, constant last, and merges like ones.
 Polynomial collect(Polynomial terms) {
-  std::ranges::sort(terms, [](const Term& a, const Term& b) {
+  std::ranges::sort(terms, [](const Monomial& a, const Monomial& b) {
     if (a.atoms.size() != b.atoms.size()) return a.atoms.size() > b.atoms.size();
     return std::ranges::lexicographical_compare(a.atoms, b.atoms, precedes);
   });
   Polynomial merged;
-  for (Term& term : terms) {
+  for (Monomial& term : terms) {
     if (!merged.empty() && merged.back().atoms == term.atoms) {
       merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
     } else {
       merged.push_back(std::move(term));
     }
   }
-  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  std::erase_if(merged, [](const Monomial& term) { return term.coefficient == 0; });
   return merged;
 }
 
 Polynomial multiply(const Polynomial& a, const Polynomial& b) {
-  // A few dozen sums, which a file may state in a line, would multiply out to more than any memory holds.
+  // A file can state a product of a few dozen sums in one line, and multiplied out it would fill any memory.
   constexpr size_t kMaxTerms = 1 << 14;
   if (a.size() * b.size() > kMaxTerms) fail("a size multiplies out to more than {} terms", kMaxTerms);
   Polynomial terms;
-  for (const Term& x : a) {
-    for (const Term& y : b) {
-      Term term{checked_multiply(x.coefficient, y.coefficient), {}};
+  for (const Monomial& x : a) {
+    for (const Monomial& y : b) {
+      Monomial term{checked_multiply(x.coefficient, y.coefficient), {}};
       std::ranges::merge(x.atoms, y.atoms, std::back_inserter(term.atoms), precedes);
       terms.push_back(std::move(term));
     }
@@ -78,15 +78,15 @@ Polynomial multiply(const Polynomial& a, const Polynomial& b) {
 
 void append(Polynomial& terms, const Polynomial& more) { terms.insert(terms.end(), more.begin(), more.end()); }
 
-Term without(Term term, size_t atom) {
+Monomial without(Monomial term, size_t atom) {
   term.atoms.erase(term.atoms.begin() + static_cast<ptrdiff_t>(atom));
   return term;
 }
 
 // Removes `part` from `terms` if all of its non-constant terms are there.
 bool remove_part(Polynomial& terms, const Polynomial& part) {
-  const auto present = [&](const Term& wanted) {
-    return wanted.atoms.empty() || std::ranges::any_of(terms, [&](const Term& term) {
+  const auto present = [&](const Monomial& wanted) {
+    return wanted.atoms.empty() || std::ranges::any_of(terms, [&](const Monomial& term) {
              return term.coefficient == wanted.coefficient && term.atoms == wanted.atoms;
            });
   };
@@ -99,11 +99,12 @@ bool remove_part(Polynomial& terms, const Polynomial& part) {
 //   k * (x % d) + k * d * (x / d)      is  k * x
 //   k * (x % d) + k * d * (x / d % e)  is  k * (x % (d * e))
 bool rejoin(Polynomial& terms, size_t position, size_t atom) {
-  const Term low = terms[position];
+  const Monomial low = terms[position];
   const Expr& x = low.atoms[atom].operands()[0];
   const Expr& d = low.atoms[atom].operands()[1];
   const std::optional<Expr>& quotient = Internals::node(low.atoms[atom]).quotient;
-  // A divisor that may be zero loses x. Index arithmetic never runs then, but a size might.
+  // If the divisor is zero, both the quotient and the remainder are 0, so x can't be put together again. Index
+  // arithmetic never runs in that case, but the formula of a size might.
   if (!quotient || quotient->is_constant() || (d.lowest() <= 0 && !Internals::has_index(x))) return false;
   const Polynomial k = {without(low, atom)};
   const Polynomial kd = multiply(k, terms_of(d));
@@ -135,30 +136,31 @@ bool rejoin_any(Polynomial& terms) {
 
 Expr normalize(Polynomial terms) {
   terms = collect(std::move(terms));
-  // Each step removes a remainder or merges two; the count guards against forms that would take turns.
+  // Each step removes a remainder or merges two. The limit on steps guards against two forms that rewrite to each other
+  // for ever.
   for (int step = 0; step < 16 && rejoin_any(terms); ++step) terms = collect(std::move(terms));
   if (terms.size() <= 1) return terms.empty() ? Expr(0) : expr_of(terms[0]);
   std::vector<Expr> operands;
-  for (Term& term : terms) operands.push_back(expr_of(std::move(term)));
+  for (Monomial& term : terms) operands.push_back(expr_of(std::move(term)));
   return Internals::make(Kind::sum, std::move(operands));
 }
 
-// a == divisor * quotient + rest, for a divisor of one term.
+// The parts of a == divisor * quotient + rest, for a divisor of one term.
 struct Split {
   Expr quotient;
   Expr rest;
 };
 
-Split split(const Expr& a, const Term& divisor) {
+Split split(const Expr& a, const Monomial& divisor) {
   Polynomial quotient;
   Polynomial rest;
-  for (const Term& term : terms_of(a)) {
+  for (const Monomial& term : terms_of(a)) {
     if (term.atoms.empty() && divisor.atoms.empty()) {
       quotient.push_back({floor_quotient(term.coefficient, divisor.coefficient), {}});
       rest.push_back({floor_remainder(term.coefficient, divisor.coefficient), {}});
     } else if (term.coefficient % divisor.coefficient == 0 &&
                std::ranges::includes(term.atoms, divisor.atoms, precedes)) {
-      Term& part = quotient.emplace_back(Term{term.coefficient / divisor.coefficient, {}});
+      Monomial& part = quotient.emplace_back(Monomial{term.coefficient / divisor.coefficient, {}});
       std::ranges::set_difference(term.atoms, divisor.atoms, std::back_inserter(part.atoms), precedes);
     } else {
       rest.push_back(term);
@@ -167,7 +169,7 @@ Split split(const Expr& a, const Term& divisor) {
   return {normalize(std::move(quotient)), normalize(std::move(rest))};
 }
 
-// A bound on `expr` from above or below in terms of the dimensions alone.
+// Returns an upper or a lower bound on `expr` that uses only dimensions, and no index symbols.
 Expr bound(const Expr& expr, bool upper);
 
 Expr atom_bound(const Expr& atom, bool upper) {
@@ -188,7 +190,7 @@ Expr atom_bound(const Expr& atom, bool upper) {
 
 Expr bound(const Expr& expr, bool upper) {
   Expr total = 0;
-  for (const Term& term : terms_of(expr)) {
+  for (const Monomial& term : terms_of(expr)) {
     if (std::ranges::all_of(term.atoms, [](const Expr& atom) { return atom.lowest() >= 0; })) {
       Expr extreme = term.coefficient;
       for (const Expr& atom : term.atoms) extreme = extreme * atom_bound(atom, upper == (term.coefficient > 0));
@@ -203,23 +205,23 @@ Expr bound(const Expr& expr, bool upper) {
 
 bool within(const Expr& a, const Expr& extent) { return a.lowest() >= 0 && provably_le(a, extent - 1); }
 
-// Proper factors of the divisor that `a` could have a digit boundary at, largest first.
-std::vector<Term> common_factors(const Expr& a, const Term& divisor) {
-  std::vector<Term> factors;
-  for (const Term& term : terms_of(a)) {
+// Returns the proper factors of the divisor at which `a` might split into a high and a low digit, largest first.
+std::vector<Monomial> common_factors(const Expr& a, const Monomial& divisor) {
+  std::vector<Monomial> factors;
+  for (const Monomial& term : terms_of(a)) {
     if (term.atoms.empty()) continue;
-    Term factor{std::gcd(term.coefficient, divisor.coefficient), {}};
+    Monomial factor{std::gcd(term.coefficient, divisor.coefficient), {}};
     std::ranges::set_intersection(term.atoms, divisor.atoms, std::back_inserter(factor.atoms), precedes);
     const bool whole = factor.coefficient == divisor.coefficient && factor.atoms.size() == divisor.atoms.size();
     if (!whole && (factor.coefficient > 1 || !factor.atoms.empty())) factors.push_back(std::move(factor));
   }
-  std::ranges::stable_sort(factors, [](const Term& x, const Term& y) {
+  std::ranges::stable_sort(factors, [](const Monomial& x, const Monomial& y) {
     return std::pair(x.atoms.size(), x.coefficient) > std::pair(y.atoms.size(), y.coefficient);
   });
   return factors;
 }
 
-// floordiv or mod of an `a` none of whose terms is a multiple of `b`.
+// Returns floordiv(a, b) or mod(a, b), where no term of `a` is a multiple of `b`.
 Expr divide_rest(Kind kind, const Expr& a, const Expr& b) {
   const bool remainder = kind == Kind::mod;
   if (b.is_constant()) {
@@ -231,7 +233,7 @@ Expr divide_rest(Kind kind, const Expr& a, const Expr& b) {
 
   if (b.kind() != Kind::sum && term_of(b).coefficient > 0) {
     // With a == f * high + low and low in [0, f), the low digit takes no part in a division by a multiple of f.
-    for (const Term& factor : common_factors(a, term_of(b))) {
+    for (const Monomial& factor : common_factors(a, term_of(b))) {
       const auto [high, low] = split(a, factor);
       const Expr f = expr_of(factor);
       if (!within(low, f)) continue;
@@ -255,7 +257,8 @@ Expr divide(Kind kind, const Expr& a, const Expr& b) {
   if (a.is_constant() && b.is_constant()) {
     return remainder ? floor_remainder(a.value(), b.value()) : floor_quotient(a.value(), b.value());
   }
-  // Cancelling a divisor that may be zero changes x / 0 from 0 to the size that a reshape's -1 stands for.
+  // The divisor is cancelled even if it may be zero. That changes x / 0 from 0 to the size that a reshape's -1 stands
+  // for.
   if (b.kind() == Kind::sum || term_of(b).coefficient < 0) {
     if (a == b) return remainder ? 0 : 1;
     return divide_rest(kind, a, b);
@@ -323,12 +326,12 @@ bool provably_le(const Expr& a, const Expr& b) {
 }
 
 bool provably_multiple(const Expr& a, int64_t factor) {
-  return std::ranges::all_of(terms_of(a), [&](const Term& term) { return term.coefficient % factor == 0; });
+  return std::ranges::all_of(terms_of(a), [&](const Monomial& term) { return term.coefficient % factor == 0; });
 }
 
 std::optional<Expr> coefficient_of(const Expr& expr, std::string_view symbol) {
   Polynomial coefficient;
-  for (const Term& term : terms_of(expr)) {
+  for (const Monomial& term : terms_of(expr)) {
     const auto mentions = [&](const Expr& atom) { return depends_on(atom, symbol); };
     const auto found = std::ranges::find_if(term.atoms, mentions);
     if (found == term.atoms.end()) continue;

@@ -19,15 +19,16 @@ namespace {
 
 constexpr std::string_view kOpenFiles = "/proc/self/fd/";
 
-// A fault maps the pages around it too, so this much is released on both sides of what was read.
+// On a page fault Linux also maps the neighbouring pages, so this many bytes are released on both sides of what was
+// read.
 constexpr size_t kFaultAround = 64 << 10;
 
 struct Mappings {
   std::mutex mutex;
-  std::map<const std::byte*, size_t, std::greater<>> sizes;  // By their starts.
+  std::map<const std::byte*, size_t, std::greater<>> sizes;  // Each mapping's size, by its address.
 };
 
-// Never destroyed, since a static may hold a mapping.
+// The registry is never destroyed, since a static object may still hold a mapping at exit.
 Mappings& mappings() {
   static auto* const instance = new Mappings;
   return *instance;
@@ -45,7 +46,8 @@ Mappings& mappings() {
                                                             temporaries().mutex.unlock();
                                                           });
 
-// Makes a temporary file beside `path` through `create`, which gets names until it takes one or fails for good.
+// Makes a temporary file beside `path`. `create` is called with new names until it succeeds, or fails for another
+// reason than that the name is taken.
 template <class Create>
 std::filesystem::path create_beside(const std::filesystem::path& path, Create create) {
   static std::atomic<unsigned> serial = 0;
@@ -126,7 +128,8 @@ void AtomicFile::commit() {
   INGOT_CHECK(descriptor_);
   const std::scoped_lock lock(temporaries().mutex);
   if (temporary_.native().starts_with(kOpenFiles)) {
-    // A link can't replace a file. Some sandboxes refuse this one, and then a copy must do.
+    // linkat can't replace a file, so the unnamed file first gets a temporary name. Some sandboxes refuse the link, and
+    // then the file is copied.
     temporary_ = create_beside(path_, [&](const char* name) {
       if (linkat(AT_FDCWD, temporary_.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0) return true;
       if (errno == EEXIST) return false;

@@ -88,7 +88,7 @@ class HeaderParser {
     if (!accept(token)) fail("its header is damaged: expected {}", token);
   }
 
-  // The last item of a list needs none.
+  // Reads the comma after an item, which the last item of a list may leave out.
   void separator(std::string_view closing) {
     skip_spaces();
     if (!rest_.starts_with(closing)) expect(",");

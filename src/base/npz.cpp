@@ -62,12 +62,12 @@ class Archive {
   }
 
   NamedTensors read_members(const std::vector<size_t>& chosen) const {
-    uint64_t room = kMaxHeldBytes;
+    uint64_t bytes_left = kMaxHeldBytes;
     for (const size_t member : chosen) {
-      if (members_[member].size > room) {
+      if (members_[member].size > bytes_left) {
         fail("can't read {}: with '{}' its arrays claim more than {} GiB", label_, names_[member], kMaxHeldBytes >> 30);
       }
-      room -= members_[member].size;
+      bytes_left -= members_[member].size;
     }
     NamedTensors tensors;
     for (const size_t member : chosen) {

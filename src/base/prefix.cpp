@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The executable, or a library that Python has loaded.
+// Returns the file that holds this code: the executable, or the extension that Python has loaded.
 fs::path own_file() {
   Dl_info info{};
   void* map = nullptr;

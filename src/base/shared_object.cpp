@@ -11,8 +11,9 @@
 namespace ingot {
 namespace {
 
-// dlopen answers a path that it has seen with the library that it loaded then, and descriptor numbers are reused. So
-// the path spells the file's inode, which no other loaded file has, in components that change nothing: "./" and "/".
+// dlopen returns the library that it loaded before if it is given the same path again, and descriptor numbers are
+// reused. To make the path unique, the bits of the file's inode are spelled in components that don't change its
+// meaning: "./" and "/".
 std::string unique_path(const Descriptor& file, ino_t inode) {
   std::string path = "/proc/self/fd/";
   for (; inode != 0; inode >>= 1) path += (inode & 1) != 0 ? "./" : "/";

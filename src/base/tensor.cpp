@@ -11,7 +11,7 @@
 namespace ingot {
 namespace {
 
-// Narrows toward the float whose last bit is odd, so that rounding the result to 16 bits rounds `value` only once.
+// Narrows to a float by rounding to odd. That avoids double rounding when the result is then rounded to 16 bits.
 float narrow_to_odd(double value) {
   const auto nearest = static_cast<float>(value);
   if (!std::isfinite(nearest) || nearest == value || (std::bit_cast<uint32_t>(nearest) & 1) != 0) return nearest;

@@ -19,7 +19,7 @@ struct ZipMember {
   uint16_t flags = 0;
   uint16_t method = 0;
   uint32_t crc = 0;
-  uint64_t size = 0;  // Once unpacked.
+  uint64_t size = 0;  // The size after decompression, in bytes.
   Bytes packed;
 };
 

@@ -19,12 +19,12 @@ struct Negated {
   bool* value;
 };
 
-// An option that may be given many times. An Error from `add` is one of usage.
+// An option that may be given many times. If `add` throws an Error, it is reported as a mistake of usage.
 struct Repeated {
   std::function<void(const std::string&)> add;
 };
 
-// For a mistake in the words that only the command can see.
+// A mistake on the command line that the parser can't see, but the command can.
 struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -50,13 +50,13 @@ using Given = std::vector<std::pair<std::string, std::string>>;
 // A group of subcommands, something to run, or both.
 struct Command {
   std::string name;
-  std::string summary;  // Empty keeps it out of the help.
+  std::string summary;  // A command with an empty summary is left out of the help.
   std::string example;
   Arguments arguments;
   std::function<int(Console&)> run;  // Owns what the arguments point to, and returns the exit status.
   std::vector<Command> subcommands;
   std::shared_ptr<Given> given;  // If set, it is filled before `run`.
-  bool takes_any_words = false;  // Even --help, for another program to read.
+  bool takes_any_words = false;  // The command takes all words unparsed, even --help, for another program to read.
 };
 
 Arguments concatenate(const std::vector<Arguments>& groups);

@@ -20,12 +20,13 @@ Argument arch_spec_argument(std::string& spec, std::string help);
 Arguments package_arguments(PackageOptions& options);
 // The package's name, and what there is to say of its precision.
 std::string describe_package(const CompiledPackage& package);
-// Says how to finish a package whose target isn't this machine.
+// Tells the user how to finish a package whose target isn't this machine.
 void note_unfilled(const CompiledPackage& package, Console& console);
 
 Argument precision_argument(std::string& precision, std::string help, bool required = false);
 Arguments precision_arguments(PrecisionOptions& options);
-// Lines like those of `inspect`. None if the whole model is in one precision, of 16 bits or more, with no budget.
+// Returns lines like those of `inspect`. There are none if the whole model is in one precision of 16 bits or more, and
+// has no budget.
 std::string describe_precision(const PrecisionReport& report, Precision precision);
 
 struct VerdictStyle {
@@ -45,9 +46,9 @@ Command kernelgen_command();
 Command build_plugin_command();
 Argument custom_plugin_argument(std::vector<std::filesystem::path>& plugins);
 
-// The farm's commands, which hand these words to the program that has them.
+// Returns the farm's commands, each of which hands `words` over to the program ingot-farm.
 std::vector<Command> farm_commands(char** words);
-// With a router, the command becomes a task of that kind.
+// Adds the options for a router. If one is named, the command is sent there as a task of this kind.
 Command routable(const std::string& kind, Command command);
 
 Command build_command();

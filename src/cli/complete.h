@@ -8,12 +8,14 @@
 
 namespace ingot::cli {
 
-// The first word by which a shell's script asks. The rest are the line so far, and the last one is unfinished.
+// A shell's script asks for completions with this first word. The words after it are the line so far, of which the last
+// is unfinished.
 constexpr std::string_view kCompleteWord = "__complete";
 
 struct Completion {
   const Command* command;  // The innermost that the words name.
-  std::string lines;       // A word on each, and perhaps a tab and its meaning. None where a file's name is due.
+  // Each line has a word, and perhaps a tab and its meaning. There are no lines where a file's name is expected.
+  std::string lines;
 };
 
 // `common` are the options that every command has, and `of_root` those that only the program has.

@@ -26,7 +26,7 @@ class Console final : public Reporter {
   void progress(std::string_view stage, int64_t done, int64_t total) override;
   void note(std::string_view message) override;
   void error(std::string_view message);
-  // What another program printed, to stderr.
+  // Passes what another program printed on to stderr.
   void relay(std::string_view text);
   // Adds no line break. Throws if stdout can't be written.
   void print(std::string_view text);

@@ -52,7 +52,7 @@ Command routable(const std::string& kind, Command command) {
     bool local = false;
   };
   const auto options = std::make_shared<Options>();
-  // A task's result may be downloaded later.
+  // With a router the output is optional, since a task's result may be downloaded later.
   const bool needs_output =
       std::exchange(std::ranges::find(command.arguments, "-o,--output", &Argument::names)->required, false);
   command.arguments = concatenate({command.arguments,

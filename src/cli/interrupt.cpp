@@ -13,7 +13,7 @@
 namespace ingot::cli {
 namespace {
 
-// A handler may do little more than post a semaphore, so a thread does the work.
+// A signal handler may do little more than post a semaphore, so a thread does the cleaning up.
 sem_t interrupted;
 std::atomic<int> received = 0;
 std::atomic<const std::function<void()>*> farewell = nullptr;  // Never destroyed, since a signal may come during exit.
@@ -30,7 +30,8 @@ void clean_up_and_die() {
   abandon_temporaries();
   std::signal(received, SIG_DFL);
   std::raise(received);
-  _exit(128 + received);  // The first process of a container is immune to that.
+  // The first process of a container ignores a signal's default action, so it must exit itself.
+  _exit(128 + received);
 }
 
 }  // namespace

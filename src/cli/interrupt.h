@@ -8,7 +8,7 @@ namespace ingot::cli {
 // process. A signal that is being ignored, as under nohup, stays so.
 void clean_up_on_interrupt();
 
-// Has such a signal first call this, on a thread of its own. It can be set once.
+// Registers a function that such a signal calls first, on a thread of its own. Only one can be registered.
 void before_dying(std::function<void()> last_words);
 
 }  // namespace ingot::cli

@@ -114,7 +114,7 @@ class Parser {
     const auto [command, lines] = complete(
         *commands_.at(&app_), {own("--help"), own("--progress"), own("--no-progress")}, {own("--version")}, words);
     if (Console console(false); command->takes_any_words) return command->run(console);
-    std::fputs(lines.c_str(), stdout);  // A console would spell the tabs out.
+    std::fputs(lines.c_str(), stdout);  // This bypasses Console, which would spell the tabs out.
     return 0;
   }
 

@@ -11,7 +11,7 @@ namespace {
 
 Arguments carve_arguments(CarveOptions& options) {
   const auto add = [&options](const std::string& text) {
-    parse_selector(text);  // A mistake shows before the export.
+    parse_selector(text);  // This reports a mistake before the long export.
     options.selectors.push_back(text);
   };
   return {
@@ -52,9 +52,9 @@ Arguments export_arguments(ExportOptions& options) {
            "Make the tensor of ingot.tap(tensor, NAME) an output; repeatable, or 'all'"},
           {"--trt-version", "X.Y", &options.trt_version, "Write ONNX that this release of TensorRT parses too"},
           {"--nnz-headroom", "X", &options.sparse.headroom,
-           "A sparse layer has room for X times the most sites that a frame gave it [1.5]"},
+           "A sparse layer's capacity is X times the most sites that a frame gave it [1.5]"},
           {"--physical-nnz-bounds", "", &options.sparse.physical_bounds,
-           "Give sparse layers room for all that the input can reach, so that none can overflow"},
+           "Give sparse layers the capacity for all that the input can reach, so that none can overflow"},
           {"--no-physical-nnz-bounds", "", Negated{&options.sparse.physical_bounds}, "Go by the frames, as by default"},
           {"--capture-safe", "", &options.sparse.capture_safe,
            "Make the largest coordinates an input, coors_max, for a model that derives its grid from them"},

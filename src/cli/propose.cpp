@@ -28,7 +28,7 @@ class Tables {
     };
     for (size_t i = 0; verbose_ && i < all_.recommended.size(); ++i) {
       parts.push_back(titled(strformat("DETAIL OF {}: {}", i + 1, printable(all_.recommended[i].what)),
-                             sites(all_.recommended[i])));
+                             occurrences(all_.recommended[i])));
     }
     if (verbose_) parts.push_back(titled("KERNELS WITHOUT A NODE", unattributed()));
     std::erase(parts, "");
@@ -40,7 +40,7 @@ class Tables {
     return table.empty() ? "" : title + "\n" + table;
   }
 
-  // The columns of a cost lie between the others.
+  // Makes a table that has the columns of a cost between `before` and `after`.
   static Table table_of(std::vector<Table::Column> before, const std::vector<Table::Column>& after) {
     before.insert(before.end(), {{"ms"}, {"%"}, {"% of roof"}, {"could save, ms"}});
     before.insert(before.end(), after.begin(), after.end());
@@ -48,7 +48,7 @@ class Tables {
   }
 
   Cells row(Cells before, const Cost& cost, const Cells& after) const {
-    const std::optional<double> share = cost.roof_share();
+    const std::optional<double> share = cost.roofline_share();
     before.insert(before.end(),
                   {strformat("{:.4f}", cost.ms), strformat("{:.1f}", 100 * cost.ms / all_.total_ms),
                    share ? strformat("{:.0f}", 100 * *share) : "", share ? strformat("{:.4f}", cost.excess_ms) : ""});
@@ -83,7 +83,7 @@ class Tables {
     std::string remarks;
     int number = 0;
     for (const Proposal& one : all_.recommended) {
-      table.add(row({std::to_string(++number), one.kind, one.what, std::to_string(one.sites.size())}, one.cost,
+      table.add(row({std::to_string(++number), one.kind, one.what, std::to_string(one.occurrences.size())}, one.cost,
                     {one.selector}));
       if (!one.remark.empty()) remarks += strformat("{}: {}\n", number, one.remark);
     }
@@ -93,7 +93,7 @@ class Tables {
   std::string in_engine() const {
     Table table = table_of({{"plugin", Align::left}, {"sites"}}, {{"selector", Align::left}});
     for (const Proposal& one : all_.in_engine) {
-      table.add(row({one.kind, std::to_string(one.sites.size())}, one.cost,
+      table.add(row({one.kind, std::to_string(one.occurrences.size())}, one.cost,
                     {one.selector.empty() ? "(" + one.remark + ")" : one.selector}));
     }
     return table.render();
@@ -102,7 +102,7 @@ class Tables {
   std::string rejected() const {
     Table table = table_of({{"what", Align::left}, {"sites"}}, {{"why", Align::left}});
     for (const Proposal& one : all_.rejected)
-      table.add(row({one.what, std::to_string(one.sites.size())}, one.cost, {one.remark}));
+      table.add(row({one.what, std::to_string(one.occurrences.size())}, one.cost, {one.remark}));
     Cost cost;
     for (const NamedCost& kernel : all_.unattributed) cost.add(kernel.cost);
     if (cost.kernels > 0)
@@ -110,10 +110,11 @@ class Tables {
     return table.render();
   }
 
-  std::string sites(const Proposal& proposal) const {
+  std::string occurrences(const Proposal& proposal) const {
     Table table = table_of(
         {}, {{"torch modules, else ONNX node", Align::left}, {"shapes", Align::left}, {"kernels", Align::left}});
-    for (const Site& site : proposal.sites) table.add(row({}, site.cost, {site.modules, site.shapes, site.kernels}));
+    for (const Occurrence& occurrence : proposal.occurrences)
+      table.add(row({}, occurrence.cost, {occurrence.modules, occurrence.shapes, occurrence.kernels}));
     return table.render();
   }
 

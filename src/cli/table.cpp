@@ -8,7 +8,7 @@
 namespace ingot::cli {
 namespace {
 
-// In UTF-8 code points.
+// Returns the width in UTF-8 code points.
 size_t width_of(const std::string& text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0U) != 0x80; });
 }

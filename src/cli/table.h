@@ -28,7 +28,7 @@ class Table {
   std::vector<std::vector<std::string>> rows_;
 };
 
-// Aligned with the lines of an engine's summary.
+// Formats a heading and its value, aligned with the lines of an engine's summary.
 std::string headed_line(std::string_view heading, std::string_view value);
 
 }  // namespace ingot::cli

@@ -91,7 +91,7 @@ std::string layer_table(const PackageVerdict& package) {
   Table table({{"ms"}, {"%"}, {"% of roof"}, {"kernel", Align::left}, {"torch modules, else ONNX nodes", Align::left}});
   for (const LayerTime& layer : package.layers) {
     table.add({strformat("{:.4f}", layer.mean_ms), strformat("{:.1f}", layer.percent),
-               layer.roof && layer.mean_ms > 0 ? strformat("{:.0f}", 100 * layer.roof->ms / layer.mean_ms) : "",
+               layer.roofline && layer.mean_ms > 0 ? strformat("{:.0f}", 100 * layer.roofline->ms / layer.mean_ms) : "",
                layer.label, layer.modules.empty() ? layer.nodes : layer.modules});
   }
   return strformat("layer profile of {}\n{}", printable(package.path), table.render());

@@ -11,7 +11,7 @@
 
 namespace ingot {
 
-ir::Value unshuffled(const ir::Graph& graph, ir::Value value) {
+ir::Value before_reshapes(const ir::Graph& graph, ir::Value value) {
   const auto shuffles = [&](ir::Value x) {
     const auto* view = graph[x].as<ir::View>();
     if (view == nullptr || view->fill) return false;
@@ -52,9 +52,9 @@ StoredActivations find_stored_activations(const ir::Graph& graph, const std::vec
         const auto& [name, value] = result->second;
         if (evaluate(product(graph[value].shape), sizes) > one.count.highest()) continue;
         if (std::ranges::none_of(users[value], is_outside)) continue;
-        // Of several copies, an fp16 one is what can overflow.
+        // If a tensor is stored several times, prefer its fp16 copy, which is the one that can overflow.
         StoredActivation& own =
-            chosen.try_emplace(unshuffled(graph, value), StoredActivation{name, &one}).first->second;
+            chosen.try_emplace(before_reshapes(graph, value), StoredActivation{name, &one}).first->second;
         if (one.stored == DType::f16) own.stored = &one;
       }
     }
@@ -62,18 +62,19 @@ StoredActivations find_stored_activations(const ir::Graph& graph, const std::vec
   return chosen;
 }
 
-ir::Values find_weighted_products(const ir::Graph& graph) {
-  // Weights that are broadcast over a dynamic batch are no constant, but they still owe nothing to the inputs' values.
+ir::Values find_weighted_layers(const ir::Graph& graph) {
+  // Weights that are broadcast over a dynamic batch are not constant, but they still don't depend on the inputs'
+  // values.
   std::vector<bool> from_inputs(graph.size());
-  ir::Values products;
+  ir::Values layers;
   for (ir::Value value = 0; value < graph.size(); ++value) {
     const ir::Node& node = graph[value];
     from_inputs[value] = node.is<ir::Input>() || node.is<ir::External>() ||
                          std::ranges::any_of(node.operands, [&](ir::Value x) -> bool { return from_inputs[x]; });
     if (!node.is<ir::MatMul>() && !node.is<ir::Conv>()) continue;
-    if (from_inputs[value] && !from_inputs[node.operands[1]]) products.push_back(value);
+    if (from_inputs[value] && !from_inputs[node.operands[1]]) layers.push_back(value);
   }
-  return products;
+  return layers;
 }
 
 std::map<int, bool> find_layers_with_scales(const ir::Graph& graph) {
@@ -84,7 +85,7 @@ std::map<int, bool> find_layers_with_scales(const ir::Graph& graph) {
   };
   passes::Constants constants;
   std::map<int, bool> fits;
-  for (const ir::Value value : find_weighted_products(graph)) {
+  for (const ir::Value value : find_weighted_layers(graph)) {
     const ir::Node& node = graph[value];
     if (node.origins.empty() || !passes::Formats::has_gemm(graph, node)) continue;
     if (!dequantized(node.operands[0]) || !dequantized(node.operands[1])) continue;

@@ -11,8 +11,8 @@
 
 namespace ingot {
 
-// The tensor that has the same elements as this one, before any reshapes and transpositions.
-ir::Value unshuffled(const ir::Graph& graph, ir::Value value);
+// Follows a value back through reshapes, transpositions and copies, to the first tensor that has the same elements.
+ir::Value before_reshapes(const ir::Graph& graph, ir::Value value);
 
 // Those of an imported graph's tensors that are floating point, and not constant.
 std::vector<ir::Output> find_activations(const ir::Graph& graph);
@@ -27,8 +27,8 @@ using StoredActivations = std::map<ir::Value, StoredActivation>;
 // such as a kernel's statistics of rows, are left out.
 StoredActivations find_stored_activations(const ir::Graph& graph, const std::vector<StoredTensor>& stored);
 
-// The MatMuls and Convs of data with constant weights.
-ir::Values find_weighted_products(const ir::Graph& graph);
+// Returns the MatMuls and Convs that multiply an activation by constant weights.
+ir::Values find_weighted_layers(const ir::Graph& graph);
 
 // For each layer whose operands are both dequantised, by its origin: whether the 8-bit kernels can take their scales.
 std::map<int, bool> find_layers_with_scales(const ir::Graph& graph);

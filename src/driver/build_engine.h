@@ -23,7 +23,8 @@ struct EngineOptions {
 // Whether building would calibrate or check on a dataset.
 bool has_use_for_dataset(Precision precision, std::optional<double> max_error);
 
-// Finds out before any long work that the options contradict each other, or name what isn't there.
+// Throws if the options contradict each other or name something that doesn't exist. It is quick, so call it before any
+// long work.
 void check(const EngineOptions& options);
 
 struct BuiltEngine {

@@ -10,7 +10,7 @@
 namespace ingot {
 namespace {
 
-// Each engine has its own copy of the weights.
+// Each engine has its own copy of the weights, so only this many are kept.
 constexpr size_t kMostEngines = 8;
 
 bool takes_shapes(const Plan& plan, const NamedTensors& inputs) {
@@ -25,7 +25,7 @@ bool takes_shapes(const Plan& plan, const NamedTensors& inputs) {
   return true;
 }
 
-// An engine may keep the value of an input that decides a shape.
+// The caller's inputs are only borrowed, but an engine may keep the value of one that decides a shape.
 NamedTensors deep_copy(NamedTensors tensors) {
   for (auto& [name, tensor] : tensors) tensor = {tensor.dtype(), tensor.dims(), Bytes::copy_of(tensor.bytes().text())};
   return tensors;

@@ -15,7 +15,8 @@
 namespace ingot::farm {
 namespace {
 
-// A list of what passes, since secrets have too many names.
+// The child inherits only the variables on this list. A list of what to withhold would never be complete, since secrets
+// go by too many names.
 constexpr std::array<std::string_view, 13> kInherited{"PATH=",
                                                       "HOME=",
                                                       "TMPDIR=",
@@ -30,8 +31,8 @@ constexpr std::array<std::string_view, 13> kInherited{"PATH=",
                                                       "INGOT_NVRTC_DIR=",
                                                       "INGOT_NUM_THREADS="};
 
-// The child works in a folder of its user's files, where a relative path would find them as libraries or as the cache.
-// In a list, an empty entry is the working folder too.
+// The child runs in a folder of its user's files, where a relative path would find those files as libraries or as the
+// cache. So paths are made absolute. An empty entry in a list of paths means the working folder too.
 std::string with_absolute_paths(std::string_view name, std::string_view value) {
   const auto anchor = [](std::string_view path) { return (std::filesystem::current_path() / path).string(); };
   if (value.empty()) return std::string(name);
@@ -62,7 +63,7 @@ std::vector<std::string> environment_with(const std::vector<std::string>& own) {
   return all;
 }
 
-// Other threads may have held locks at the fork, so this makes only system calls.
+// Runs in the child after the fork. Other threads may have held locks at that moment, so it makes only system calls.
 [[noreturn]] void become(const ChildOptions& options, char** words, char** environment, pid_t parent) {
   const int nothing = open("/dev/null", O_RDONLY);
   const bool ready =
@@ -76,8 +77,8 @@ std::vector<std::string> environment_with(const std::vector<std::string>& own) {
   _exit(127);
 }
 
-// Joins the group, and ends it once the pipe's other end closes, as it does when the parent dies. The kernel alone
-// would signal only the child, and leave what that has started.
+// Runs in a guard process, which joins the child's process group and kills it once the pipe's other end closes, as it
+// does when the parent dies. PR_SET_PDEATHSIG alone would signal only the child, and leave what the child has started.
 [[noreturn]] void guard(pid_t group, int pipe) {
   std::signal(SIGTERM, SIG_IGN);
   if (setpgid(0, group) != 0 || dup2(pipe, STDIN_FILENO) < 0) _exit(1);
@@ -85,7 +86,7 @@ std::vector<std::string> environment_with(const std::vector<std::string>& own) {
   for (char byte = 0; read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR;) {
   }
   kill(0, SIGTERM);
-  sleep(1);  // For temporary files to be removed.
+  sleep(1);  // This gives the processes time to remove their temporary files.
   kill(0, SIGKILL);
   _exit(0);
 }
@@ -114,7 +115,7 @@ Child::Child(const ChildOptions& options) {
   pid_ = fork();
   if (pid_ < 0) fail("can't run {}: {}", options.command[0], system_reason());
   if (pid_ == 0) become(options, words.data(), entries.data(), parent);
-  setpgid(pid_, pid_);  // Both do, so that the group exists whichever runs first.
+  setpgid(pid_, pid_);  // Parent and child both call this, so that the group exists whichever runs first.
   guard_ = fork();
   if (guard_ == 0) guard(pid_, watched.number());
   if (guard_ > 0) setpgid(guard_, pid_);
@@ -128,7 +129,7 @@ Child::~Child() {
   }
 }
 
-// It is left unreaped, so that no other process can take its number before the group is killed.
+// The child is left unreaped, so that no other process can take its id before the group is killed.
 std::optional<ProcessResult> Child::poll() const {
   siginfo_t info{};
   if (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == 0) return {};

@@ -9,13 +9,14 @@
 namespace ingot::farm {
 
 struct ChildOptions {
-  std::vector<std::string> command;      // The first word is a path.
-  std::vector<std::string> environment;  // "NAME=value". Of the parent's, it gets only what compiling needs.
-  std::filesystem::path folder;          // Empty for the parent's.
-  int output = -1;                       // A descriptor for stdout and stderr, or -1 for the parent's.
+  std::vector<std::string> command;  // The first word is a path.
+  // Entries of the form "NAME=value". From the parent, the child inherits only what compiling needs.
+  std::vector<std::string> environment;
+  std::filesystem::path folder;  // Empty for the parent's.
+  int output = -1;               // A descriptor for stdout and stderr, or -1 for the parent's.
 };
 
-// It leads a process group, all of which is killed on destruction, or when this process dies.
+// The child leads a process group. The whole group is killed when this object is destroyed, or when this process dies.
 class Child {
  public:
   explicit Child(const ChildOptions& options);
@@ -23,9 +24,9 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  // Nothing while it runs.
+  // Returns nothing while the child is still running.
   std::optional<ProcessResult> poll() const;
-  // What the whole group has in memory that no file backs.
+  // Returns the anonymous memory of the whole process group, in bytes.
   int64_t memory_bytes() const;
 
  private:

@@ -1,4 +1,4 @@
-// The names of things: SHA-256 for files, and random digits for the rest.
+// Identifiers: SHA-256 hashes for files, and random digits for everything else.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,7 @@ class Sha256 {
  public:
   Sha256();
   void add(std::string_view piece);
-  // 64 hexadecimal digits. It ends the object's use.
+  // Returns the hash as 64 hexadecimal digits. The object can't be used afterwards.
   std::string finish();
 
  private:

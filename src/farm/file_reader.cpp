@@ -21,7 +21,7 @@ void FileRange::read(const Sink& sink) const {
   }
 }
 
-// Opening a pipe would wait for its writer.
+// Without O_NONBLOCK, opening a named pipe would wait for its writer.
 FileReader::FileReader(const std::filesystem::path& path)
     : file_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat status {};

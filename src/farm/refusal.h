@@ -24,7 +24,7 @@ enum class Status : int {
   disk_full = 507,
 };
 
-// An error with the HTTP status that the router answers it with. The client throws the same again.
+// An error, with the HTTP status that the router answers it with. The client throws the same error again on its side.
 class Refusal : public Error {
  public:
   Refusal(Status status, const std::string& message) : Error(message), status_(status) {}
@@ -39,7 +39,8 @@ template <class... Args>
   throw Refusal(status, strformat(pattern, std::forward<Args>(arguments)...));
 }
 
-// For a system call that has just failed: `disk_full` if that is why, else `internal`.
+// Refuses a request because a system call has just failed. The status is `disk_full` if errno says so, and otherwise
+// `internal`.
 [[noreturn]] void refuse_for_errno(std::string_view what);
 
 }  // namespace ingot::farm

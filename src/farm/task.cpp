@@ -67,7 +67,7 @@ void check_option(const Option& option, const TaskKind& kind, const TaskRequest&
            join(kind.options, ", ", [](const auto& one) { return one.first; }));
   }
   const Takes takes = known->second;
-  // After `--name=` the command line would take the next word as the value.
+  // An empty value is refused because after a bare `--name=` the command line would take the next word as the value.
   if (option.value.empty() != (takes == Takes::flag)) {
     refuse(Status::bad_request, "the option '{}' takes {} value", option.name, takes == Takes::flag ? "no" : "a");
   }

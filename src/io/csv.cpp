@@ -19,9 +19,9 @@ constexpr size_t kNowhere = std::string_view::npos;
 constexpr size_t kMaxColumns = 1 << 14;  // As in a spreadsheet.
 constexpr size_t kMaxCells = 1 << 26;
 constexpr size_t kBufferStep = 1 << 20;  // libcsv grows a cell's buffer by this many bytes at a time.
-constexpr size_t kLongestNumber = 400;   // Any double, written out.
+constexpr size_t kLongestNumber = 400;   // This is enough for any double, written out in full.
 
-// Thousands may be set apart, but only in threes.
+// A number may have separators between its thousands, but only between groups of three digits.
 std::optional<double> parse_number(std::string_view cell, char decimal_mark) {
   if (cell.size() > kLongestNumber) return std::nullopt;
   std::string text(trimmed(cell.ends_with('%') ? cell.substr(0, cell.size() - 1) : cell, " "));
@@ -60,7 +60,7 @@ CsvTable::CsvTable(std::string_view text, const std::vector<std::string_view>& r
   find_decimal_mark(reals);
 }
 
-// The first cell that only one mark reads decides.
+// The decimal mark is decided by the first cell that is a number with only one of the two marks.
 void CsvTable::find_decimal_mark(const std::vector<std::string_view>& reals) {
   std::string doubt;
   for (const std::string_view column : reals) {

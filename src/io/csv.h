@@ -15,14 +15,14 @@ class CsvTable {
 
   size_t size() const { return rows_.size(); }
   bool has(std::string_view column) const;
-  // Empty past the end of a short row.
+  // Returns a cell's text, which is empty past the end of a short row.
   std::string_view text(size_t row, std::string_view column) const;
-  // Finite and not negative.
+  // Returns a cell's number. Throws unless it is finite and not negative.
   double number(size_t row, std::string_view column) const;
 
  private:
   struct Row {
-    size_t number = 0;  // As a spreadsheet shows it.
+    size_t number = 0;  // The row's number as a spreadsheet shows it.
     std::vector<std::string> cells;
   };
 

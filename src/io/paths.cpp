@@ -8,7 +8,7 @@
 namespace ingot {
 namespace {
 
-// Links that can't be followed are for the file's reader or writer to report.
+// If a link can't be followed, the path is taken as it is. Reading or writing the file will report the cause.
 std::filesystem::path resolved(const std::filesystem::path& path) {
   std::error_code error;
   const std::filesystem::path real = weakly_canonical(absolute(path), error);

@@ -6,7 +6,8 @@
 
 namespace ingot {
 
-// One word that no program takes for an option, nor tar for a remote file. It has quotes only if it needs them.
+// Spells a path as one shell word that no program takes for an option, and that tar doesn't take for a remote file. It
+// is quoted only if it must be.
 std::string shell_path(const std::filesystem::path& path);
 
 // Makes the file executable.

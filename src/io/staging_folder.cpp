@@ -17,7 +17,7 @@ constexpr std::string_view kRandomPart = "XXXXXX";
 
 using Moves = std::vector<std::pair<fs::path, fs::path>>;
 
-// A folder that is new moves in one step.
+// Lists the renames that merge `from` into `to`. A folder that doesn't exist there yet moves in one rename.
 void plan_moves(const fs::path& from, const fs::path& to, Moves& moves) {
   for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
     const fs::path place = to / entry.path().filename();

@@ -53,7 +53,7 @@ class TarWriter {
     check(archive_write_open(tar_.get(), gzip_.get(), nullptr, compress, nullptr));
   }
 
-  // `advance` hears of each piece of a file's content.
+  // Adds a file, a folder or a link. `advance` is called with the size of each piece of a file's content.
   void add(const fs::path& source, const fs::path& name, const std::function<void(size_t)>& advance) {
     struct stat status {};
     if (lstat(source.c_str(), &status) != 0) fail("can't read {}: {}", source.string(), system_reason());
@@ -136,7 +136,7 @@ struct TarReader::State {
   int64_t size = 0;
   size_t members = 0;
   uint64_t content_bytes = 0;
-  std::string failure;  // Of the gzip layer; libarchive would replace it with a vaguer one.
+  std::string failure;  // The gzip layer's error, which libarchive would replace with a vaguer one.
   std::vector<char> inflated = std::vector<char>(kPieceBytes);
   std::vector<char> piece = std::vector<char>(kPieceBytes);
   Gzip gzip{nullptr, gzclose};
@@ -163,7 +163,7 @@ struct TarReader::State {
     if (std::max(member.path.native().size(), member.link_target.native().size()) > kLongestPath) {
       fail("can't read {}: a member has a path of more than {} bytes", path.string(), kLongestPath);
     }
-    // The holes of a sparse member take no room, but would be written out as zeros.
+    // The holes of a sparse member take no space in the archive, but would be written out as zeros.
     if (member.size > static_cast<uint64_t>(size) * kMaxDeflateRatio - content_bytes) {
       fail("can't read {}: it is cut short or damaged: '{}' claims {} bytes, which the archive can't hold",
            path.string(), member.path.string(), member.size);
@@ -203,7 +203,7 @@ std::optional<TarMember> TarReader::next() {
   const int status = archive_read_next_header(state_->tar.get(), &entry);
   state_->check(status);
   if (status == ARCHIVE_EOF) {
-    // The checksum follows tar's padding.
+    // Read on to the end of the gzip stream, since its checksum follows tar's padding.
     for (int count = 1; count > 0;) state_->check(count = state_->inflate());
     return std::nullopt;
   }

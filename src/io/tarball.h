@@ -18,7 +18,7 @@ void write_tarball(const std::filesystem::path& folder, const std::filesystem::p
 struct TarMember {
   enum class Kind { file, folder, symlink, other };
 
-  std::filesystem::path path;  // As the archive spells it, so not to be trusted.
+  std::filesystem::path path;  // This is as the archive spells it, so it must not be trusted.
   Kind kind = Kind::other;     // A hard link is `other`.
   std::filesystem::path link_target;
   bool executable = false;
@@ -31,7 +31,7 @@ class TarReader {
   TarReader(const std::filesystem::path& path, Reporter& reporter, std::string_view expected = "a package");
   ~TarReader();
 
-  // Nothing after the last member. Only by then has the archive's checksum been checked.
+  // Returns nothing after the last member. The archive's checksum has been checked only by then.
   std::optional<TarMember> next();
   // Hands over the current member's content, piece by piece.
   void read(const std::function<void(std::string_view)>& consume);

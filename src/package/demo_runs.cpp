@@ -43,7 +43,8 @@ std::vector<DemoRun> demo_runs(int iterations) {
   };
 }
 
-// Where the package's demo may not run, the installed one that it is a copy of runs the package's engine.
+// On a noexec mount the package's demo can't run. The installed demo, of which it is a copy, then runs the package's
+// engine.
 Arguments demo_program(const fs::path& root) {
   if (!is_on_noexec_mount(root)) return {root / layout::kDemo};
   return {find_sdk() / layout::kDemo, "--engine", root / layout::kEngine};
@@ -61,7 +62,8 @@ std::string execute(const fs::path& root, Arguments arguments) {
   return result.output;
 }
 
-// Judged by one whole run. Loading counts too, so the choice errs towards fewer.
+// Chooses the number of iterations by timing one whole run. That time includes loading, so the choice errs towards
+// fewer.
 int affordable_iterations(const fs::path& root) {
   const auto start = std::chrono::steady_clock::now();
   execute(root, {"--input", layout::kSampleInputs});

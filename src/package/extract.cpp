@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = TarMember::Kind;
 
-// Without "." and empty parts.
+// Removes "." and empty components from a path.
 fs::path tidy(const fs::path& path) {
   fs::path result;
   for (const fs::path& part : path) {
@@ -114,7 +114,7 @@ void place(TarReader& reader, const TarMember& member, const fs::path& base, con
     AtomicFile file(destination);
     reader.read([&](std::string_view piece) { file.write(piece); });
     if (member.executable) {
-      // Whoever the umask lets read it may run it.
+      // The file becomes executable for whoever the umask lets read it.
       const auto mode = static_cast<unsigned>(status(file.temporary_path()).permissions());
       permissions(file.temporary_path(), static_cast<fs::perms>(mode | (mode & 0444U) >> 2U));
     }

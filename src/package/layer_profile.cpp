@@ -29,8 +29,8 @@ LayerTime layer_at(const CsvTable& table, size_t row, std::string_view label) {
   }
   LayerTime layer{name("label"), name("modules"), name("nodes"), number("mean_ms"), number("percent")};
   if (has("roof_ms")) {
-    layer.roof = {number("bytes"), number("flops"), number("roof_ms"), number("peak_gb_per_s"),
-                  number("peak_gflop_per_s")};
+    layer.roofline = {number("bytes"), number("flops"), number("roof_ms"), number("peak_gb_per_s"),
+                      number("peak_gflop_per_s")};
   }
   return layer;
 }
@@ -45,8 +45,8 @@ LayerTime layer_of(const nlohmann::json& kernel) {
   LayerTime layer{kernel.at("label"), names("modules"), names("nodes"), number(kernel, "mean_ms"),
                   number(kernel, "percent")};
   if (const nlohmann::json& roofline = kernel.at("roofline"); !roofline.is_null()) {
-    layer.roof = {number(roofline, "bytes"), number(roofline, "flops"), number(roofline, "ms"),
-                  number(roofline, "peak_gb_per_s"), number(roofline, "peak_gflop_per_s")};
+    layer.roofline = {number(roofline, "bytes"), number(roofline, "flops"), number(roofline, "ms"),
+                      number(roofline, "peak_gb_per_s"), number(roofline, "peak_gflop_per_s")};
   }
   return layer;
 }
@@ -77,7 +77,7 @@ std::vector<LayerTime> parse_profile_csv(std::string_view csv, std::string_view 
   bool several = false;
   double last_index = -1;
   for (size_t row = 0; row < table.size(); ++row) {
-    // A sum or a remark that someone added names no kernel.
+    // Skip a row that someone added for a total or a remark, which names no kernel.
     const std::string_view first = table.text(row, "index");
     if (table.text(row, "label").empty() && first.find_first_of("0123456789") != 0) continue;
     const double index = table.number(row, "index");

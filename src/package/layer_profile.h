@@ -8,11 +8,11 @@
 
 namespace ingot {
 
-// What a kernel has to do, and what the machine that timed it can.
-struct LayerRoof {
+// A kernel's roofline: the work that it must do, and the peak rates of the machine that timed it.
+struct LayerRoofline {
   double bytes = 0;
   double flops = 0;
-  double ms = 0;  // The least that it could take.
+  double ms = 0;  // The shortest time that the kernel could take.
   double peak_gb_per_s = 0;
   double peak_gflop_per_s = 0;
 };
@@ -23,7 +23,7 @@ struct LayerTime {
   std::string nodes;    // Likewise the ONNX nodes.
   double mean_ms = 0;
   double percent = 0;
-  std::optional<LayerRoof> roof;
+  std::optional<LayerRoofline> roofline;
 };
 
 // Reads the profile_layers.json that a package keeps. `label` names the text in errors.

@@ -26,8 +26,9 @@ struct ModelNode {
   std::string function;             // The torch function that the model called: "conv2d". Empty if unknown.
   int call = -1;                    // Equal for the nodes of one call of that function. Negative if unknown.
   std::vector<int> reads;           // The positions of earlier nodes.
-  bool fixed = false;               // It depends on weights and sizes alone, so it is in no region.
-  std::optional<int> owner;         // The If or the Loop in whose body it is. It is in a region only as part of that.
+  bool fixed = false;               // The node depends only on weights and sizes, so it belongs to no region.
+  // The If or the Loop whose body holds the node. The node is in a region only together with its owner.
+  std::optional<int> owner;
 };
 using ModelNodes = std::vector<ModelNode>;
 
@@ -35,7 +36,8 @@ using ModelNodes = std::vector<ModelNode>;
 ModelNodes parse_model_nodes(std::string_view json, std::string_view label);
 ModelNodes read_model_nodes(const std::filesystem::path& fx_nodes);
 
-// From an engine's or a graph's origins, which know only the innermost module's class, and no function or edge.
+// Makes nodes from an engine's or a graph's origins. Those know only the innermost module's class, and no functions or
+// edges.
 ModelNodes model_nodes_of(std::span<const Origin> origins);
 
 // "torch.nn.Conv2d" gives "Conv2d".

@@ -34,7 +34,8 @@ std::vector<SampledDimension> sampled_dimensions(const Plan& plan, const NamedTe
   return sampled;
 }
 
-// For `propose`, which says so if a package lacks the file. The one beside the model may be another's, or anything.
+// Copies the fx_nodes.json beside the model into the package, for `propose`. A file that is damaged or describes
+// another model is skipped silently, since `propose` says so if a package lacks one.
 void add_fx_nodes(const fs::path& root, const onnx::Model& model, const Plan& plan) {
   if (model.path().empty()) return;
   const fs::path beside = model.path().parent_path() / "fx_nodes.json";

@@ -15,7 +15,7 @@ class PackageFolder {
 
   std::filesystem::path engine() const;
   const PrecisionReport& report() const { return report_; }
-  // The first call adds the runtime, and what the demo gives if the target is this machine.
+  // Packs the folder. The first call adds the runtime, and also runs the demo if the target is this machine.
   void save(const std::filesystem::path& output, Reporter& reporter);
 
  private:

@@ -24,7 +24,7 @@ using Files = std::map<std::string, Bytes>;
 struct Contents {
   Files files;
   std::string engine_hash;            // Empty if there is no engine.
-  std::optional<Bytes> loose_engine;  // A folder's, which no archive's checksum covers.
+  std::optional<Bytes> loose_engine;  // The engine of an unpacked package, which no archive's checksum covers.
 };
 
 fs::path find_root(const fs::path& folder) {
@@ -106,7 +106,7 @@ PackageRecord read_package_record(const fs::path& path, Reporter& reporter, With
                        .engine = files[layout::kEngine],
                        .fx_nodes = files[layout::kFxNodes]};
   if (record.stale) {
-    // Damage changes an engine's hash too, and is then the cause to report.
+    // A damaged engine has another hash too. Parsing it then throws, and reports that cause instead.
     if (contents.loose_engine) parse_engine(*contents.loose_engine, label(layout::kEngine));
     return record;
   }

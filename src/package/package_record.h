@@ -17,7 +17,7 @@ struct PackageRecord {
   BuildInfo info;
   Fingerprints inputs;             // Of sample_inputs.npz as it is now.
   std::optional<Results> results;  // Nothing if the package has never run.
-  bool stale = false;              // generated/ is another engine's, and so is left out.
+  bool stale = false;              // generated/ was left by another engine, and so is not read.
   std::vector<LayerTime> layers;
   Bytes engine;    // Empty unless it is asked for, since it is most of the package.
   Bytes fx_nodes;  // Empty if the package has none.
@@ -29,7 +29,7 @@ enum class WithEngine : uint8_t { no, yes };
 PackageRecord read_package_record(const std::filesystem::path& path, Reporter& reporter,
                                   WithEngine with_engine = WithEngine::no);
 
-// Of a record that was read from `path` with its engine.
+// Parses the engine of a record that was read from `path` with WithEngine::yes.
 Plan plan_of(const PackageRecord& record, const std::filesystem::path& path);
 
 }  // namespace ingot

@@ -17,7 +17,7 @@ struct Results {
   std::vector<double> timings_ms;  // Empty if the run wasn't timed.
 };
 
-// Tells the array `benchmark_timings_ms` from the outputs.
+// Separates the array `benchmark_timings_ms` from the outputs.
 Results split_results(const NamedTensors& arrays, std::string_view label);
 
 // How `Reference::source` begins if onnxruntime computed the outputs, and how it ends if Ingot did.

@@ -12,7 +12,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Without links. std::filesystem::copy would report a disk that fills in the middle of a file as an I/O error.
+// Copies regular files, and skips links. std::filesystem::copy isn't used because it reports a disk that fills in the
+// middle of a file as an I/O error.
 void copy_files(const fs::path& from, const fs::path& to) {
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(from)) {
     if (!is_regular_file(entry.symlink_status())) continue;
@@ -54,7 +55,7 @@ void copy_sdk(std::string_view processor, const fs::path& root) {
       INGOT_CHECK(binaries);
       copy_files(*binaries, root);
     }
-    // Made here, since a wheel can't hold a link.
+    // The link is made here, since a wheel can't hold one.
     create_symlink(fs::path(layout::kRuntime).filename(), root / layout::kRuntimeLink);
   } catch (const fs::filesystem_error& error) {
     fail("can't copy the runtime from {} to {}: {}", error.path1().string(), root.string(), error.code().message());

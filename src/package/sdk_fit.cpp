@@ -39,11 +39,11 @@ std::filesystem::path require_binaries(const Target& target) {
 
 void check_libraries(const Target& target, const std::filesystem::path& binaries) {
   const int release = target.ubuntu;
-  // A release between two of the list has no more than the later one.
+  // A release that falls between two in the list has libraries no newer than the later one's.
   const auto* system = std::ranges::lower_bound(kUbuntus, release, {}, &Ubuntu::release);
   if (release == 0 || system == kUbuntus.end()) return;
 
-  // A binary spells out the symbol versions that it needs.
+  // The symbol versions that a binary needs appear in it as plain strings.
   Ubuntu needed{};
   for (const char* binary : {layout::kDemo, layout::kRuntime}) {
     const Bytes bytes = map_file(binaries / binary);

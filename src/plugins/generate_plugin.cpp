@@ -38,11 +38,11 @@ std::string describe_inputs(const kernelgen::Region& region) {
               [&](ir::Value x) { return to_string(region.graph[x].shape); });
 }
 
-double checked_error(const external::Plugin& plugin, const kernelgen::SampledRegion& site,
+double checked_error(const external::Plugin& plugin, const kernelgen::SampledRegion& sampled,
                      const CompileOptions& options) {
   double largest = 0;
-  for (const auto& [name, got] : run_plugin(plugin, site, options)) {
-    const Tensor& expected = *find_tensor(site.sample, name);
+  for (const auto& [name, got] : run_plugin(plugin, sampled, options)) {
+    const Tensor& expected = *find_tensor(sampled.sample, name);
     if (expected.dims() != got.dims()) {
       fail("its '{}' is {}, but torch's is {}", name, to_string(got.dims()), to_string(expected.dims()));
     }
@@ -101,32 +101,32 @@ GeneratedPlugin generate_plugin(const ListedPlugin& listed, const fs::path& fold
       fail("{}, variant {}: {}", to_string(listed.name), i, error.what());
     }
   };
-  std::vector<kernelgen::SampledRegion> sites;
+  std::vector<kernelgen::SampledRegion> regions;
   std::vector<GeneratedVariant> results;
   GeneratedSource source(listed.name, engine.target, engine.precision);
   for (const ListedVariant& variant : listed.variants) {
-    for_variant(sites.size(), [&] {
-      const kernelgen::SampledRegion& site = sites.emplace_back(read_variant(variant, folder));
-      const kernelgen::LoweredRegion lowered(site.region, {engine.target, engine.precision});
+    for_variant(regions.size(), [&] {
+      const kernelgen::SampledRegion& sampled = regions.emplace_back(read_variant(variant, folder));
+      const kernelgen::LoweredRegion lowered(sampled.region, {engine.target, engine.precision});
       if (!lowered.unpacked_weights().empty()) {
         reporter.note(
             strformat("{} may be slower than what it replaces, by more than these times show: variant {} works on its "
                       "weights {} at every run",
                       to_string(listed.name), results.size(), first_few(lowered.unpacked_weights())));
       }
-      const kernelgen::FoundKernels found = search_kernels(site, lowered, engine, most_candidates, reporter);
+      const kernelgen::FoundKernels found = search_kernels(sampled, lowered, engine, most_candidates, reporter);
       source.add_variant(lowered, found.kernels);
-      results.push_back({describe_inputs(site.region), variant.nodes, found.kernels.size(), found.default_microseconds,
-                         found.microseconds});
+      results.push_back({describe_inputs(sampled.region), variant.nodes, found.kernels.size(),
+                         found.default_microseconds, found.microseconds});
     });
   }
 
-  // What is checked is the very text that is written.
+  // The plugin is built from the final text, so that what is checked is exactly what is written.
   const std::string text = source.text();
   const external::Plugin plugin =
       kernelgen::compile_plugin(parse_plugin_source(output, text).contract, output, text, engine.target, reporter);
-  for (size_t i = 0; engine.target.present && i < sites.size(); ++i) {
-    for_variant(i, [&] { results[i].error = checked_error(plugin, sites[i], engine); });
+  for (size_t i = 0; engine.target.present && i < regions.size(); ++i) {
+    for_variant(i, [&] { results[i].error = checked_error(plugin, regions[i], engine); });
   }
   note_what_to_expect(listed, results, engine.target, reporter);
   return {text, std::move(results)};

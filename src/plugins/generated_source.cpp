@@ -19,7 +19,8 @@ constexpr std::string_view kAdvice = R"(//
 
 std::string stamp_for(std::string_view rest) { return strformat("// ingot kernelgen {}\n", content_hash(rest)); }
 
-// "cpu" means whichever this machine has, and so says too little.
+// Returns the spec to record in the contract. "cpu" won't do, since it means whichever instruction set the reading
+// machine has.
 std::string exact_spec(const Target& target) {
   if (target.backend == Backend::cuda || target.processor != "x86_64") return target.name;
   return spec_of_cpu_level(target.cpu_level);
@@ -32,7 +33,7 @@ GeneratedSource::GeneratedSource(const external::PluginName& name, const Target&
 
 void GeneratedSource::add_variant(const kernelgen::LoweredRegion& region, kernelgen::Kernels kernels) {
   for (auto& kernel : kernels) {
-    // A number takes the place of the hash, which an edit would make untrue.
+    // A kernel's name ends in the hash of its source, which an edit would make untrue. So a number replaces the hash.
     const std::string numbered = strformat("{}_{}", kernel.entry.substr(0, kernel.entry.rfind('_')), names_.size());
     const auto [known, is_new] = names_.emplace(kernel.source, numbered);
     if (is_new) {

@@ -17,7 +17,7 @@ class GeneratedSource {
  private:
   external::Contract contract_;
   Precision precision_;
-  std::map<std::string, std::string> names_;  // Of the kernels, by their sources.
+  std::map<std::string, std::string> names_;  // Each kernel's name, by its source.
   std::string code_;
 };
 

@@ -8,7 +8,7 @@ namespace ingot {
 namespace fs = std::filesystem;
 
 ListedPlugin read_candidate(const fs::path& candidate) {
-  map_file(candidate);  // Reports a misspelt name as it was given.
+  map_file(candidate);  // This reports a misspelt name as the user gave it.
   const fs::path list = fs::path(candidate).replace_extension(".json");
   if (!exists(list)) {
     fail("{} has no {} beside it; kernelgen takes what `ingot prepare --plugin` writes into plugin_candidates/",

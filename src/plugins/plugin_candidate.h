@@ -7,7 +7,7 @@ namespace ingot {
 
 ListedPlugin read_candidate(const std::filesystem::path& candidate);
 
-// Those beside it that kernelgen reads, but for their external data.
+// Returns the files beside the candidate that kernelgen reads, without their external data.
 std::vector<std::filesystem::path> files_of_candidate(const std::filesystem::path& candidate);
 
 }  // namespace ingot

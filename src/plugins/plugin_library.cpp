@@ -103,7 +103,8 @@ void write_plugin_library(const external::Plugin& plugin, const fs::path& path) 
   const Bytes interface = map_file(include / "ingot/plugin.h");
   const Bytes visibility = map_file(include / "ingot/export.h");
   const std::array headers{Header{"ingot/plugin.h", interface.text()}, Header{"ingot/export.h", visibility.text()}};
-  // It is for the machine that compiles models, whatever its kernels are for.
+  // The library is loaded by the machine that compiles models, so it is built for this CPU whatever its kernels are
+  // for.
   const Toolchain toolchain(parse_target("cpu"), headers);
   Reporter silent;
   write_file(path, toolchain.compile(std::array{library_source(plugin)}, silent)[0].bytes.text());
@@ -113,7 +114,8 @@ external::Plugin load_plugin(const fs::path& path) {
   const Bytes file = map_file(path);
   try {
     check_is_plugin(file);
-    // A worker keeps a task's plugins in $TMPDIR. Only a library that is loaded by its path finds others beside it.
+    // A worker keeps a task's plugins in $TMPDIR, which may be mounted noexec, and then the library is loaded from
+    // memory. Otherwise it is loaded by its path, since only then does it find other libraries beside it.
     const SharedObject library = is_on_noexec_mount(path)
                                      ? load_shared_object(file.text())
                                      : SharedObject(dlopen(absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL), dlclose);

@@ -12,7 +12,7 @@ namespace ingot {
 void write_plugin_library(const external::Plugin& plugin, const std::filesystem::path& path);
 
 external::Plugin load_plugin(const std::filesystem::path& path);
-// Refuses two of one name.
+// Throws if two plugins have the same name.
 external::Plugins load_plugins(const std::vector<std::filesystem::path>& paths);
 
 }  // namespace ingot

@@ -24,7 +24,7 @@ struct ListedPlugin {
   std::vector<std::string> parted_from;  // Nodes that would have shared a kernel with those that it replaces.
 };
 
-// Also reads the list of one that lies beside each candidate.
+// Reads plugins.json, or the file of the same format beside each candidate, which lists that one plugin.
 std::vector<ListedPlugin> read_plugin_list(const std::filesystem::path& path);
 
 }  // namespace ingot

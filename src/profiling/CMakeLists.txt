@@ -9,9 +9,9 @@ add_custom_command(
 )
 
 add_library(ingot_profiling STATIC
-  embedded_report_page.cpp
   attribution.cpp
-  blocks.cpp
+  embedded_report_page.cpp
+  model_parts.cpp
   profile.cpp
   profile_files.cpp
   proposals.cpp

@@ -36,20 +36,21 @@ std::vector<NamedCost> time_by(const Profile& profile, NameOf name_of) {
 }  // namespace
 
 void Cost::add(const TimedKernel& kernel) {
-  const auto& roof = kernel.roof;
-  add(roof ? Cost{1, kernel.ms, kernel.ms, roof->ms, std::max(0.0, kernel.ms - roof->ms)} : Cost{1, kernel.ms});
+  const auto& roofline = kernel.roofline;
+  add(roofline ? Cost{1, kernel.ms, kernel.ms, roofline->ms, std::max(0.0, kernel.ms - roofline->ms)}
+               : Cost{1, kernel.ms});
 }
 
 void Cost::add(const Cost& other) {
   kernels += other.kernels;
   ms += other.ms;
   rated_ms += other.rated_ms;
-  roof_ms += other.roof_ms;
+  roofline_ms += other.roofline_ms;
   excess_ms += other.excess_ms;
 }
 
-std::optional<double> Cost::roof_share() const {
-  return rated_ms > ms / 2 ? std::optional(roof_ms / rated_ms) : std::nullopt;
+std::optional<double> Cost::roofline_share() const {
+  return rated_ms > ms / 2 ? std::optional(roofline_ms / rated_ms) : std::nullopt;
 }
 
 std::string common_module(const std::vector<std::string>& paths) {

@@ -1,4 +1,4 @@
-// Gives a profile's time back to torch modules. A fused kernel's time is never divided: it belongs to all of its
+// Attributes a profile's time to torch modules. A fused kernel's time is never divided: it belongs to all of its
 // modules.
 #pragma once
 
@@ -15,14 +15,15 @@ constexpr const char* kUnattributed = "unattributed";
 struct Cost {
   int kernels = 0;
   double ms = 0;
-  double rated_ms = 0;  // Of those that have a roof.
-  double roof_ms = 0;
-  double excess_ms = 0;  // Over the roof. A kernel that beats it doesn't make up for one that doesn't.
+  double rated_ms = 0;  // The time of the kernels that have a roofline.
+  double roofline_ms = 0;
+  // The time above the roofline. A kernel that beats its roofline doesn't make up for one that doesn't.
+  double excess_ms = 0;
 
   void add(const TimedKernel& kernel);
   void add(const Cost& other);
-  // Nothing unless most of the time has a roof.
-  std::optional<double> roof_share() const;
+  // Returns the share of the roofline that the kernels reach, or nothing unless most of their time has one.
+  std::optional<double> roofline_share() const;
 };
 
 struct NamedCost {

@@ -58,7 +58,7 @@ void Profile::set_model(const std::vector<Origin>& all, std::optional<ModelNodes
 void Profile::add_kernel(const LayerTime& layer, std::vector<int> positions) {
   std::ranges::sort(positions);
   positions.erase(std::unique(positions.begin(), positions.end()), positions.end());
-  TimedKernel& kernel = kernels.emplace_back(TimedKernel{layer.label, layer.mean_ms, layer.roof, positions});
+  TimedKernel& kernel = kernels.emplace_back(TimedKernel{layer.label, layer.mean_ms, layer.roofline, positions});
   for (const int node : positions) {
     const Origin& origin = origins[node];
     const bool known = !origin.module_path.empty() || !origin.module_class.empty();
@@ -77,7 +77,7 @@ void Profile::add_layers(const std::vector<LayerTime>& layers, std::string_view 
       positions.push_back(*position);
     }
     add_kernel(layer, positions);
-    // An ONNX file from elsewhere may know no modules.
+    // An ONNX file from another exporter may name no modules, and then the profile's own are used.
     if (kernels.back().modules.empty()) kernels.back().modules = split_names(layer.modules, {});
   }
 }

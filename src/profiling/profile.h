@@ -15,7 +15,7 @@ namespace ingot {
 struct TimedKernel {
   std::string label;
   double ms = 0;
-  std::optional<LayerRoof> roof;
+  std::optional<LayerRoofline> roofline;
   std::vector<int> nodes;            // Ascending positions in Profile::nodes.
   std::vector<std::string> modules;  // Distinct paths, of which the root's is empty. None if no module is known.
 };
@@ -28,17 +28,20 @@ struct Profile {
 
   double total_ms() const;
 
-  // It comes before any kernel. The nodes are those of `fx_nodes`, if it is given, and else of the origins.
+  // Call this before adding any kernel. The nodes are those of `fx_nodes` if it is given, and otherwise those of the
+  // origins.
   void set_model(const std::vector<Origin>& all, std::optional<ModelNodes> fx_nodes);
   void add_kernel(const LayerTime& layer, std::vector<int> positions);
-  // From profile_layers.csv. It throws for a node that the model lacks, and `model` names that in the error.
+  // Adds the kernels of a demo's profile. It throws for a node that the model lacks, and `model` names the model in
+  // that error.
   void add_layers(const std::vector<LayerTime>& layers, std::string_view model);
 };
 
-// Of a record with its engine. It has no kernels if the package has never run.
+// Takes a record that was read with its engine. The profile has no kernels if the package has never run.
 Profile profile_of(const PackageRecord& record, const std::filesystem::path& package);
 
-// What the rows alone say of a model: names, and operators where those are part of them.
+// Recovers what it can of a model from a profile alone: the nodes' names, and their operators where the names include
+// them.
 std::vector<Origin> origins_named_by(const std::vector<LayerTime>& layers);
 
 }  // namespace ingot

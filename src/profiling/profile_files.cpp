@@ -29,7 +29,7 @@ struct Sources {
   DynamicDims dynamic_dims;
 };
 
-// A dimension's own name may not suit --dynamic-dim.
+// Renames the symbols to D0, D1 and so on, since a dimension's own name may not be valid in --dynamic-dim.
 DynamicDims with_plain_symbols(DynamicDims dims, const Plan& plan) {
   for (onnx::DynamicAxis& dim : dims) {
     const auto dimension = std::ranges::find(plan.main().dimensions, dim.symbol, &Dimension::name);
@@ -89,7 +89,7 @@ Sources read_times(const fs::path& path, Reporter& reporter) {
   return sources;
 }
 
-// Only an import knows the shapes, and it fails on a plugin's node.
+// Only an import can tell the shapes. It fails on a plugin's node, and then the nodes are used without shapes.
 void read_onnx(const fs::path& path, Sources& sources, Reporter& reporter) {
   const onnx::Model model = onnx::Model::open(path);
   const onnx::ModelDescription& description = model.description();
@@ -119,7 +119,8 @@ std::vector<fs::path> found_beside(const char* name, const fs::path& first, cons
   return found;
 }
 
-// A file that is only found may be of another model, since each `prepare` in a folder replaces it.
+// A file that was found beside the others, and not named, may describe another model, since each `prepare` in a folder
+// replaces it.
 void read_fx_nodes(const ProfileFiles& files, Sources& sources, Reporter& reporter) {
   const bool given = !files.fx_nodes.empty();
   if (!given && sources.fx_nodes) return;

@@ -6,28 +6,28 @@
 
 #include "base/error.h"
 #include "compiler/api/plugin.h"
-#include "profiling/blocks.h"
+#include "profiling/model_parts.h"
 
 namespace ingot {
 namespace {
 
-constexpr double kLeastSaving = 0.02;  // Of the whole profile.
-constexpr double kNearRoof = 0.8;
+constexpr double kLeastSaving = 0.02;  // This is a share of the whole profile's time.
+constexpr double kNearRoofline = 0.8;
 constexpr const char* kNamespace = "custom";
 
-// Blocks that one plugin would serve.
+// Parts that one plugin would serve.
 struct Group {
   std::string kind;
   std::string what;
-  std::string name;  // Of the plugin, before it is made an identifier.
-  std::vector<const ModelBlock*> blocks;
+  std::string name;  // The plugin's name, before it is made an identifier.
+  std::vector<const ModelPart*> parts;
   Cost cost;
 
-  void add(const ModelBlock& block) {
-    blocks.push_back(&block);
-    cost.add(block.cost);
+  void add(const ModelPart& part) {
+    parts.push_back(&part);
+    cost.add(part.cost);
   }
-  // The most that a kernel could save. Without a roof, that is all of the time.
+  // The most time that a better kernel could save. Without a roofline, that is all of the time.
   double stake() const { return cost.excess_ms + cost.ms - cost.rated_ms; }
 };
 
@@ -50,8 +50,8 @@ std::string spaced(std::vector<std::string> words) {
 class Proposer {
  public:
   Proposer(const ProfiledModel& model, const RankingOptions& options)
-      : model_(model), profile_(model.profile), options_(options), blocks_(find_blocks(profile_)) {
-    for (const ModelBlock& block : blocks_) open_.push_back(&block);
+      : model_(model), profile_(model.profile), options_(options), parts_(find_model_parts(profile_)) {
+    for (const ModelPart& part : parts_) open_.push_back(&part);
     result_ = {profile_.total_ms(), time_by_module(profile_, options.depth), time_by_class(profile_)};
     for (const TimedKernel& kernel : profile_.kernels) {
       if (kernel.nodes.empty()) result_.unattributed.emplace_back(NamedCost{kernel.label}).cost.add(kernel);
@@ -68,54 +68,53 @@ class Proposer {
   }
 
  private:
-  const Origin& main_of(const ModelBlock& block) const { return profile_.origins[block.mains.front()]; }
+  const Origin& main_of(const ModelPart& part) const { return profile_.origins[part.mains.front()]; }
 
-  std::string labels_of(const ModelBlock& block) const {
-    return join(block.kernels, "; ", [&](int kernel) { return profile_.kernels[kernel].label; });
+  std::string labels_of(const ModelPart& part) const {
+    return join(part.kernels, "; ", [&](int kernel) { return profile_.kernels[kernel].label; });
   }
 
   Proposal describe(const Group& group, std::string selector, std::string remark) const {
     Proposal proposal{group.kind, group.what, {}, group.cost, std::move(selector), std::move(remark)};
-    for (const ModelBlock* block : group.blocks) {
+    for (const ModelPart* part : group.parts) {
       std::vector<std::string> modules;
-      for (const int kernel : block->kernels) {
+      for (const int kernel : part->kernels) {
         modules.insert(modules.end(), profile_.kernels[kernel].modules.begin(), profile_.kernels[kernel].modules.end());
       }
-      proposal.sites.push_back({modules.empty() ? main_of(*block).node : describe_modules(modules),
-                                main_of(*block).shapes, labels_of(*block), block->cost});
+      proposal.occurrences.push_back({modules.empty() ? main_of(*part).node : describe_modules(modules),
+                                      main_of(*part).shapes, labels_of(*part), part->cost});
     }
     return proposal;
   }
 
   template <class Test>
   void take(Group& group, Test test) {
-    for (const ModelBlock* block : open_) {
-      if (test(*block)) group.add(*block);
+    for (const ModelPart* part : open_) {
+      if (test(*part)) group.add(*part);
     }
-    std::erase_if(open_, [&](const ModelBlock* block) { return test(*block); });
+    std::erase_if(open_, [&](const ModelPart* part) { return test(*part); });
   }
 
-  // The kernels' labels show those that no plugins.json lists, custom kernels among them.
+  // Plugins that no plugins.json lists, and custom kernels, are recognised by their kernels' labels.
   void take_plugins_in_engine() {
     for (const CarvedPlugin& plugin : model_.plugins) {
       Group group{strformat("{}::{}", plugin.space, plugin.name)};
-      take(group, [&](const ModelBlock& block) {
-        return std::ranges::find_first_of(block.mains, plugin.nodes) != block.mains.end();
+      take(group, [&](const ModelPart& part) {
+        return std::ranges::find_first_of(part.mains, plugin.nodes) != part.mains.end();
       });
       result_.in_engine.push_back(describe(group, join(plugin.selectors, " "), ""));
       names_.insert(plugin.name);
     }
-    const auto is_external = [&](const ModelBlock& block) {
-      return std::ranges::any_of(block.kernels, [&](int kernel) {
-        return profile_.kernels[kernel].label.starts_with(external::kPluginLabel);
-      });
+    const auto is_external = [&](const ModelPart& part) {
+      return std::ranges::any_of(
+          part.kernels, [&](int kernel) { return profile_.kernels[kernel].label.starts_with(external::kPluginLabel); });
     };
     std::map<std::string, Group> unlisted;
-    for (const ModelBlock* block : open_) {
-      if (is_external(*block))
-        unlisted.try_emplace(main_of(*block).op_type, Group{main_of(*block).op_type}).first->second.add(*block);
+    for (const ModelPart* part : open_) {
+      if (is_external(*part))
+        unlisted.try_emplace(main_of(*part).op_type, Group{main_of(*part).op_type}).first->second.add(*part);
     }
-    std::erase_if(open_, [&](const ModelBlock* block) { return is_external(*block); });
+    std::erase_if(open_, [&](const ModelPart* part) { return is_external(*part); });
     for (const auto& [name, group] : unlisted) {
       result_.in_engine.push_back(describe(group, "", "not in a plugins.json"));
       names_.insert(name);
@@ -133,7 +132,7 @@ class Proposer {
          to_string(selector));
   }
 
-  // A kernel counts if the selector takes what it is built around.
+  // A kernel counts towards a selector's price if the selector takes the kernel's main operator.
   void price_selectors() {
     for (const Selector& selector : options_.selectors) check_matchable(selector);
     const std::vector<Regions> matches = match_selectors(profile_.nodes, options_.selectors);
@@ -142,15 +141,15 @@ class Proposer {
       for (const Region& region : matches[i]) taken.insert(region.begin(), region.end());
       const auto is_taken = [&](int node) { return taken.contains(profile_.nodes[node].owner.value_or(node)); };
       Group group{"given", strformat("{} match(es)", matches[i].size())};
-      take(group, [&](const ModelBlock& block) { return std::ranges::all_of(block.mains, is_taken); });
+      take(group, [&](const ModelPart& part) { return std::ranges::all_of(part.mains, is_taken); });
       std::vector<std::string> remarks;
       Cost cut;
       Cost shed;
-      for (const ModelBlock& block : blocks_) {
-        if (std::ranges::count(group.blocks, &block) > 0) {
-          if (!std::ranges::all_of(block.region, is_taken)) shed.add(block.cost);
-        } else if (std::ranges::any_of(block.region, is_taken)) {
-          cut.add(block.cost);
+      for (const ModelPart& part : parts_) {
+        if (std::ranges::count(group.parts, &part) > 0) {
+          if (!std::ranges::all_of(part.region, is_taken)) shed.add(part.cost);
+        } else if (std::ranges::any_of(part.region, is_taken)) {
+          cut.add(part.cost);
         }
       }
       if (cut.kernels > 0)
@@ -168,24 +167,24 @@ class Proposer {
   std::vector<Group> find_families() const {
     const bool merged = options_.merge_shape_families;
     std::map<std::string, Group> families;
-    for (const ModelBlock* block : open_) {
-      const Origin& main = main_of(*block);
+    for (const ModelPart* part : open_) {
+      const Origin& main = main_of(*part);
       const std::string kind = spaced({main.op_type, main.window});
       std::string key = kind;
       if (!merged) {
-        for (const int node : block->region) {
+        for (const int node : part->region) {
           const Origin& origin = profile_.origins[node];
           key += "\n" + spaced({origin.op_type, origin.window, origin.shapes});
         }
-        if (main.shapes.empty()) key += "\n" + labels_of(*block);
+        if (main.shapes.empty()) key += "\n" + labels_of(*part);
       }
-      key += block->region.empty() ? "\n" : "";
+      key += part->region.empty() ? "\n" : "";
       const auto count =
-          std::ranges::count(block->mains, main.op_type, [&](int node) { return profile_.origins[node].op_type; });
+          std::ranges::count(part->mains, main.op_type, [&](int node) { return profile_.origins[node].op_type; });
       const std::string times = count > 1 ? strformat("{} x", count) : "";
       const Group empty{merged ? "merged" : "static", merged ? kind : spaced({times, kind, main.shapes}),
                         "Fused " + kind};
-      families.try_emplace(key, empty).first->second.add(*block);
+      families.try_emplace(key, empty).first->second.add(*part);
     }
     std::vector<Group> groups;
     for (auto& entry : families) groups.push_back(std::move(entry.second));
@@ -198,21 +197,21 @@ class Proposer {
     std::vector<Group> candidates;
     std::map<std::string, Group> rest;
     for (Group& family : find_families()) {
-      const std::string& op = main_of(*family.blocks[0]).op_type;
-      if (family.blocks[0]->region.empty()) {
+      const std::string& op = main_of(*family.parts[0]).op_type;
+      if (family.parts[0]->region.empty()) {
         reject(family, op, "no selector can take it alone");
-      } else if (family.cost.roof_share() >= kNearRoof) {
-        reject(family, op, strformat("at {:.0f}% of the roof or more already", 100 * kNearRoof));
+      } else if (family.cost.roofline_share() >= kNearRoofline) {
+        reject(family, op, strformat("at {:.0f}% of the roof or more already", 100 * kNearRoofline));
       } else if (is_worth_a_kernel(family)) {
         candidates.push_back(std::move(family));
       } else {
         Group& pool = rest.try_emplace(op, Group{"dynamic", op + ", the other shapes", "Any " + op}).first->second;
-        for (const ModelBlock* block : family.blocks) pool.add(*block);
+        for (const ModelPart* part : family.parts) pool.add(*part);
       }
     }
     const auto families = std::ssize(candidates);
     for (auto& [op, pool] : rest) {
-      std::ranges::sort(pool.blocks);
+      std::ranges::sort(pool.parts);
       if (is_worth_a_kernel(pool)) {
         candidates.push_back(std::move(pool));
       } else {
@@ -228,11 +227,11 @@ class Proposer {
   // Groups with one name and one reason share a row.
   void reject(const Group& group, const std::string& what, const std::string& reason) {
     Group& row = rejections_.try_emplace({what, reason}, Group{"", what}).first->second;
-    for (const ModelBlock* block : group.blocks) row.add(*block);
+    for (const ModelPart* part : group.parts) row.add(*part);
   }
 
-  // A class or a function may have matches that these nodes don't show: inside a plugin, or where only origins are
-  // known.
+  // A selector by class or by function may have matches that these nodes don't show, inside a plugin or where only
+  // origins are known. In those cases the selector is made from paths and names alone.
   Selector selector_of(const Group& group) const {
     ModelNodes nodes = profile_.nodes;
     if (!profile_.has_edges || !result_.in_engine.empty()) {
@@ -242,7 +241,7 @@ class Proposer {
       }
     }
     Regions regions;
-    for (const ModelBlock* block : group.blocks) regions.push_back(block->region);
+    for (const ModelPart* part : group.parts) regions.push_back(part->region);
     Selector selector = selector_for(nodes, regions);
     selector.space = kNamespace;
     selector.name = identifier_for(group.name);
@@ -253,7 +252,7 @@ class Proposer {
 
   void consider(const Group& group) {
     if (!options_.selectors.empty()) return reject(group, group.what, "worth a kernel, but left out by --plugin");
-    // Each kind has its own count, or the static plugins would leave no room for a dynamic one.
+    // --top counts each kind separately, or the static plugins would crowd out the dynamic ones.
     if (std::ranges::count(result_.recommended, group.kind, &Proposal::kind) == options_.top)
       return reject(group, group.what, strformat("worth a kernel, but past --top {}", options_.top));
     chosen_.push_back(selector_of(group));
@@ -270,16 +269,16 @@ class Proposer {
   const ProfiledModel& model_;
   const Profile& profile_;
   const RankingOptions& options_;
-  const std::vector<ModelBlock> blocks_;
-  std::vector<const ModelBlock*> open_;  // In no row yet.
+  const std::vector<ModelPart> parts_;
+  std::vector<const ModelPart*> open_;  // The parts that are in no row yet.
   std::map<std::pair<std::string, std::string>, Group> rejections_;
   std::vector<Selector> chosen_;
-  std::set<std::string> names_;  // Of plugins.
+  std::set<std::string> names_;  // The plugins' names that are taken.
   Proposals result_;
 };
 
 void note_what_is_unknown(const Profile& profile, const RankingOptions& options, Reporter& reporter) {
-  if (std::ranges::none_of(profile.kernels, [](const TimedKernel& kernel) { return kernel.roof.has_value(); })) {
+  if (std::ranges::none_of(profile.kernels, [](const TimedKernel& kernel) { return kernel.roofline.has_value(); })) {
     reporter.note("this profile has no roof, so candidates are ranked by their time alone");
   }
   if (!profile.has_edges && options.selectors.empty()) {

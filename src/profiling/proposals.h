@@ -11,15 +11,15 @@
 namespace ingot {
 
 struct RankingOptions {
-  std::vector<Selector> selectors;  // To price, in place of recommending any.
+  std::vector<Selector> selectors;  // If there are any, they are priced, and nothing is recommended.
   bool merge_shape_families = false;
   int top = 5;
   int depth = 5;
 };
 
 // One place where a plugin would go.
-struct Site {
-  std::string modules;  // Else its nodes.
+struct Occurrence {
+  std::string modules;  // Its torch modules, or its main node if none is known.
   std::string shapes;
   std::string kernels;
   Cost cost;
@@ -28,7 +28,7 @@ struct Site {
 struct Proposal {
   std::string kind;  // "static", "merged", "dynamic" or "given"; for a plugin in the engine, its name.
   std::string what;  // "Conv 3x3 stride 2 [1,32,56,56]->[1,64,28,28]"
-  std::vector<Site> sites;
+  std::vector<Occurrence> occurrences;
   Cost cost;
   std::string selector;  // As `prepare --plugin` takes it. Empty for one that is rejected.
   std::string remark;    // Why it is rejected, or what its price leaves out.

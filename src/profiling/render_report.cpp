@@ -18,18 +18,18 @@ using Json = nlohmann::ordered_json;
 constexpr int kFormatVersion = 1;
 constexpr std::string_view kPlaceOfData = "REPORT_DATA";
 
-Json describe(const LayerRoof& roof) {
-  return {{"bytes", roof.bytes},
-          {"flops", roof.flops},
-          {"ms", roof.ms},
-          {"peak_gb_per_s", roof.peak_gb_per_s},
-          {"peak_gflop_per_s", roof.peak_gflop_per_s}};
+Json describe(const LayerRoofline& roofline) {
+  return {{"bytes", roofline.bytes},
+          {"flops", roofline.flops},
+          {"ms", roofline.ms},
+          {"peak_gb_per_s", roofline.peak_gb_per_s},
+          {"peak_gflop_per_s", roofline.peak_gflop_per_s}};
 }
 
 Json describe(const TimedKernel& kernel, const Profile& profile) {
   return {{"label", kernel.label},
           {"ms", kernel.ms},
-          {"roof", kernel.roof ? describe(*kernel.roof) : Json()},
+          {"roof", kernel.roofline ? describe(*kernel.roofline) : Json()},
           {"owner", kernel.modules.empty() ? Json() : Json(common_module(kernel.modules))},
           {"modules", describe_modules(kernel.modules)},
           {"nodes", join(kernel.nodes, ", ", [&](int node) { return profile.nodes[node].name; })}};

@@ -72,7 +72,7 @@ NodesOfLayer nodes_of_layer(std::string_view layer, const std::set<std::string, 
     return at == layer.size() ||
            std::ranges::any_of(kAfter, [&](std::string_view text) { return layer.substr(at).starts_with(text); });
   };
-  // The longest, since a name may itself hold a separator.
+  // Take the longest known name at each position, since a name may itself hold a separator.
   for (size_t start = 0; start < layer.size(); ++start) {
     for (size_t end = starts_name(start) ? layer.size() : start; end > start; --end) {
       if (!ends_name(end) || !known.contains(layer.substr(start, end - start))) continue;
@@ -81,7 +81,7 @@ NodesOfLayer nodes_of_layer(std::string_view layer, const std::set<std::string, 
       break;
     }
   }
-  // With one end unknown, there is no telling how far it reaches.
+  // If either end of a range is unknown, there is no telling which nodes it covers.
   if (found.is_range && found.names.size() != 2) return {};
   return found;
 }

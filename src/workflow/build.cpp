@@ -45,7 +45,8 @@ void check_options(const BuildOptions& options) {
   }
 }
 
-// Finds out before compiling what verify would find after.
+// Checks that the reference is for these inputs. `verify` would find a mismatch too, but only after the long
+// compilation.
 void check_reference(const BuildOptions& options, const NamedTensors& inputs) {
   const std::optional<Fingerprints> expected = read_reference(options.reference).inputs;
   const auto difference = expected ? first_difference(*expected, fingerprint(inputs)) : std::nullopt;
@@ -58,7 +59,8 @@ void check_reference(const BuildOptions& options, const NamedTensors& inputs) {
   }
 }
 
-// `prepare` gives torch's reference for model.onnx the name that the one for model.tgz has by default.
+// Refuses to replace a reference that `build` didn't write. The default name for model.tgz's reference is also the one
+// that `prepare` gives torch's reference for model.onnx.
 void protect_other_reference(const fs::path& path) {
   if (!exists(path)) return;
   if (const std::string source = read_reference(path).source;
@@ -85,7 +87,7 @@ Reference make_reference(const onnx::Model& model, const PreparedFiles& files, c
   return reference;
 }
 
-// Noise would lie outside the ranges that the dataset gives.
+// With a dataset the inputs are its first sample, since synthetic ones would lie outside the ranges that it calibrates.
 NamedTensors default_inputs(const onnx::Model& model, const BuildOptions& options, const DynamicDims& dims,
                             Reporter& reporter) {
   const PrecisionOptions& given = options.package.precision_options;
@@ -100,7 +102,8 @@ PackageOptions options_for_compiling(const BuildOptions& options) {
   package.max_error = options.verify.max_error;
   PrecisionOptions& precision = package.precision_options;
   if (!precision.dataset.empty() && !is_python(options.model) && options.inputs.empty()) {
-    // default_inputs reads the dataset first, and may be its only use.
+    // default_inputs has read the dataset by the time of compiling, so its manifest is fresh. That may also be the
+    // dataset's only use, which compiling would refuse.
     precision.refresh_manifest = false;
     if (!has_use_for_dataset(package)) precision.dataset.clear();
   }
@@ -148,7 +151,7 @@ BuildResult build(const BuildOptions& options, Reporter& reporter) {
 
   std::vector<SiteCapacity> capacities;
   if (is_python(options.model)) {
-    // The exported file stores the ranges.
+    // The exported file stores the ranges, so compiling isn't given them again.
     capacities = prepare({options.model, files.onnx, files.inputs, files.reference, options.benchmark,
                           options.exporting, std::exchange(package_options.dynamic_dims, {})},
                          reporter)

@@ -9,12 +9,12 @@
 
 namespace ingot {
 
-// A path that is empty wasn't given.
+// An empty path was not given.
 struct BuildOptions {
   std::filesystem::path model;  // A .py file as `prepare` takes it, or an ONNX file.
 
-  // Only for an ONNX file. Without them, the inputs are the dataset's first or else seeded, and the reference is
-  // onnxruntime's, or else Ingot's own fp32 on the CPU.
+  // These two are only for an ONNX file. By default the inputs are the dataset's first sample, or else synthetic. The
+  // default reference is onnxruntime's, or else Ingot's own fp32 on the CPU.
   std::filesystem::path inputs;
   std::filesystem::path reference;
 

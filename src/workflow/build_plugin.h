@@ -8,7 +8,7 @@
 
 namespace ingot {
 
-// What is empty wasn't given.
+// An empty field was not given.
 struct BuildPluginOptions {
   std::filesystem::path source;
   std::filesystem::path output;

@@ -89,7 +89,8 @@ Calibrated calibrate(const CalibrateOptions& options, Reporter& reporter) {
       ++result.samples;
     });
   };
-  // TensorRT takes only a cache with its calibrator's name, and has none of the other two kinds.
+  // TensorRT takes only a cache that names one of its calibrators. It has none for percentile or mse, so those go by
+  // the name of its entropy calibrator.
   const CalibrationCache cache{method == RangeMethod::minmax ? "MinMaxCalibration" : "EntropyCalibration2",
                                measure_ranges(graph, activations, samples, method, engine, reporter),
                                identity_of(graph)};

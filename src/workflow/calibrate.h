@@ -10,15 +10,16 @@
 
 namespace ingot {
 
-// What is empty wasn't given.
+// An empty field was not given.
 struct CalibrateOptions {
   std::filesystem::path onnx;
   std::string dataset;
   bool refresh_manifest = false;
   std::string input_name;     // The one input that the dataset holds.
-  std::filesystem::path npz;  // The others, and the size of a batch.
+  std::filesystem::path npz;  // It holds the other inputs, and gives the size of a batch.
   std::string arch_spec = "native";
-  std::string precision = "int8";  // What the ranges are for, or else what the model runs in meanwhile.
+  // For int8 or fp8, what the ranges are for. For any other, the precision in which the model runs.
+  std::string precision = "int8";
   std::string method;
   std::filesystem::path output = "calibration.cache";
   DynamicDims dynamic_dims;

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Without the plugins, whose loading runs their code.
+// The plugins are left out, because loading one runs its code.
 EngineOptions engine_options(const PackageOptions& options, const PackageSpec& spec) {
   EngineOptions engine{.compile = {.target = spec.target,
                                    .precision = spec.precision,

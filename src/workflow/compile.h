@@ -50,7 +50,8 @@ struct CompiledPackage {
   std::string arch;
   Precision precision = Precision::fp32;
   PrecisionReport report;
-  // If the target isn't this machine: the shell command that fills generated/ there, and the folder that it makes.
+  // These are set if the target isn't this machine: the shell command that fills generated/ there, and the folder that
+  // it makes.
   std::string fill_command;
   std::filesystem::path filled_folder;
 };

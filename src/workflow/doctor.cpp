@@ -17,12 +17,12 @@ namespace {
 
 using State = Finding::State;
 
-// Leaves an examination that has found nothing to examine.
+// An examination throws this if what it examines is absent.
 struct Missing : Error {
   using Error::Error;
 };
 
-// Any error of `step` then means that the thing is absent, rather than broken.
+// Runs a step in which any error means that the thing is absent, rather than broken.
 template <class Step>
 auto look_for(const Step& step) {
   try {
@@ -73,7 +73,7 @@ std::string describe_gpus() {
 }
 
 std::string describe_nvrtc(int major) {
-  // Every release of both majors knows sm80.
+  // The trial is for sm80, which every release of CUDA 12 and 13 knows.
   const Target target{.backend = Backend::cuda,
                       .name = major == 12 ? "JetPack 6 or a driver before 580" : "a GPU",
                       .sm = 80,

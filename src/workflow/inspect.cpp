@@ -15,7 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Any model takes a batch of 1, but a made-up length or height would fail nodes that are not at fault.
+// Any model takes a batch of 1. But a guessed length or height could fail nodes that have nothing wrong with them, so
+// those sizes must be known.
 bool has_known_sizes(const onnx::DeclaredInput& input, const DynamicDims& ranges) {
   for (int axis = 1; axis < std::ssize(input.dims); ++axis) {
     const auto covers = [&](const onnx::DynamicAxis& range) { return range.input == input.name && range.axis == axis; };
@@ -44,7 +45,8 @@ std::optional<TrialImport> try_import(const onnx::Model& model, const fs::path& 
 
 enum class Kind : uint8_t { model, engine, package };
 
-// The name decides where the content has no mark, so that the error comes from the reader that was meant.
+// If the content has no signature, the file's extension decides, so that the error comes from the reader that the user
+// meant.
 Kind kind_of(const fs::path& path, std::string_view bytes) {
   if (is_directory(path) || is_gzip(bytes)) return Kind::package;
   if (is_engine(bytes) || extension_of(path) == ".engine") return Kind::engine;

@@ -22,7 +22,7 @@ struct TrialImport {
 struct InspectedModel {
   // Its unsupported nodes are those that the trial's refusal doesn't name already.
   onnx::ModelDescription description;
-  // Nothing if there was no sample, and the file leaves too much open to make one up.
+  // There is none if no sample was given, and the file leaves too many sizes open for a synthetic one.
   std::optional<TrialImport> trial;
 };
 

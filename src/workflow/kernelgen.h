@@ -10,7 +10,7 @@
 namespace ingot {
 
 struct KernelgenOptions {
-  std::filesystem::path candidate;  // The files beside it are what is read.
+  std::filesystem::path candidate;  // kernelgen reads the files that lie beside it.
   std::filesystem::path output;
   std::string arch_spec = "native";
   std::string precision = "fp32";

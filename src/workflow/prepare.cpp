@@ -21,7 +21,7 @@ std::vector<SiteCapacity> export_to(const PreparedFiles& files, const PrepareOpt
   const TemporaryFolder scratch;
   const std::filesystem::path outputs = scratch.path() / "outputs.npz";
   std::vector<std::string> arguments{absolute(options.model)};
-  // In one word, since a value may start with a dash.
+  // An option and its value are passed as one word, since the value may start with a dash.
   const auto pass = [&](std::string_view name, const auto& value) {
     arguments.push_back(strformat("--{}={}", name, value));
   };

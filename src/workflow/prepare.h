@@ -49,10 +49,10 @@ struct PrepareOptions {
   CarveOptions carving;
 };
 
-// The room that a sparse layer has.
+// How many sites a sparse layer has memory for.
 struct SiteCapacity {
   std::string layer;
-  int64_t largest = 0;  // Of the frames' counts.
+  int64_t largest = 0;  // The most sites that any frame gave it.
   int64_t capacity = 0;
   int64_t feature_bytes = 0;
   int64_t map_bytes = 0;

@@ -10,7 +10,7 @@ namespace ingot {
 struct ProposeOptions {
   ProfileFiles files;
   RankingOptions ranking;
-  std::filesystem::path script;  // For --emit-prepare, with the next. Both may be empty.
+  std::filesystem::path script;  // The script that --emit-prepare writes, and its default model. Both may be empty.
   std::filesystem::path model;
 };
 

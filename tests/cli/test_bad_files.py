@@ -16,7 +16,18 @@ import numpy as np
 import onnx
 import pytest
 
-from cli.harness import BUILD_INFO, GENERATED, INGOT, ROOT, SAMPLE_INPUTS, SAMPLE_OUTPUTS, ingot, refusal, save_onnx, unpack
+from cli.harness import (
+    BUILD_INFO,
+    GENERATED,
+    INGOT,
+    ROOT,
+    SAMPLE_INPUTS,
+    SAMPLE_OUTPUTS,
+    ingot,
+    refusal,
+    save_onnx,
+    unpack,
+)
 
 GRAPH = """g (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { [product] y = MatMul(x, w) }"""
 COMPILE = "compile -a cpu -o out.tgz --onnx m.onnx --npz in.npz"

@@ -137,7 +137,9 @@ def test_names_stay_text(open_report, tmp_path):
     assert select(page, "img, b, i, u") == []
 
 
-def test_a_package_that_never_ran_and_a_profile_without_rooflines_are_shown_for_what_they_have(open_report, prepared, editable):
+def test_a_package_that_never_ran_and_a_profile_without_rooflines_are_shown_for_what_they_have(
+    open_report, prepared, editable
+):
     first_columns = ("index", "kernel", "label", "modules", "nodes", "iterations", "mean_ms", "percent")
     write_profile(editable, [{name: row[name] for name in first_columns} for row in profile_rows(editable)])
     unrun = Path(shutil.copytree(editable, editable.with_name("unrun"), symlinks=True))

@@ -40,8 +40,8 @@ TEST(LayerProfile, ReadsTheRoofWhereARowHasOne) {
       "profile.csv");
   ASSERT_EQ(layers.size(), 2U);
   EXPECT_EQ(layers[0].modules, "=m");
-  EXPECT_THAT(layers[0].roof, testing::Optional(testing::FieldsAre(1000, 3000, 0.5, 10, 20)));
-  EXPECT_FALSE(layers[1].roof);
+  EXPECT_THAT(layers[0].roofline, testing::Optional(testing::FieldsAre(1000, 3000, 0.5, 10, 20)));
+  EXPECT_FALSE(layers[1].roofline);
 }
 
 TEST(LayerProfile, ReadsAPackagesJson) {

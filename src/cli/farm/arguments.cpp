@@ -6,7 +6,7 @@
 namespace ingot::cli {
 namespace {
 
-// Nothing unless it is a positive number and one of the units.
+// Parses a positive number followed by one of the units, and returns nothing for any other text.
 std::optional<int64_t> parse_quantity(std::string_view text, const std::map<std::string_view, double>& units) {
   double number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);

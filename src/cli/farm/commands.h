@@ -17,9 +17,9 @@ Command get_command();
 Command download_command();
 Command cancel_command();
 
-// What `ingot` makes of a command that goes to a router.
+// The hidden command by which `ingot` sends a task to a router.
 Command submit_command();
-// What a worker runs on a model, within the task's limits.
+// The hidden command by which a worker checks a model for native code, within the task's limits.
 Command refuse_native_code_command();
 
 inline Arguments router_arguments(farm::RouterAddress& router) {

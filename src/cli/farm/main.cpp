@@ -8,7 +8,7 @@
 int main(int argc, char** argv) {
   using namespace ingot::cli;
   clean_up_on_interrupt();
-  // A closed connection, or a file past its limit, is then an error of that one call.
+  // With these signals ignored, a closed connection or a file past its size limit is an error of that one call.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   Command root{.name = "ingot",

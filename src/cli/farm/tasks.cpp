@@ -38,7 +38,7 @@ std::string describe_task(const Json& task) {
   return text;
 }
 
-// `compilation` stands for every kind but calibration.
+// The kind `compilation` covers every kind of task but calibration.
 Command cancel_kind(const std::string& name, const std::string& summary) {
   const auto options = std::make_shared<TaskOptions>();
   const auto run = [options, name](Console& console) {

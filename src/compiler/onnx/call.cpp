@@ -157,7 +157,7 @@ std::vector<Expr> Call::sizes_within(size_t i, int64_t lowest, int64_t highest, 
   const Term term = input(i);
   if (is_float(term.dtype()) || workspace_.known.can_follow(term.value())) return sizes(i);
   const Term flat = term.cast(DType::i64).reshape({product(term.shape())});
-  // A dimension is never negative, so what is measured is the distance from the lower bound.
+  // A dimension can't be negative, so the measured value is the distance from the lower bound.
   const Term above = flat.clamp(flat.like(lowest), flat.like(highest)) - flat.like(lowest);
   std::vector<Expr> values(flat.dim(0).value());
   for (int64_t k = 0; k < std::ssize(values); ++k) {
@@ -275,7 +275,8 @@ Expr Call::measure(const Term& x, int64_t lowest, int64_t highest, std::string_v
   return workspace_.builder.measure(x.value(), lowest, highest, meaning);
 }
 
-// A body's values are numbered from `first` on, as the next body's will be, so nothing known of them may last.
+// Each body's values are numbered from `first` on, so what is known of one body's values must be forgotten before the
+// next is built.
 Terms Call::branch(const Term& condition, const std::function<Terms()>& then, const std::function<Terms()>& otherwise) {
   const ir::Value first = workspace_.builder.graph().size();
   const auto once = [&](const std::function<Terms()>& body) {

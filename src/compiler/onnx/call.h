@@ -20,7 +20,8 @@ using Item = std::variant<std::monostate, Term, Sequence>;
 using Items = std::vector<Item>;
 
 struct NamedAttribute {
-  std::string_view name;  // In a function's body, not the attribute's own.
+  // The name that the operator sees. In a function's body it may differ from the attribute's own.
+  std::string_view name;
   const AttributeProto* attribute = nullptr;
 };
 using Attributes = std::vector<NamedAttribute>;
@@ -43,7 +44,8 @@ struct Iteration {
 // Translates one of the node's subgraphs in the node's scope, given its inputs.
 using RunGraph = std::function<Items(const GraphProto&, const Items&)>;
 
-// It notes which inputs and attributes the operator reads, so that none can be overlooked silently.
+// An operator's access to its node. It records which inputs and attributes the operator reads, so that none can be
+// overlooked silently.
 class Call {
  public:
   Call(Workspace& workspace, const NodeProto& node, int64_t opset, Items inputs, Attributes attributes,
@@ -64,7 +66,7 @@ class Call {
   std::optional<Term> optional_input(size_t i);
   std::vector<Term> all_inputs();
   const Sequence& sequence(size_t i);
-  // Those of a sequence whose length is fixed.
+  // Returns the elements of an input that is a sequence of fixed length.
   Terms elements(size_t i);
 
   bool is_constant(size_t i);
@@ -75,9 +77,9 @@ class Call {
   Tensor constant(size_t i);
   std::vector<Expr> sizes(size_t i);
   Expr size(size_t i);
-  // Sizes that become those of axes, so that one which turns out negative must fail the run.
+  // Returns sizes that will become the extents of axes. If one turns out negative, the run fails.
   Shape extents(size_t i);
-  // One number, whole or not, as a multiple of a unit that is the same for all of its dtype.
+  // Returns a scalar input, whole or not, as a multiple of a unit that is the same for every value of its dtype.
   Expr multiple(size_t i);
   Dims integers(size_t i);
   std::vector<double> reals(size_t i);

@@ -42,7 +42,7 @@ class Survey {
     if (const FunctionProto* function = find_function(model_, node.op)) {
       for (const NodeProto& inner : function->nodes) visit(inner, &origin, depth + 1);
       for (const AttributeProto& fallback : function->defaults) {
-        // A reference may lead to nothing, and then the default applies.
+        // An attribute that is a reference may resolve to nothing, and then the function's default applies.
         const auto replaces = [&](const AttributeProto& own) {
           return own.name == fallback.name && own.reference.empty();
         };

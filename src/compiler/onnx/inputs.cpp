@@ -33,7 +33,7 @@ class Shaper {
       check(axis);
       const std::string_view declared = declared_symbol(*input, axis.axis);
       if (axis.symbol.empty()) axis.symbol = declared.empty() ? strformat("{}:{}", axis.input, axis.axis) : declared;
-      // The compiler's own symbols start with these.
+      // The compiler's own symbols start with these characters, so a user's symbol must not.
       if (axis.symbol.find_first_of("$#") == 0) axis.symbol.insert(0, "_");
       if (!declared.empty()) by_declared_symbol_.emplace(declared, &axis);
     }
@@ -90,7 +90,7 @@ class Shaper {
     if (find_axis(axes_, axis.input, axis.axis) != &axis) fail("'{}' axis {} has two ranges", axis.input, axis.axis);
   }
 
-  // Axes that the file names alike are equal, so a range for one serves the others.
+  // Axes that have the same name in the file are equal, so a range for one of them covers the others.
   const DynamicAxis* range_of(const ValueInfoProto& input, int axis) const {
     if (const DynamicAxis* own = find_axis(axes_, input.name, axis)) return own;
     const auto shared = by_declared_symbol_.find(declared_symbol(input, axis));
@@ -174,7 +174,7 @@ void add_inputs(ir::Graph& graph, const Model& model, const NamedTensors& sample
   const std::vector<ValueInfoProto> inputs = required_inputs(model);
   const std::vector<DynamicAxis> stated = axes;
   const std::vector<DynamicAxis> stored = stored_axes(model);
-  // An axis that is given a new range keeps its symbol, and takes that symbol's other axes with it.
+  // An axis that is given a new range keeps its symbol, and the other axes of that symbol get the new range too.
   for (DynamicAxis old : stored) {
     const auto same = [&](const DynamicAxis& axis) { return axis.input == old.input && axis.axis == old.axis; };
     if (const auto replacement = std::ranges::find_if(axes, same); replacement - axes.begin() < std::ssize(stated)) {

@@ -62,13 +62,13 @@ Interval of_map(MapOp op, std::span<const Interval> x) {
   }
 }
 
-// Of any number of elements up to `count`, though of at least one unless it's a sum.
+// Returns the interval of a reduction over up to `count` elements. There is at least one, except in a sum.
 Interval of_reduction(ir::ReduceOp op, Interval element, const Expr& count) {
   if (op == ir::ReduceOp::prod) return kAnything;
   return op == ir::ReduceOp::sum ? element * hull({}, of_size(count)) : element;
 }
 
-// As if the dtype held any number.
+// Returns the interval of a node's result as if its dtype could hold any number.
 Interval of_operation(const ir::Graph& graph, const ir::Node& node, std::span<const Interval> x) {
   const auto extent = [&](size_t operand, int axis) { return graph[node.operands[operand]].shape[axis]; };
   if (const auto* constant = node.as<ir::Constant>()) return of_constant(constant->value);

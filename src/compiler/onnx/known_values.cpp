@@ -16,20 +16,23 @@ using ir::MapOp;
 
 constexpr int64_t kMaxIntegers = 1 << 16;
 constexpr int kMaxDescent = 1000;
-// A larger input is data, which no engine should be tied to, rather than a shape or a list of axes.
+// Only an input this small may be fixed to the sample's value. A larger one is data rather than a shape or a list of
+// axes, and no engine should be tied to it.
 constexpr int64_t kMaxFixedElements = 64;
-// Memory is set aside for a size's bound. One this high comes from a dtype's range, and says nothing.
+// Memory is reserved for a size's upper bound. A bound this high comes only from the range of a dtype, and is too loose
+// to use.
 constexpr double kHighestBound = 1 << 30;
 
-// What stands for the float 1.
+// Floats are followed in fixed point, with this integer standing for 1.
 constexpr int64_t kOne = 256;
 
-// Measuring would go as deep, and try to follow the value again from each level.
+// This error has a type of its own so that nothing falls back on measuring the value, which would recurse just as deep
+// and try to follow it again from each level.
 struct TooDeep : Error {
   TooDeep() : Error(strformat("it is computed by a chain of more than {} operations", kMaxDescent)) {}
 };
 
-// One level of following a value back to its operands, which takes this thread's stack.
+// Counts one level of the recursion from a value to its operands, to protect this thread's stack.
 class Descent {
  public:
   Descent() {
@@ -83,7 +86,7 @@ std::optional<Expr> apply(MapOp op, DType dtype, const std::vector<Expr>& x) {
   return std::nullopt;
 }
 
-// An expression does not wrap, so it stands for an element only while the dtype holds it.
+// An Expr never wraps or rounds, so it can stand for an element only while the dtype holds its value exactly.
 bool fits(const Expr& value, DType dtype) {
   if (dtype == DType::boolean) return true;
   if (is_float(dtype)) {
@@ -201,7 +204,8 @@ bool KnownValues::can_follow(ir::Value value) {
   } catch (const TooDeep&) {
     throw;
   } catch (const Error&) {
-    // A loop's counter may pick among the values, for example. The run will read the result, so the inputs stay free.
+    // The value can't be followed, as when a loop's counter picks among the values. The run will read it instead, so
+    // the inputs are set free again.
     for (const auto& [data, input] : inputs) {
       graph_.nodes[data].op = input;
       fixed_.erase(data);
@@ -231,8 +235,8 @@ bool KnownValues::can_measure(ir::Value value) {
   return !is_float(graph_[value].dtype) || can_take_apart(graph_[value]);
 }
 
-// Taking [n, 3] apart keeps the 3 a constant, and gives n one symbol wherever it is used. Each measurement makes a run
-// wait for the device, so a part of a larger tensor is measured by itself.
+// Taking a vector such as [n, 3] apart keeps the 3 a constant, and gives n the same symbol wherever it is used. But
+// each measurement makes a run wait for the device, so a part of a larger tensor is measured by itself.
 bool KnownValues::can_take_apart(const ir::Node& node) {
   const Descent descent;
   if (!node.is<ir::Concat>() && !node.is<ir::View>() && !node.is<ir::Map>()) return false;
@@ -264,7 +268,7 @@ void KnownValues::measure(ir::Value value, ir::Builder& builder, ir::Value& firs
   const auto lowest = static_cast<int64_t>(intervals_[value].lowest);
   const auto highest = static_cast<int64_t>(intervals_[value].highest);
   std::vector<Expr> elements(product(node.shape).value());
-  // A dimension is never negative.
+  // A dimension can't be negative, so the measured value is the distance from the lower bound.
   const int64_t offset = std::min<int64_t>(lowest, 0);
   const ir::Value flat = builder.reshape(builder.cast(value, DType::i64), {std::ssize(elements)});
   const ir::Value above = builder.sub(flat, builder.scalar(DType::i64, offset));
@@ -276,7 +280,8 @@ void KnownValues::measure(ir::Value value, ir::Builder& builder, ir::Value& firs
 
 std::vector<Expr> KnownValues::sizes(ir::Value value, ir::Builder& builder) {
   if (!can_measure(value)) return integers(value);
-  // A measurement may lie in a body, outside which it means nothing. The builder reuses those that are in scope.
+  // A measurement may lie in the body of a branch or a loop, outside which it means nothing. So it isn't remembered
+  // here, and the builder reuses those that are in scope.
   ir::Value first = value;
   const auto forget = [&](KnownValues* /*self*/) { integers_.erase(integers_.lower_bound(first), integers_.end()); };
   const std::unique_ptr<KnownValues, decltype(forget)> forgetter(this, forget);
@@ -347,7 +352,8 @@ std::vector<Expr> KnownValues::trace_reduce(const ir::Node& node, ir::ReduceOp o
   return {result};
 }
 
-// Rounding a quotient of exact numbers never takes it to the next whole one, so it need not be exact itself.
+// The floor of a quotient can be followed even if the quotient itself is inexact, since rounding a quotient of exact
+// numbers never takes it to the next whole number.
 Expr KnownValues::trace_floor(ir::Value value, int64_t position, int sign) {
   const ir::Node& node = graph_[value];
   if (!node.is<ir::Map>() || node.as<ir::Map>()->op != MapOp::div)

@@ -21,20 +21,20 @@ class KnownValues {
   // Whether it depends on the elements of an input, or on a control node.
   bool depends_on_data(ir::Value value) { return sources_of(value).data; }
   bool depends_on_dimensions(ir::Value value) { return sources_of(value).dimensions; }
-  // Whether `integers` will succeed, fixing only inputs that state the value rather than data that it sums up.
-  // It may fix them, but only if it is true.
+  // Whether `integers` will succeed. It may fix inputs that state the value, but not data that the value only sums up,
+  // and it fixes none if the answer is false.
   bool can_follow(ir::Value value);
   // The next two throw if the value depends on more than they can follow, and say on what.
   Tensor constant(ir::Value value);
-  // A small tensor in row-major order, as expressions of the graph's dimensions. Floats count in fractions of one fixed
-  // size, and are followed only where their arithmetic is exact.
+  // Returns a small tensor's elements in row-major order, as expressions of the graph's dimensions. Floats are in fixed
+  // point, and are followed only where their arithmetic is exact.
   const std::vector<Expr>& integers(ir::Value value);
   // Whether it can't be followed, but is small and has bounds, so that a run can read it.
   bool can_measure(ir::Value value);
   // As `integers`, but measures what it can't follow.
   std::vector<Expr> sizes(ir::Value value, ir::Builder& builder);
 
-  // For when the graph loses these nodes.
+  // Call this when the graph loses the nodes from `first` on.
   void forget_from(ir::Value first);
   // The names of the inputs that became constants, by their values. They are still listed in Graph::inputs.
   const std::map<ir::Value, std::string>& fixed_inputs() const { return fixed_; }
@@ -49,7 +49,7 @@ class KnownValues {
   const Sources& sources_of(ir::Value value);
   // The inputs and control nodes that it depends on.
   ir::Values data_behind(ir::Value value);
-  // Empty if it can be.
+  // Says why an input or a control node can't be fixed to the sample's value. The result is empty if it can.
   std::string why_not_fixable(ir::Value data) const;
   void fix_inputs(ir::Value value);
   bool has_bounds(ir::Value value);
@@ -61,7 +61,7 @@ class KnownValues {
   std::vector<Expr> trace_concat(const ir::Node& node, int axis);
   std::vector<Expr> trace_reduce(const ir::Node& node, ir::ReduceOp op);
   Expr trace_map(const ir::Node& node, ir::MapOp op, int64_t position);
-  // The whole number at or below an element of floats, or of their negatives.
+  // Returns the floor of an element of a float tensor, or with a `sign` of -1 the floor of its negative.
   Expr trace_floor(ir::Value value, int64_t position, int sign);
   Expr trace_element(const ir::Node& node, int64_t position);
 

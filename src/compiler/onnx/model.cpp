@@ -91,7 +91,7 @@ fs::path find_external_file(const Model& model, std::string_view location) {
   if (model.path().empty()) {
     fail("its external data '{}' can't be found, since the model has no folder; pass the model's path", location);
   }
-  // The system would take the name to end there, after the whole of it was checked.
+  // The system would cut the name off at a zero byte, and so open another path than the one that is checked here.
   if (location.find('\0') != std::string_view::npos) fail("the name of its external data has a zero byte");
   const fs::path folder = resolved(fs::absolute(model.path()).parent_path());
   fs::path file = resolved(folder / location);

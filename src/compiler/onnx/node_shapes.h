@@ -1,11 +1,12 @@
-// What tells nodes of one operator apart to whoever writes a kernel for them, as an Origin holds it.
+// Describes a node's window and shapes for its Origin. They are what tells two nodes of one operator apart, to someone
+// who writes a kernel for them.
 #pragma once
 
 #include "compiler/onnx/call.h"
 
 namespace ingot::onnx {
 
-// Both are for a node that has been translated, and so is sound.
+// Both take a node that has been translated, and so is known to be valid.
 std::string describe_window(const NodeProto& node, const Attributes& attributes, const Items& inputs);
 std::string describe_shapes(const Items& inputs, const Items& outputs);
 

@@ -21,7 +21,7 @@ const Operator* find_operator(const OperatorName& op);
 // For an operator that has no entry.
 std::string why_unsupported(const OperatorName& op);
 
-// Makes an operator of a formula on floats: `Formula` gets input 0 widened, and its result is narrowed again.
+// Makes an operator from a formula on floats. `Formula` gets input 0 widened, and its result is narrowed again.
 template <Term (*Formula)(Call&, const Term&)>
 Term on_floats(Call& call) {
   const Term x = call.input(0);

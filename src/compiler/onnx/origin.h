@@ -5,7 +5,8 @@
 
 namespace ingot::onnx {
 
-// A node in a function's body or a subgraph is named under its `parent`, whose module it has unless it names its own.
+// A node in a function's body or a subgraph is named under its `parent`. It has the parent's torch module unless it
+// names its own.
 Origin origin_of(const NodeProto& node, const Origin* parent);
 
 }  // namespace ingot::onnx

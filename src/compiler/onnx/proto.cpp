@@ -14,7 +14,8 @@ namespace {
 
 using protozero::pbf_wire_type;
 
-// A message of two bytes becomes a struct of hundreds, so the file's size doesn't bound the memory that it takes.
+// Limits how many messages of one kind a file may have. A message of two bytes becomes a struct of hundreds, so the
+// file's size doesn't bound the memory that it takes.
 struct Tally {
   std::string_view noun;
   int64_t limit = 0;
@@ -296,7 +297,8 @@ const FunctionProto* find_function(const ModelProto& model, const OperatorName& 
 }
 
 ModelProto parse_model(std::string_view bytes) {
-  // A model's first field is its IR version. What follows may look like anything, such as the mark of a tar file.
+  // A model starts with the field of its IR version. The bytes after that may happen to look like another format's
+  // signature, such as tar's.
   if (!bytes.starts_with('\x08') && !guess_file_kind(bytes).empty()) fail("not an ONNX model{}", kind_clause(bytes));
   if (bytes.size() > std::numeric_limits<int32_t>::max()) {
     fail("an ONNX file holds at most 2 GiB; save the model with external data");

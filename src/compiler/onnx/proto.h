@@ -1,4 +1,4 @@
-// The messages of onnx.proto that Ingot uses. All text and data point into the mapped file.
+// The messages of onnx.proto that Ingot uses. All text and data point into the model's bytes.
 #pragma once
 
 #include <cstdint>
@@ -104,7 +104,7 @@ struct ModelProto {
 // Null if the model has none of this name.
 const FunctionProto* find_function(const ModelProto& model, const OperatorName& op);
 
-// Of subgraphs and function calls. It keeps a malformed file from exhausting the stack.
+// This limits the nesting of subgraphs and function calls, so that a malformed file can't exhaust the stack.
 constexpr int kMaxNesting = 64;
 constexpr int64_t kMaxNodes = 1'000'000;  // With functions inlined.
 

@@ -11,7 +11,8 @@ namespace ingot::onnx {
 struct Sequence {
   struct Part {
     Term term;
-    bool is_rows = false;  // Whether it is an element for each position of its first axis, rather than one.
+    // If this is set, each position of the first axis is an element. Otherwise the whole tensor is one.
+    bool is_rows = false;
 
     Term as_rows() const { return is_rows ? term : term.unsqueeze(0); }
   };

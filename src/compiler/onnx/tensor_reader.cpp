@@ -25,7 +25,8 @@ std::optional<size_t> byte_count(const TensorProto& tensor, std::string_view key
   return value;
 }
 
-// Protobuf aligns nothing. A large tensor gets a file of its own, since copies in memory would add up to the model.
+// Protobuf doesn't align raw data. A large unaligned tensor is copied to a temporary file and mapped, since copies in
+// memory would add up to the size of the model.
 Bytes aligned(Bytes bytes, DType dtype) {
   constexpr size_t kLarge = 256 << 10;
   constexpr size_t kPiece = 8 << 20;
@@ -107,7 +108,7 @@ Bytes TensorReader::external_bytes(const TensorProto& tensor, DType dtype) {
 const Bytes& TensorReader::external_file(std::string_view location) {
   if (const auto found = external_files_.find(location); found != external_files_.end()) return found->second;
   Bytes file = map_file(find_external_file(model_, location));
-  // Its text would pass for the elements of a small tensor.
+  // A placeholder's text would otherwise be taken for the elements of a small tensor.
   if (is_placeholder(file.text())) fail("'{}' is not its external data{}", location, kind_clause(file.text()));
   return external_files_.emplace(location, std::move(file)).first->second;
 }

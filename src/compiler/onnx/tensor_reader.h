@@ -20,7 +20,7 @@ class TensorReader {
 
   // Raw and external elements are used in place.
   Tensor read(const TensorProto& tensor);
-  // 8-bit floats become f32, and the result of rounding to them.
+  // A tensor of 8-bit floats becomes f32 values, followed by a rounding to 8 bits that marks them as quantised.
   ir::Value add_constant(const TensorProto& tensor, ir::Builder& builder);
 
  private:

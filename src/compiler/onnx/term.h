@@ -16,7 +16,7 @@ using ir::ReduceOp;
 
 struct Operand;
 
-// A value together with the builder that extends its graph. Axes are never negative.
+// A tensor in the graph that is being built: a value together with its builder. Axes are never negative.
 class Term {
  public:
   Term(ir::Builder& builder, ir::Value value) : builder_(&builder), value_(value) {}
@@ -62,7 +62,8 @@ class Term {
   Term regroup(int first, int count, const Shape& extents) const;
   Term unsqueeze(int axis) const { return regroup(axis, 0, {1}); }
   Term squeeze(const std::vector<int>& axes) const;
-  // Of a tensor whose axes are those of `x` from `axis` on: adds trailing ones until it broadcasts against `x`.
+  // Takes a tensor whose axes match those of `x` from `axis` on, and appends axes of size 1 until it broadcasts against
+  // `x`.
   Term aligned_with(const Term& x, int axis) const;
   // Replaces `axis` by the axes of `indices`, as ONNX's Gather.
   Term take(int axis, const Term& indices) const;
@@ -72,10 +73,10 @@ class Term {
   Term scatter(const Term& indices, const Term& updates, ir::Scatter scatter) const {
     return with(builder_->scatter(value_, indices.value(), updates.value(), scatter));
   }
-  // The int64 positions along `axis` of the first `count` elements in order. Equal ones keep theirs.
+  // Returns the int64 positions along `axis` of the first `count` elements in sorted order. The sort is stable.
   Term sort(int axis, const Expr& count, bool descending = false) const;
   Term scan(ReduceOp op, int axis) const { return with(builder_->scan(op, value_, axis)); }
-  // Fails the run where it is used and `holds` doesn't.
+  // Returns the same values. Using them fails the run wherever `holds` is false.
   Term checked(const Term& holds, std::string_view message) const {
     return with(builder_->check(value_, holds.value(), std::string(message)));
   }

@@ -15,27 +15,27 @@ namespace {
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 27;
 
-// A fault of the whole model. It is no Error, so that it passes the handlers that blame a node.
-struct ModelFault {
+// A problem of the whole model. It is not an Error, so that it passes through the handlers that blame a node.
+struct ModelProblem {
   std::string message;
 };
 
 int64_t checked_opset(std::optional<int64_t> opset) {
-  if (!opset) throw ModelFault{"it uses standard operators, but names no opset for them"};
+  if (!opset) throw ModelProblem{"it uses standard operators, but names no opset for them"};
   if (*opset < kOldestOpset || *opset > kNewestOpset) {
-    throw ModelFault{strformat("it uses opset {}, but Ingot reads {} to {}; onnx.version_converter can convert it",
-                               *opset, kOldestOpset, kNewestOpset)};
+    throw ModelProblem{strformat("it uses opset {}, but Ingot reads {} to {}; onnx.version_converter can convert it",
+                                 *opset, kOldestOpset, kNewestOpset)};
   }
   return *opset;
 }
 
 void check_depth(int depth) {
   if (depth > kMaxNesting) {
-    throw ModelFault{strformat("functions and subgraphs are nested more than {} deep", kMaxNesting)};
+    throw ModelProblem{strformat("functions and subgraphs are nested more than {} deep", kMaxNesting)};
   }
 }
 
-// Operators may then add to a size, or double it, without a check of their own.
+// Sizes are kept below 2^60, so that operators may add to a size or double it without checking for overflow.
 void check_shape(const Item& item) {
   constexpr int kSizeBits = 60;
   const auto* term = std::get_if<Term>(&item);
@@ -76,7 +76,7 @@ std::string describe_inputs(const NodeProto& node, const Items& inputs) {
 }  // namespace
 
 void Translator::Scope::define(std::string_view name, std::optional<Item> item) {
-  if (!names.emplace(name, std::move(item)).second) throw ModelFault{strformat("'{}' is defined twice", name)};
+  if (!names.emplace(name, std::move(item)).second) throw ModelProblem{strformat("'{}' is defined twice", name)};
 }
 
 Translator::MaybeItems Translator::Scope::look_up(const std::vector<std::string_view>& wanted) const {
@@ -140,8 +140,8 @@ void Translator::translate(Reporter& reporter) {
       }
       return guard_fixed_inputs(reporter);
     }
-  } catch (const ModelFault& fault) {
-    fail("{}: {}", path, fault.message);
+  } catch (const ModelProblem& problem) {
+    fail("{}: {}", path, problem.message);
   } catch (const Error& error) {
     problems_.push_back(strformat("{}: {}", path, error.what()));
   }
@@ -275,7 +275,7 @@ Translator::MaybeItems Translator::inline_function(const FunctionProto& function
       fail("the function has no attribute '{}'", argument.name);
     }
   }
-  // A look-up finds the first of a name, so the caller's values come ahead of the defaults.
+  // A look-up finds the first attribute of a name, so the caller's values come ahead of the defaults.
   for (const AttributeProto& fallback : function.defaults) body.arguments.push_back({fallback.name, &fallback});
   if (inputs.size() > function.inputs.size()) {
     fail("the function takes {} inputs, but is given {}", function.inputs.size(), inputs.size());
@@ -299,7 +299,7 @@ Items Translator::run_subgraph(const GraphProto& graph, const Items& inputs, con
   return *std::move(outputs);
 }
 
-// A subgraph that failed is searched again for unsupported nodes, since it may not have been translated whole.
+// A problem may be found twice, because a subgraph that failed is searched again for unsupported nodes.
 void Translator::add_problem(std::string problem) {
   if (std::ranges::find(problems_, problem) == problems_.end()) problems_.push_back(std::move(problem));
 }
@@ -334,7 +334,7 @@ bool Translator::is_supported(const NodeProto& node) const {
 
 void Translator::count_node() {
   if (++node_count_ > kMaxNodes) {
-    throw ModelFault{strformat("with its functions inlined it has more than {} nodes", kMaxNodes)};
+    throw ModelProblem{strformat("with its functions inlined it has more than {} nodes", kMaxNodes)};
   }
 }
 

@@ -26,7 +26,7 @@ class Translator {
   void translate(Reporter& reporter);
 
  private:
-  // Nothing stands for a value whose node failed or was skipped.
+  // An empty optional stands for values whose node failed or was skipped.
   using MaybeItems = std::optional<Items>;
 
   // The model's graph, a subgraph or a function's body.
@@ -52,7 +52,7 @@ class Translator {
   Items run_subgraph(const GraphProto& graph, const Items& inputs, const Scope& scope, const Origin& origin);
   void report_unsupported(const NodeProto& node, const Origin& origin, int depth);
   void add_outputs(const Items& items);
-  // Brings back the inputs that became constants, with checks that a run gives them those values.
+  // Restores the inputs that became constants, with checks that each run gives them those values.
   void guard_fixed_inputs(Reporter& reporter);
   void add_problem(std::string problem);
 

@@ -7,7 +7,8 @@
 
 namespace ingot {
 
-// For work whose result may be thrown away. It passes progress on, and notes only when told to.
+// A reporter for work whose result may be thrown away. It passes progress on at once, but holds notes back until they
+// are released.
 class HeldNotes final : public Reporter {
  public:
   explicit HeldNotes(Reporter& outer) : outer_(outer) {}

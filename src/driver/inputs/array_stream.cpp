@@ -47,7 +47,7 @@ ArrayStream::ArrayStream(TakeBytes take, uint64_t size) : take_(std::move(take))
          size - needed, to_string(dims()));
   }
   if (!layout_.column_major) return;
-  // Each sample is spread over the whole array.
+  // In column-major order each sample is spread over the whole array, so all of it must be read at once.
   take_ = from_front_of(decode_npy(layout_, take_(needed)).bytes());
   layout_ = {.dtype = dtype(), .dims = dims()};
 }

@@ -14,7 +14,7 @@ namespace ingot {
 // Errors leave it to the caller to name the file.
 class ArrayStream {
  public:
-  // `size` is how many bytes `take` has.
+  // `size` is the number of bytes that `take` can give in all.
   ArrayStream(TakeBytes take, uint64_t size);
 
   DType dtype() const { return layout_.dtype; }
@@ -32,7 +32,7 @@ struct StoredArray {
   std::function<ArrayStream()> open;
 };
 
-// Opens none of them, so those that aren't wanted may be of any type.
+// Lists the arrays without opening any, so those that aren't wanted may be of any type.
 std::vector<StoredArray> list_arrays(const std::filesystem::path& path);
 
 }  // namespace ingot

@@ -17,17 +17,18 @@ struct DatasetFile {
 
 struct Dataset {
   std::filesystem::path path;      // Absolute.
-  std::vector<DatasetFile> files;  // In the order of their names, and never none.
+  std::vector<DatasetFile> files;  // They are sorted by name, and there is at least one.
 
   // Whether it is one file with the samples stacked, rather than a folder with a file for each.
   bool is_stacked() const { return files.front().name.empty(); }
   std::filesystem::path path_of(const DatasetFile& file) const { return is_stacked() ? path : path / file.name; }
   uint64_t bytes() const;
-  // Of the files' names and contents, wherever they lie.
+  // Hashes the files' names and contents. The hash doesn't depend on where the dataset lies.
   std::string hash() const;
 };
 
-// Reads only the files that have changed since its manifest was cached, or all of them to `refresh` that.
+// Hashes only the files that have changed since the dataset's manifest was cached. With `refresh`, it hashes them all
+// again.
 Dataset scan_dataset(const std::filesystem::path& path, bool refresh, Reporter& reporter);
 
 struct NamedDataset {
@@ -36,13 +37,13 @@ struct NamedDataset {
   std::string damage;  // Why the name's file can't be read, in which case there is no path.
 };
 
-// A name that stands for another path is refused.
+// Registers a dataset under a name. Throws if the name already stands for another path.
 Dataset add_dataset(const std::string& name, const std::filesystem::path& path, bool refresh, Reporter& reporter);
-// Forgets the name, and returns the path, whose files stay. It is empty if the name was damaged.
+// Forgets the name and returns its path, which is empty if the record was damaged. The dataset's files stay.
 std::filesystem::path remove_dataset(const std::string& name);
 std::vector<NamedDataset> list_datasets();
 
-// What --dataset means: a name or a path.
+// Resolves the value of --dataset, which is a registered name or a path.
 std::filesystem::path find_dataset(const std::string& name_or_path);
 
 }  // namespace ingot

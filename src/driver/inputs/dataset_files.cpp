@@ -26,8 +26,8 @@ bool holds_arrays(const fs::path& file) {
   return extension == ".npy" || extension == ".npz";
 }
 
-// Without hidden files and folders, such as the "._x.npy" that macOS leaves, and without links back to a folder
-// that is being listed.
+// Lists a folder's files recursively. It skips hidden files and folders, such as the "._x.npy" that macOS leaves, and
+// links back to a folder that is being listed.
 std::vector<std::string> names_in(const fs::path& folder) {
   std::vector<std::string> names;
   std::vector<fs::path> above{folder};
@@ -59,7 +59,8 @@ std::string hash_of(const fs::path& path) {
   return hasher.result();
 }
 
-// The time of the last change to the file's status is one that no copy or `touch` can set back.
+// The stamp changes whenever the file does. It uses ctime, which unlike mtime can't be set back by a copy or by
+// `touch`.
 std::string stamp_of(const std::string& name, const struct stat& status) {
   return content_hash(
       strformat("{} {} {}.{} {}", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec, name));

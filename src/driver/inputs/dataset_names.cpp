@@ -12,7 +12,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A name is a file of this line and then the path, which may hold any byte. The digit is the format's version.
+// Each registered name is a file that holds this line and then the dataset's path, which may have any byte. The digit
+// is the format's version.
 constexpr std::string_view kHeader = "ingot-dataset 1\n";
 constexpr size_t kLongestName = 100;
 

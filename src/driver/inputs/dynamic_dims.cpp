@@ -16,8 +16,8 @@ bool is_identifier(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, fits);
 }
 
-// The option is the stored form with the input moved to the front. A name may hold any character, so it is what is
-// left when the rest has been found from the right.
+// The option has the form that an ONNX file stores, but with the input's name first. That name may hold any character,
+// so the text is parsed from the right, and the name is what remains.
 std::optional<onnx::DynamicAxis> split(std::string_view text) {
   const size_t colon = text.rfind(':');
   if (colon == std::string_view::npos || colon == 0) return std::nullopt;

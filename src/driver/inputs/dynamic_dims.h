@@ -8,7 +8,7 @@
 
 namespace ingot {
 
-// Until `name_inputs` has seen them, an axis's input may be a position.
+// An axis's input may be given by its position, until `name_inputs` has replaced that with its name.
 using DynamicDims = std::vector<onnx::DynamicAxis>;
 
 // Reads and writes INPUT:AXIS=MIN..[OPT..]MAX[@SYMBOL].

@@ -18,8 +18,8 @@ bool meets_conditions(const Plan& plan, const SymbolValues& sizes) {
   });
 }
 
-// Looks for the size of `follower` that meets the conditions, as where a mask is as long as two other inputs together.
-// It bisects, so it takes the sides of the first unmet condition to cross once.
+// Searches for a size of `follower` that meets the plan's conditions, as when a mask must be as long as two other
+// inputs together. The search bisects, so it assumes that the two sides of the first unmet condition cross only once.
 bool follow(const Plan& plan, const Dimension& follower, SymbolValues& sizes) {
   const auto gap = [&](const Condition& condition) {
     return evaluate(condition.left, sizes) - evaluate(condition.right, sizes);
@@ -44,8 +44,8 @@ bool follow(const Plan& plan, const Dimension& follower, SymbolValues& sizes) {
   return false;
 }
 
-// The tuned sizes meet the conditions. From there, each dimension in turn goes as far towards its end as they allow,
-// and may take a later one along.
+// Starts from the tuned sizes, which meet the conditions. Each dimension in turn then moves as far towards its `end` as
+// the conditions allow, and a later dimension may move with it to keep them met.
 SymbolValues sizes_towards(const Plan& plan, int64_t Dimension::*end) {
   SymbolValues sizes;
   SymbolValues ends;
@@ -57,7 +57,7 @@ SymbolValues sizes_towards(const Plan& plan, int64_t Dimension::*end) {
     ends[dimension.name] = dimension.*end;
   }
   if (meets_conditions(plan, ends)) return ends;
-  // The widest range is the likeliest to have room to follow.
+  // Wide ranges go last, since they are the likeliest to be able to follow the others.
   std::ranges::stable_sort(chosen, {}, [](const Dimension& one) { return one.max - one.min; });
   for (auto dimension = chosen.begin(); dimension != chosen.end(); ++dimension) {
     const auto follows = [&](const Dimension& later) { return follow(plan, later, sizes); };

@@ -6,7 +6,8 @@
 
 namespace ingot {
 
-// `sample`, cropped or repeated to the smallest sizes that the plan takes, and to the largest. None without ranges.
+// Returns `sample` cropped or repeated to the smallest sizes that the plan takes, and to the largest. A plan without
+// ranges gives no samples.
 std::vector<Sample> at_extreme_sizes(const Plan& plan, const Sample& sample);
 
 }  // namespace ingot

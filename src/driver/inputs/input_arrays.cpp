@@ -37,7 +37,7 @@ Tensor converted(const NamedTensor& array, DType dtype) {
   for (int64_t i = 0; i < given.count(); ++i) {
     const double before = given.double_at(i);
     const double after = result.double_at(i);
-    // An integer that wraps changes by far more than a double rounds it.
+    // Comparing integers as doubles is exact enough here: one that wraps changes by far more than a double's rounding.
     if (is_float(dtype) ? std::isinf(after) && !std::isinf(before) : after != before) {
       fail("'{}' is {}, and its element {} is {}, which the model's {} can't hold", array.name, name_of(given.dtype()),
            i, before, name_of(dtype));
@@ -63,7 +63,7 @@ NamedTensors read_inputs(const onnx::Model& model, const std::filesystem::path& 
   for (size_t i = 0; i < arrays.size(); ++i) {
     const DType given = arrays[i].tensor.dtype();
     const DType wanted = inputs[i].dtype.value_or(given);
-    // The import refuses the others, with their shapes.
+    // A type that can't be converted is left for the import to refuse, whose message also gives the shapes.
     if (given == wanted || !is_convertible(given, wanted)) continue;
     try {
       arrays[i].tensor = converted(arrays[i], wanted);

@@ -38,7 +38,7 @@ void check_suits(const IoFormat& format, const ir::Node& port) {
   }
 }
 
-// As Builder::check, but a caller needn't wait for the run on its account.
+// Works like Builder::check, but the check is deferred, so an asynchronous caller isn't made to wait for its result.
 Value check_later(ir::Builder& b, Value x, Value holds, std::string message) {
   return b.add_node(ir::Check{std::move(message), /*deferred=*/true}, {x, holds}, b.dtype(x), b.shape(x));
 }
@@ -94,7 +94,7 @@ Tensor evaluated(const Tensor& tensor, Change change) {
 }  // namespace
 
 IoFormat parse_io_format(std::string_view text) {
-  // A name may hold any character, so it is what is left when the rest has been found from the right.
+  // The name may hold any character, so the text is parsed from the right, and the name is what remains.
   const bool channels_last = text.ends_with(kChannelsLast);
   const std::string_view rest = text.substr(0, text.size() - (channels_last ? kChannelsLast.size() : 0));
   const size_t equals = rest.rfind('=');

@@ -18,7 +18,8 @@ using Inputs = std::vector<SampleInput>;
 using Visit = SampleVisitor;
 
 constexpr std::string_view kStage = "running the samples";
-constexpr int64_t kMaxSamples = 1'000'000'000;  // Empty ones take no room, so the file's size doesn't bound them.
+// Empty samples take no bytes, so the file's size doesn't bound their number.
+constexpr int64_t kMaxSamples = 1'000'000'000;
 
 template <class Work>
 auto naming(const std::string& subject, Work work) {
@@ -29,7 +30,8 @@ auto naming(const std::string& subject, Work work) {
   }
 }
 
-// In the order of the inputs. A model's only input takes a file's only array, whatever its name.
+// Opens an array for each input, in the inputs' order. If the model has one input and the file one array, their names
+// needn't match.
 std::vector<ArrayStream> open_arrays(const std::filesystem::path& path, const Inputs& inputs) {
   const std::vector<StoredArray> arrays = list_arrays(path);
   if (arrays.size() == 1 && inputs.size() == 1) return {arrays[0].open()};
@@ -60,7 +62,7 @@ void check_fits(const onnx::DeclaredInput& input, const ArrayStream& array, cons
   }
 }
 
-// One note for an input, however many files have it in another type.
+// Converts arrays to the model's types, with one note for each input however many files need it.
 class Conversions {
  public:
   Conversions(std::string dataset, Reporter& reporter) : dataset_(std::move(dataset)), reporter_(reporter) {}
@@ -160,7 +162,7 @@ void visit_stack(const std::filesystem::path& path, const Inputs& inputs, Report
     });
     reporter.progress(kStage, number + 1, cuts[0].count());
   }
-  // An archive's checksum is checked only at the end of an array.
+  // The rows that are left over are read too, because an archive's checksum is checked only at the end of an array.
   for (size_t i = 0; i < inputs.size(); ++i) {
     Dims rest = arrays[i].dims();
     rest[0] %= cuts[i].rows_each;

@@ -27,17 +27,18 @@ using SampleSource = std::function<void(const SampleVisitor&)>;
 // For a message: "float32[?,3]".
 std::string describe_type(const onnx::DeclaredInput& input);
 
-// An axis with a range is open, even if the model fixes it. An open batch has the size in `example`, else the model's,
-// else 1.
+// Describes what a dataset must hold for each input. An axis with a range may have any size, even if the model fixes
+// it. An open batch takes its size from `example`, else from the model, else it is 1.
 std::vector<SampleInput> sample_inputs(std::vector<onnx::DeclaredInput> declared, const NamedTensors& example,
                                        const std::vector<onnx::DynamicAxis>& ranges);
 
-// Holds one sample at a time, and never gives none. A sample of the wrong type or shape, or with a NaN, is an error
-// that names it, and so is one for which `visit` throws.
+// Visits at least one sample, and holds only one in memory at a time. A sample of the wrong type or shape, or with a
+// NaN, is an error that names it. So is one for which `visit` throws.
 void for_each_sample(const Dataset& dataset, const std::vector<SampleInput>& inputs, Reporter& reporter,
                      const SampleVisitor& visit);
 
-// Calls for_each_sample, whose notes only the first pass gives. The reporter must outlive it.
+// Returns a source that calls for_each_sample, and gives its notes only on the first pass. The reporter must outlive
+// the source.
 SampleSource stream_of(Dataset dataset, std::vector<SampleInput> inputs, Reporter& reporter);
 
 Sample first_sample(const Dataset& dataset, const std::vector<SampleInput>& inputs);

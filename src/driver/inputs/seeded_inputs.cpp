@@ -10,28 +10,29 @@
 namespace ingot {
 namespace {
 
-constexpr int64_t kMaxElements = 1 << 30;  // Of all inputs together.
+constexpr int64_t kMaxElements = 1 << 30;  // This limits all the inputs together.
 
 int64_t size_in(const onnx::DynamicAxis& range) {
   return range.opt.value_or(std::clamp<int64_t>(1, range.min, range.max));
 }
 
-// Earlier ranges win.
+// Chooses a size for each open axis. If several ranges cover an axis, the first counts.
 Dims choose_dims(const onnx::DeclaredInput& input, const DynamicDims& ranges, Reporter& reporter) {
   Dims dims = input.dims;
-  bool made_up = false;
+  bool guessed = false;
   for (int axis = 0; axis < std::ssize(dims); ++axis) {
     const auto is_own = [&](const onnx::DynamicAxis& range) { return range.input == input.name && range.axis == axis; };
     if (const auto own = std::ranges::find_if(ranges, is_own); own != ranges.end()) {
       dims[axis] = size_in(*own);
     } else if (dims[axis] < 0) {
-      // Inputs tend to agree in their batch and their length.
+      // An axis without a range borrows from another input's axis at that position, since inputs tend to share their
+      // batch and their length.
       const auto alike = std::ranges::find(ranges, axis, &onnx::DynamicAxis::axis);
       dims[axis] = alike == ranges.end() ? 1 : size_in(*alike);
-      made_up = true;
+      guessed = true;
     }
   }
-  if (made_up) {
+  if (guessed) {
     reporter.note(strformat("the model leaves sizes of '{}' open; using {}, unless --npz gives others", input.name,
                             to_string(dims)));
   }
@@ -44,15 +45,18 @@ NamedTensors seeded_inputs(const onnx::Model& model, const DynamicDims& dims, Re
                            const IoFormats& formats) {
   DynamicDims ranges = dims;
   std::ranges::copy(model.description().dynamic_axes, std::back_inserter(ranges));
-  // The standard fixes this engine's sequence, but not what its distributions make of it.
+  // The C++ standard fixes the sequence of mt19937 but not the output of its distributions, so the bits are converted
+  // by hand.
   std::mt19937 random(0);
   NamedTensors tensors;
-  int64_t room = kMaxElements;
+  int64_t elements_left = kMaxElements;
   for (const onnx::DeclaredInput& input : onnx::declared_inputs(model)) {
     const Dims shape = choose_dims(input, ranges, reporter);
-    if ((room -= element_count(shape)) < 0) {
-      fail("{}: with '{}' {}, its inputs have more than the {} elements that Ingot makes up; pass them with --npz",
-           model.label(), input.name, to_string(shape), kMaxElements);
+    if ((elements_left -= element_count(shape)) < 0) {
+      fail(
+          "{}: with '{}' {}, its inputs have more than the {} elements that synthetic inputs may have; pass them with "
+          "--npz",
+          model.label(), input.name, to_string(shape), kMaxElements);
     }
     const IoFormat* format = find_format(formats, input.name);
     const bool takes_fractions = is_float(input.dtype) && (format == nullptr || is_float(format->dtype));

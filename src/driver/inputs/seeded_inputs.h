@@ -8,9 +8,10 @@
 
 namespace ingot {
 
-// Made-up inputs that are the same on every machine. Floats are uniform in [-1, 1). Integers and booleans are 0 or 1,
-// which suits both indices and masks; so are floats that `formats` makes integers. An axis with a range, in the file or
-// in `dims`, has its OPT or else the least size above 0. Any other that the model leaves open is made up, with a note.
+// Returns synthetic inputs that are the same on every machine. Floats are uniform in [-1, 1). Integers and booleans are
+// 0 or 1, which suits both indices and masks, and so are floats that `formats` turns into integers. An axis with a
+// range, in the file or in `dims`, has its OPT size, or else the least size above 0. Any other open axis gets a guessed
+// size, with a note.
 NamedTensors seeded_inputs(const onnx::Model& model, const DynamicDims& dims, Reporter& reporter,
                            const IoFormats& formats = {});
 

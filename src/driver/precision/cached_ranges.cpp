@@ -16,8 +16,8 @@
 namespace ingot {
 namespace {
 
-// How far a tensor's peak on one sample may lie above and below its range. Calibration clips the tails, and noise in
-// place of a real input leaves deep layers quiet.
+// A tensor's peak on one sample may be this many times above or below its calibrated range. It can be above because
+// calibration clips the tails, and below because noise in place of a real input leaves deep layers with small values.
 constexpr float kMostAbove = 8;
 constexpr float kMostBelow = 24;
 
@@ -27,7 +27,8 @@ bool is_named_by_tensorrt(std::string_view name) {
          name.ends_with("_output");
 }
 
-// An exporter names tensors by counting, as in relu_3, so in another export a name may mean another tensor.
+// Translates the cache's names of tensors to this model's, by the layers that read them. An exporter names tensors by
+// counting, as in relu_3, so in another export the same name may mean another tensor.
 Ranges under_own_names(const Ranges& listed, const ModelIdentity& theirs, const ModelIdentity& own) {
   if (theirs.layers == own.layers) return listed;
   std::multimap<std::string_view, std::string> new_names;
@@ -42,7 +43,7 @@ Ranges under_own_names(const Ranges& listed, const ModelIdentity& theirs, const 
   return renamed;
 }
 
-// A cache's entries, by what they are about.
+// A cache's entries, split into those for the model's tensors and the names that the model lacks.
 struct Entries {
   Ranges tensors;
   std::vector<std::string> foreign;
@@ -69,44 +70,46 @@ void check_names(const std::string& label, const Entries& entries, size_t listed
     fail("{} was made for another model: this one has only {} of its {} tensors{}", label, known.size(), listed,
          foreign.empty() ? "" : ", and not " + first_few(foreign));
   }
-  // An exporter numbers its tensors, so all the names of a small model may be in a large one too.
+  // Finding all the cache's names in the model isn't enough. An exporter numbers its tensors, so a large model may have
+  // all the names of a small one.
   if (const std::vector<int> lacking = without_range(layers, known); 2 * lacking.size() > layers.size()) {
     fail("{} was made for another model: it has ranges for only {} of this one's {} layers, and none for {}", label,
          layers.size() - lacking.size(), layers.size(), first_few(short_names(graph, lacking)));
   }
 }
 
-// The inputs, and the data of the layers that come before any other. They show how the sample differs from the data
-// that was calibrated on, whatever the layers' weights are.
+// Finds the inputs, and the activations of the layers that follow no other layer. These don't depend on any layer's
+// weights, so they show how the sample's magnitude differs from that of the calibration data.
 std::set<ir::Value> find_entrances(const ir::Graph& graph) {
   std::vector<bool> follows_layer(graph.size());
-  const ir::Values products = find_weighted_products(graph);
-  for (const ir::Value product : products) follows_layer[product] = true;
+  const ir::Values weighted = find_weighted_layers(graph);
+  for (const ir::Value layer : weighted) follows_layer[layer] = true;
   for (ir::Value value = 0; value < graph.size(); ++value) {
     if (std::ranges::any_of(graph[value].operands, [&](ir::Value x) -> bool { return follows_layer[x]; })) {
       follows_layer[value] = true;
     }
   }
   std::set<ir::Value> entrances(graph.inputs.begin(), graph.inputs.end());
-  for (const ir::Value product : products) {
-    const ir::Value data = graph[product].operands[0];
-    if (!follows_layer[data]) entrances.insert(unshuffled(graph, data));
+  for (const ir::Value layer : weighted) {
+    const ir::Value data = graph[layer].operands[0];
+    if (!follows_layer[data]) entrances.insert(before_reshapes(graph, data));
   }
   return entrances;
 }
 
-// A sample that is louder or quieter than the calibration data may make any tensor so, by up to the same factor.
+// Refuses a cache whose ranges are far from what the tensors reach on the sample. If the sample itself is larger or
+// smaller than the calibration data, every tensor may differ by up to the same factor.
 void check_against_sample(const std::string& label, const Ranges& ranges, const ir::Graph& graph,
                           const std::vector<Layer>& layers, const Sample& sample, const Target& target,
                           Reporter& reporter) {
-  std::vector<std::pair<std::string, int>> used;  // Each with the origin of its layer.
+  std::vector<std::pair<std::string, int>> used;  // Each tensor, with the origin of its layer.
   for (const Layer& layer : layers) {
     const auto name = std::ranges::find_if(layer.tensors, [&](const std::string& x) { return ranges.contains(x); });
     if (name != layer.tensors.end()) used.emplace_back(*name, layer.origin);
   }
   if (used.empty()) return;
   const std::set<ir::Value> entrances = find_entrances(graph);
-  const auto is_entrance = [&](const ir::Output& x) { return entrances.contains(unshuffled(graph, x.value)); };
+  const auto is_entrance = [&](const ir::Output& x) { return entrances.contains(before_reshapes(graph, x.value)); };
   std::vector<ir::Output> tensors = find_activations(graph);
   std::erase_if(tensors, [&](const ir::Output& x) {
     const bool is_used = std::ranges::any_of(used, [&](const auto& one) { return one.first == x.name; });
@@ -119,7 +122,8 @@ void check_against_sample(const std::string& label, const Ranges& ranges, const 
     const SampleSource once = [&](const SampleVisitor& visit) { visit(sample); };
     peaks = measure_ranges(graph, tensors, once, RangeMethod::minmax, exact_engine(target), unheard);
   } catch (const Error& error) {
-    // Compiling for another machine needs no C++ compiler on this one, nor a sample that runs.
+    // This is an error only if the target is this machine. Compiling for another must work without a C++ compiler here,
+    // and with a sample that can't run.
     if (target.present) fail("{}: {}", sample.name, error.what());
     reporter.note(strformat("{} is not checked against the sample, since this machine's CPU can't run the model: {}",
                             label, error.what()));
@@ -164,7 +168,7 @@ Ranges ranges_from_cache(const std::filesystem::path& path, const ir::Graph& gra
   Ranges& known = entries.tensors;
   const std::vector<Layer> layers = layers_in_need(graph, options);
   if (cache.model) {
-    entries.foreign.clear();  // They are only another export's names.
+    entries.foreign.clear();  // The model is the same, so these are only another export's names.
   } else {
     check_names(label, entries, cache.ranges.size(), graph, layers);
   }

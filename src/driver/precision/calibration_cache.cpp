@@ -21,7 +21,7 @@ constexpr size_t kDigits = 8;
 constexpr size_t kLongestQuote = 80;
 
 // TensorRT reads every line after the header as a tensor's name and a scale, and looks up only the names that it needs.
-// So Ingot's own lines are entries too, which say everything in their names. Their scale is 1, and means nothing.
+// So Ingot's own lines are entries too, with all their content in the name. Their scale is 1, and means nothing.
 constexpr std::string_view kModel = "ingot.model ";  // Then the version of these lines, and the weights' hash.
 constexpr std::string_view kLayer = "ingot.layer ";  // Then the layer's number, and the name of its data.
 constexpr std::string_view kEnd = "ingot.end";
@@ -34,7 +34,7 @@ constexpr std::string_view kOtherChannels = " (other channels)";
 // Each line's range, by its name.
 using Entries = std::map<std::string, float>;
 
-// In ASCII, since the file may not be text.
+// Quotes the start of a line for an error, in ASCII because the file may not be text.
 std::string excerpt(std::string_view line) {
   const auto readable = [](unsigned char c) {
     return std::isprint(c) == 0 ? "?" : std::string(1, static_cast<char>(c));
@@ -43,7 +43,7 @@ std::string excerpt(std::string_view line) {
                    line.size() > kLongestQuote ? "..." : "");
 }
 
-// Of "TRT-<release>-<calibrator>".
+// Returns the last part of a header of the form "TRT-<release>-<calibrator>".
 std::optional<std::string_view> calibrator_in(std::string_view header) {
   if (!header.starts_with(kMagic)) return std::nullopt;
   header.remove_prefix(kMagic.size());

@@ -11,8 +11,9 @@
 namespace ingot {
 
 struct ModelIdentity {
-  std::string weights;                // A hash.
-  std::map<int, std::string> layers;  // The name of each one's data, by the layer's place among those with weights.
+  std::string weights;  // A hash of the model's weights.
+  // The name of each layer's activation, by the layer's position among those with weights.
+  std::map<int, std::string> layers;
 };
 
 struct CalibrationCache {
@@ -24,7 +25,7 @@ struct CalibrationCache {
 // `label` names the bytes in errors. Throws if the cache names its model but lacks the line that ends it.
 CalibrationCache parse_calibration_cache(std::string_view bytes, std::string_view label);
 
-// A name that would not read back, for a line break in it, is left out.
+// A tensor whose name has a line break is left out, since it couldn't be read back.
 std::string to_string(const CalibrationCache& cache);
 
 }  // namespace ingot

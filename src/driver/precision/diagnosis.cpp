@@ -40,7 +40,7 @@ void compare(const Tensor& exact, const Tensor& got, const StoredTensor& stored,
   double noise = exact.dims() == got.dims() ? 0 : kInfinite;
   for (size_t i = 0; i < expected.size(); ++i) {
     const double value = expected[i];
-    // A mask would drown the scores beside it.
+    // A mask's huge negative values are skipped, or they would hide the error of the scores beside them.
     if (!std::isfinite(value) || (stored.masked && value < -kLargestFp16)) continue;
     result.peak = std::max(result.peak, std::abs(value));
     signal += value * value;

@@ -12,12 +12,14 @@ namespace ingot {
 // Errors are relative L2 errors against fp32, and infinite for a tensor that overflows or has a NaN of its own.
 struct TensorError {
   std::string tensor;
-  std::vector<std::string> modules;  // The layers that compute it from the tensors before; without any, its own node.
+  // The layers that compute it from the earlier tensors, or its own node if there are none.
+  std::vector<std::string> modules;
   Precision precision = Precision::fp32;
   double peak = 0;  // The largest finite magnitude, in fp32.
   bool overflows = false;
   double error = 0;
-  double added = 0;  // What is left of it when the largest error of those tensors is taken out, in quadrature.
+  // The part of `error` that arises here: the earlier tensors' largest error is subtracted in quadrature.
+  double added = 0;
 };
 
 struct OutputError {
@@ -31,7 +33,7 @@ struct Diagnosis {
   std::vector<TensorError> tensors;  // In the model's order.
   std::vector<OutputError> outputs;
 
-  // Those that add any error, the most first.
+  // Returns the tensors that add any error, the worst first.
   std::vector<const TensorError*> culprits() const;
 };
 

@@ -1,4 +1,4 @@
-// An engine while its precision is being settled. Each step looks at it, widens some layers and compiles it again.
+// An engine whose precision is still being settled. Each step measures it, widens some layers and compiles it again.
 #pragma once
 
 #include "compiler/api/compile.h"
@@ -17,7 +17,7 @@ struct Draft {
 
   // Replaces `compiled` by what `options` now give.
   void compile();
-  // The sample and then the others, in the model's own formats. This must outlive the result.
+  // Returns the sample followed by the others, in the model's own formats. The draft must outlive the result.
   SampleSource samples() const;
   void record_widened(std::span<const int> origins, Precision precision, const std::string& reason);
 
@@ -28,11 +28,12 @@ struct Draft {
   const SampleSource dataset;
   Reporter& reporter;
 
-  std::optional<Sample> louder;  // Stands in for a dataset, if the sample is too quiet to try the ranges.
+  // It stands in for a dataset if the sample's values are too small to test the ranges.
+  std::optional<Sample> louder;
   CompileOptions options;
   Pins users_pins;  // No step changes these.
   Compilation compiled;
-  HeldNotes notes;  // Of `compiled`.
+  HeldNotes notes;  // The notes from compiling `compiled`.
   PrecisionReport report;
 };
 

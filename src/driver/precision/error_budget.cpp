@@ -1,6 +1,7 @@
-// Starts from the narrowest precision in which the whole model meets the budget, and steps down. At each step, every
-// layer is narrowed alone to see what harm it does, and the most harmful stay behind. The errors of different layers
-// are all but independent, so their squares add, and that order keeps the fewest. Every figure is from a real engine.
+// The search starts from the narrowest precision in which the whole model meets the budget, and steps down. At each
+// step it narrows every layer alone to measure that layer's sensitivity, and leaves the most sensitive ones wide. The
+// errors of different layers are nearly independent, so their squares add, and this order leaves the fewest layers
+// wide. Every error is measured on a real engine.
 #include "driver/precision/error_budget.h"
 
 #include <algorithm>
@@ -15,7 +16,8 @@ namespace {
 // Layers are ranked on this many of the worst samples. The budget is checked on all.
 constexpr size_t kRankingSamples = 4;
 
-// What changes its precision as one: a layer, or several that the compiler merges, and the nodes up to the next.
+// A part of the model whose precision changes as a whole. It is a layer, or several that the compiler merges, with the
+// nodes that follow up to the next layer.
 struct Unit {
   std::vector<int> layers;
   std::vector<int> origins;
@@ -24,9 +26,9 @@ struct Unit {
 
 std::vector<Unit> find_units(const ir::Graph& graph, const CompileOptions& options) {
   std::map<int, ir::Value> data_of;
-  for (const ir::Value value : find_weighted_products(graph)) {
+  for (const ir::Value value : find_weighted_layers(graph)) {
     if (!graph[value].is<ir::MatMul>()) continue;
-    for (const int origin : graph[value].origins) data_of[origin] = unshuffled(graph, graph[value].operands[0]);
+    for (const int origin : graph[value].origins) data_of[origin] = before_reshapes(graph, graph[value].operands[0]);
   }
   const std::vector<Layer> layers = layers_of(graph, options.target, options.precision, options.choices);
   std::vector<Unit> units;
@@ -47,7 +49,8 @@ std::vector<Unit> find_units(const ir::Graph& graph, const CompileOptions& optio
   return units;
 }
 
-// From the requested precision upwards. Only a GPU that is here can show what tf32 does.
+// Lists the precisions to try, from the requested one upwards. tf32 is included only on a GPU that is present, since
+// nothing else can measure its error.
 std::vector<Precision> ladder_of(const CompileOptions& options) {
   std::vector<Precision> ladder{options.precision};
   if (is_quantized(options.precision)) ladder.push_back(Precision::fp16);
@@ -95,7 +98,7 @@ class Search {
     Pins pins = options_.choices.pinned;
     for (size_t i = 0; i < units_.size(); ++i) {
       const Precision precision = ladder_[state[i]];
-      // All but an 8-bit model's quantised layers is in fp16 already.
+      // In an 8-bit model, everything but the quantised layers is in fp16 already, and needs no pin for that.
       const bool leaves_8_bits = precision == Precision::fp16;
       if (state[i] == 0 || (leaves_8_bits && !units_[i].quantised)) continue;
       for (const int origin : leaves_8_bits ? units_[i].layers : units_[i].origins) {
@@ -136,7 +139,7 @@ class Search {
     return state;
   }
 
-  // Of a state that passes, takes as many as can be from this rung to the one below.
+  // Takes a state that meets the budget, and moves as many units as it can from this rung to the one below.
   State step_down(State state, size_t rung) {
     std::vector<size_t> movable;
     for (size_t unit = 0; unit < units_.size(); ++unit) {

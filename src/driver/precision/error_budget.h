@@ -8,15 +8,15 @@
 namespace ingot {
 
 struct WidenedLayer {
-  std::vector<int> origins;  // Of the products, or for a part of the model with none, of all its nodes.
+  std::vector<int> origins;  // The origins of its matmuls and convolutions, or of all its nodes if it has none.
   Precision precision = Precision::fp32;
 };
 
 struct Widening {
-  Pins pins;  // Those of the options too.
+  Pins pins;  // These include the pins of the options.
   std::vector<WidenedLayer> layers;
-  std::optional<Measurement>
-      unmet;  // With every layer in fp32, if even that breaks the budget. The rest is then empty.
+  // Set if the budget is broken even with every layer in fp32, to that measurement. The other fields are then empty.
+  std::optional<Measurement> unmet;
 };
 
 // `aim` is the share of the meter's budget to stay within. `fixed` are the user's pins, which stay as they are.

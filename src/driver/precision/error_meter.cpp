@@ -17,7 +17,8 @@ namespace {
 
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
 
-// A limit of 0 still gives finite shares, by which layers can be ranked.
+// Returns the error as a share of its limit. The share is finite even for a limit of 0, so that layers can still be
+// ranked.
 double share_of(double error, double limit) {
   if (limit > 0) return error / limit;
   return error == 0 ? 0 : 2 + error;
@@ -41,7 +42,7 @@ ErrorMeter::ErrorMeter(const ir::Graph& graph, IoFormats formats, SampleSource s
   size_t number = 0;
   samples_([&](const Sample& sample) {
     NamedTensors outputs = exact.run(sample.inputs);
-    // They are paired by position, and not every name suits an archive.
+    // Outputs are paired by position, so they are stored under numbers. Not every name would be valid in an archive.
     for (size_t i = 0; i < outputs.size(); ++i) outputs[i].name = std::to_string(i);
     write_npz(file_of(number++), outputs);
   });
@@ -50,7 +51,8 @@ ErrorMeter::ErrorMeter(const ir::Graph& graph, IoFormats formats, SampleSource s
 Measurement ErrorMeter::measure(Plan plan, const std::vector<size_t>& only) const {
   LoadedPlan engine(std::move(plan));
   Measurement result;
-  // By output, and apart for the first sample, since `verify` judges a package's own sample alone.
+  // Each output has two rankings, one for the first sample and one for the rest, since `verify` judges a package's own
+  // sample alone.
   std::map<std::pair<size_t, bool>, Ranking> rankings;
   size_t next = 0;
   samples_([&](const Sample& sample) {
@@ -62,7 +64,7 @@ Measurement ErrorMeter::measure(Plan plan, const std::vector<size_t>& only) cons
     try {
       got = in_model_layout(engine.run(inputs), formats_);
     } catch (const Error&) {
-      // fp32 ran it, so rounding has led to an overflow, or to a bad index or size.
+      // The fp32 engine ran this sample, so it is rounding that has led to an overflow, or to a bad index or size.
       share = result.largest_error = kInfinite;
       return;
     }

@@ -25,7 +25,7 @@ struct Measurement {
   double share() const;
 };
 
-// The reference outputs wait on disk.
+// The reference outputs are computed once and kept on disk, since a dataset's may not fit in memory.
 class ErrorMeter {
  public:
   // The graph and the samples are in the model's own formats, and the engines in `formats`.

@@ -8,7 +8,7 @@
 namespace ingot {
 
 bool Histogram::add(std::span<const float> values) {
-  // Magnitudes order as their bits do, and a loop over integers vectorises.
+  // The bits of non-negative floats have the same order as their values, and a loop over integers vectorises.
   constexpr uint32_t kSign = 0x80000000;
   constexpr uint32_t kInfinity = 0x7f800000;
   uint32_t largest = 0;

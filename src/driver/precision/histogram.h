@@ -11,12 +11,13 @@ namespace ingot {
 // pass is enough, and the order of the samples changes nothing.
 class Histogram {
  public:
-  // Returns whether all are finite. Others are left out.
+  // Adds the finite values, and returns whether all of them were finite.
   bool add(std::span<const float> values);
 
   float peak() const { return peak_; }
   bool has_negatives() const { return has_negatives_; }
-  // Of the values that aren't zero, up to the bin that holds the peak. Empty if there are none.
+  // Returns the counts of the values that aren't zero, up to the bin that holds the peak. It is empty if there are
+  // none.
   std::span<const int64_t> counts() const;
   double bin_width() const;
 
@@ -24,7 +25,8 @@ class Histogram {
   void reach(float peak);
 
   static constexpr int kLog2Bins = 13;
-  static constexpr int kLeastExponent = -100;  // Keeps the bins in a unit finite as a float.
+  // With a smaller exponent, the number of bins in a unit of value would overflow a float.
+  static constexpr int kLeastExponent = -100;
 
   std::vector<int64_t> counts_ = std::vector<int64_t>(size_t{1} << kLog2Bins);
   int exponent_ = kLeastExponent;  // The bins end at 2 to this power.

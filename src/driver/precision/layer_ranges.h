@@ -8,7 +8,7 @@ namespace ingot {
 // The layers that would run in 8 bits if their data had a range.
 std::vector<Layer> layers_in_need(const ir::Graph& graph, const CompileOptions& options);
 
-// The origins of those that these ranges don't serve.
+// Returns the origins of the layers whose activations have no range here.
 std::vector<int> without_range(const std::vector<Layer>& layers, const Ranges& ranges);
 
 void note_without_range(const ir::Graph& graph, const std::vector<int>& origins, std::string_view reason,
@@ -18,7 +18,7 @@ void note_without_range(const ir::Graph& graph, const std::vector<int>& origins,
 Ranges ranges_from_samples(const SampleSource& samples, const ir::Graph& graph, const CompileOptions& options,
                            Reporter& reporter);
 
-// Whether layers need ranges, and the model comes with scales for none.
+// Whether some layers need ranges, and the model has no scales of its own for any layer.
 bool needs_ranges(const ir::Graph& graph, const CompileOptions& options);
 
 // Names the layers whose own scales keep them from the precision that was asked for.

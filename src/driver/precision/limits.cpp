@@ -32,8 +32,8 @@ bool limits_ranking(Precision precision, double error_limit) {
   return is_quantized(precision) && error_limit <= limit_of(precision);
 }
 
-// docs/quantization.md has the pretrained classifiers' figures that these come from. The mean of few rows scatters, by
-// the square root of their number, so a single row need only keep two of its five.
+// The constants come from measurements of pretrained classifiers, which docs/quantization.md gives. A mean over n rows
+// scatters by 1/sqrt(n), so the limit is 70% for many rows and falls to two of five for a single one.
 double least_agreement(int64_t rows) { return (7 - 3 / std::sqrt(static_cast<double>(rows))) / 10; }
 
 }  // namespace ingot

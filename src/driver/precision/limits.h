@@ -13,7 +13,7 @@ double default_error_limit(Precision precision, DType dtype);
 // limit too in 8 bits, unless the user has accepted a larger error than the default.
 bool limits_ranking(Precision precision, double error_limit);
 
-// That limit, for the mean over this many rows.
+// Returns the lowest acceptable top-K agreement, for a mean over this many rows.
 double least_agreement(int64_t rows);
 
 }  // namespace ingot

@@ -7,7 +7,7 @@
 namespace ingot {
 namespace {
 
-// Real data seldom reaches the end of its range, and its root mean square is a fraction of it.
+// The scaled sample's peak and root mean square stay within these shares of the range, as those of real data do.
 constexpr double kPeakShare = 0.9;
 constexpr double kMeanShare = 0.25;
 constexpr double kLeastGain = 2;
@@ -16,7 +16,8 @@ std::vector<double> values_or_noise(const Tensor& input, bool is_signed) {
   std::vector<double> values(input.count());
   for (int64_t i = 0; i < input.count(); ++i) values[i] = input.double_at(i);
   if (std::ranges::any_of(values, [](double value) { return value != 0; })) return values;
-  std::mt19937 random(0);  // Its noise is made so faint that it counts as quiet for any range.
+  // The noise is scaled to almost nothing, so that it is always scaled up to the range afterwards.
+  std::mt19937 random(0);
   for (double& value : values) value = std::ldexp(static_cast<double>(random()) - (is_signed ? 0x1p31 : 0), -200);
   return values;
 }

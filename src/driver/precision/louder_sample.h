@@ -7,8 +7,8 @@
 
 namespace ingot {
 
-// The sample with each quiet input scaled up to its range, and with noise for one that is all zeros. Nothing if no
-// input is quiet.
+// Returns the sample with each input of small values scaled up to its range, and with noise in place of one that is all
+// zeros. It returns nothing if no input needs that.
 std::optional<Sample> louder_sample(const Sample& sample, const Ranges& ranges, const IoFormats& formats);
 
 }  // namespace ingot

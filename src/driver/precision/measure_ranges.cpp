@@ -15,7 +15,8 @@ namespace {
 using ir::MapOp;
 using ir::Value;
 
-// An engine's outputs all exist at once. Past this many bytes, the rest get an engine and a pass of their own.
+// Observed tensors are an engine's outputs, which all exist at once. Past this many bytes, the rest are observed by
+// another engine, in another pass over the samples.
 constexpr int64_t kMostObservedBytes = int64_t{2} << 30;
 
 struct Probe {
@@ -25,7 +26,7 @@ struct Probe {
   Histogram histogram;
 };
 
-// The largest magnitudes along the last axis of a product's data.
+// For each activation of a matmul, the largest magnitude of each channel along the last axis. SmoothQuant needs these.
 using ChannelPeaks = std::map<Value, std::vector<float>>;
 
 Value reduce_to_channel_peaks(ir::Builder& b, Value x) {
@@ -36,21 +37,22 @@ Value reduce_to_channel_peaks(ir::Builder& b, Value x) {
 
 ChannelPeaks channels_to_observe(const ir::Graph& graph, const std::vector<ir::Output>& tensors) {
   std::set<std::pair<Value, int64_t>> data;
-  for (const Value layer : find_weighted_products(graph)) {
+  for (const Value layer : find_weighted_layers(graph)) {
     const Value x = graph[layer].operands[0];
-    const Expr& depth = graph[x].shape.back();
-    if (graph[layer].is<ir::MatMul>() && depth.is_constant()) data.emplace(unshuffled(graph, x), depth.value());
+    const Expr& k = graph[x].shape.back();
+    if (graph[layer].is<ir::MatMul>() && k.is_constant()) data.emplace(before_reshapes(graph, x), k.value());
   }
   ChannelPeaks channels;
   for (const auto& [name, value] : tensors) {
     const Shape& shape = graph[value].shape;
     if (shape.size() < 2 || !shape.back().is_constant()) continue;
-    if (data.contains({unshuffled(graph, value), shape.back().value()})) channels[value].resize(shape.back().value());
+    if (data.contains({before_reshapes(graph, value), shape.back().value()}))
+      channels[value].resize(shape.back().value());
   }
   return channels;
 }
 
-// The largest magnitude. Unless it must be finite, what isn't counts as zero.
+// Reduces a tensor to its largest magnitude. Infinities and NaNs count as zero, unless `must_be_finite` is set.
 Value reduce_to_peak(ir::Builder& b, Value x, bool must_be_finite) {
   Value magnitude = b.map(MapOp::abs, {x});
   if (!must_be_finite) {
@@ -107,13 +109,13 @@ RangeMethod default_range_method(Precision precision) {
 Ranges measure_ranges(const ir::Graph& graph, const std::vector<ir::Output>& tensors, const SampleSource& samples,
                       RangeMethod method, const CompileOptions& engine, Reporter& reporter) {
   std::set<Value> layer_data;
-  for (const Value layer : find_weighted_products(graph))
-    layer_data.insert(unshuffled(graph, graph[layer].operands[0]));
+  for (const Value layer : find_weighted_layers(graph))
+    layer_data.insert(before_reshapes(graph, graph[layer].operands[0]));
 
   std::vector<Probe> probes;
   std::map<Value, size_t> probe_of;
   for (const auto& [name, value] : tensors) {
-    const Value source = unshuffled(graph, value);
+    const Value source = before_reshapes(graph, value);
     if (probe_of.emplace(source, probes.size()).second) probes.push_back({source, name, layer_data.contains(source)});
   }
 
@@ -131,7 +133,7 @@ Ranges measure_ranges(const ir::Graph& graph, const std::vector<ir::Output>& ten
   parallel_for(probes.size(), [&](size_t i) { chosen[i] = choose_range(probes[i].histogram, method); });
   Ranges ranges;
   for (const auto& [name, value] : tensors) {
-    const float peak = chosen[probe_of.at(unshuffled(graph, value))];
+    const float peak = chosen[probe_of.at(before_reshapes(graph, value))];
     if (peak <= 0) continue;
     const auto peaks = channels.find(value);
     ranges[name] = {peak, peaks == channels.end() ? std::nullopt : find_outlier_channels(peaks->second)};

@@ -8,7 +8,7 @@
 
 namespace ingot {
 
-// For int8 or fp8.
+// Returns the method that suits int8 or fp8.
 RangeMethod default_range_method(Precision precision);
 
 // `engine` says how to run the graph, on this machine. A tensor that was always zero gets no range. Infinities and NaNs

@@ -11,7 +11,8 @@
 namespace ingot {
 namespace {
 
-// Tuning changes the order of sums, and so the error a little. If that breaks the budget, the search aims lower.
+// Tuning changes the order of accumulation, and so changes the error a little. If that breaks the budget, the search
+// runs again with a lower aim.
 constexpr int kMostSearches = 4;
 constexpr double kTightening = 0.9;
 
@@ -20,14 +21,15 @@ std::string describe(const Measurement& measured) {
                    measured.ranking_share > 1 ? " and top-K agreement is too low" : "");
 }
 
-// Null, with a note, if the default limits can't be measured here.
+// Returns null, with a note, if the default limits can't be measured on this machine.
 std::unique_ptr<ErrorMeter> make_meter(const Draft& draft) {
   const Budget budget{draft.options.precision, draft.report.max_error};
   const Target& target = draft.options.target;
   try {
     return std::make_unique<ErrorMeter>(draft.model, draft.formats, draft.samples(), budget, target, draft.reporter);
   } catch (const Error& error) {
-    // Compiling for another machine needs no C++ compiler on this one, nor a sample that runs.
+    // This is an error only if the target is this machine or the user set a budget. Otherwise compiling must work
+    // without a C++ compiler here, and with a sample that can't run.
     if (target.present || budget.max_error) throw;
     draft.reporter.note(
         strformat("the error is not measured, so verify the package on {}; this machine's CPU can't run the model: {}",
@@ -43,7 +45,8 @@ Measurement measure(const Draft& draft, const ErrorMeter& meter) {
   return meter.measure(compile(draft.graph, trial_engine(draft.graph, draft.options), silent));
 }
 
-// Throws, unless Ingot chose none of the roundings and the user set no budget.
+// Throws, except for a model that came quantised and has no budget from the user. Its error is then its own, and gets
+// only a note.
 void give_up(const Draft& draft, const std::string& reason) {
   if (draft.report.max_error) fail("--max-error can't be met: {}", reason);
   const std::string problem =

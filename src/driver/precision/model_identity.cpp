@@ -12,7 +12,8 @@ namespace {
 
 using ir::Value;
 
-// Null for anything else. Single numbers, uniform tensors and wide integers are where an exporter puts sizes.
+// Returns the node's tensor if it is a constant that holds weights, and otherwise null. Single numbers, uniform tensors
+// and wide integers don't count, because exporters keep sizes in them.
 const Tensor* weights_in(const ir::Node& node) {
   const auto* constant = node.as<ir::Constant>();
   if (constant == nullptr || constant->value.count() < 2) return nullptr;
@@ -47,13 +48,14 @@ std::set<Value> weights_behind(const ir::Graph& graph, Value operand) {
   return found;
 }
 
-// Empty if neither the value nor what it is a view of has a name.
+// Returns the value's name, or that of the nearest tensor that it is a view of. It is empty if none has a name.
 std::string nearest_name(const ir::Graph& graph, const std::map<Value, std::string>& names, Value value) {
   while (!names.contains(value) && graph[value].is<ir::View>()) value = graph[value].operands[0];
   return names.contains(value) ? names.at(value) : "";
 }
 
-// Biases, the parameters of norms, and embeddings. Other constants, such as a mask, may follow the input's sizes.
+// Whether a constant is shaped like a bias, a norm's parameter or an embedding. Other constants, such as masks, may
+// change with the input's sizes, so they can't identify the model.
 bool is_parameter(const Tensor& tensor, const std::set<int64_t>& channels) {
   Dims dims = tensor.dims();
   std::erase(dims, 1);
@@ -80,7 +82,7 @@ ModelIdentity identity_of(const ir::Graph& graph) {
   std::string text;
   std::set<int64_t> channels;
   int number = 0;
-  for (const Value product : find_weighted_products(graph)) {
+  for (const Value product : find_weighted_layers(graph)) {
     const ir::Values& operands = graph[product].operands;
     const std::set<Value> weights = weights_behind(graph, operands[1]);
     text += hashes_of(weights);

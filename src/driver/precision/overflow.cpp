@@ -1,5 +1,5 @@
-// After one overflow, all that follows is spoilt. So the fp16 engine only raises the suspicion, and a bf16 one, which
-// stores the same tensors with fp32's range, shows them all at once.
+// After one overflow in fp16, every later tensor is spoilt. So the fp16 engine only shows that something overflows. A
+// bf16 engine, which stores the same tensors with fp32's range, then shows all the tensors that are too large at once.
 #include "driver/precision/overflow.h"
 
 #include <algorithm>
@@ -22,7 +22,8 @@ struct Overflow {
 
 bool is_kept_as(const StoredTensor& tensor, DType to) { return tensor.stored == to && tensor.dtype == DType::f32; }
 
-// The compiler clips a weight that is too large, so one at the very limit is taken to have been.
+// The compiler clips a weight that is too large for fp16, so a weight exactly at the limit is assumed to have been
+// clipped.
 std::vector<Overflow> clipped_weights(const Compilation& compiled) {
   std::vector<Overflow> found;
   for (const StoredTensor& tensor : compiled.tensors) {
@@ -53,7 +54,8 @@ CompileOptions in_bf16(CompileOptions options) {
   return options;
 }
 
-// A GPU's fused attention, for one, never stores its scores as the CPU's does.
+// Whether the target's engine stores this tensor of a trial engine in fp16. The two engines may store different
+// tensors: a GPU's fused attention, for example, never stores the scores that the CPU's does.
 bool is_stored_in_fp16(const StoredTensor& tensor, const Compilation& compiled) {
   return std::ranges::any_of(compiled.tensors, [&](const StoredTensor& other) {
     const auto share = [](const auto& a, const auto& b) { return std::ranges::find_first_of(a, b) != a.end(); };
@@ -88,7 +90,7 @@ float peak_of(const StoredTensor& tensor, WatchedPlan& watched, const SymbolValu
   return find_peak(elements, tensor.stored);
 }
 
-// Runs a wide engine, and looks at each activation that it stores in that type and `narrow` stores in fp16.
+// Runs the `wide` engine, and measures each activation that it stores as `stored` and that `narrow` stores in fp16.
 std::vector<Overflow> too_large_in(const Compilation& wide, DType stored, const Compilation& narrow,
                                    const SampleSource& samples) {
   std::vector<Overflow> found;
@@ -111,9 +113,9 @@ std::vector<Overflow> too_large_in(const Compilation& wide, DType stored, const 
   return found;
 }
 
-// Where nothing overflows, this takes one run of the engine for each sample; or if the target is absent, of the same
-// for the CPU. Once something does, tensors that come within a factor of two count too. Pinning them may bring others
-// to light.
+// If nothing overflows, this costs one run of the engine for each sample, on the CPU if the target is absent. Once
+// something does overflow, tensors within a factor of two of the limit are reported too. Widening them may reveal
+// others.
 std::vector<Overflow> find_overflows(const Draft& draft, const SampleSource& samples) {
   const Compilation& compiled = draft.compiled;
   const Target& target = draft.options.target;
@@ -129,7 +131,7 @@ std::vector<Overflow> find_overflows(const Draft& draft, const SampleSource& sam
 
   std::vector<Overflow> found =
       too_large_in(compile_in_full(draft.graph, in_bf16(trial), unheard), DType::bf16, compiled, samples);
-  // The largest float32 is infinite in bf16 too.
+  // The largest float32 values round to infinity in bf16 too, so only an fp32 engine can show those.
   if (found.empty()) {
     found = too_large_in(compile_in_full(draft.graph, exact_engine(target), unheard), DType::f32, compiled, samples);
   }
@@ -145,7 +147,8 @@ std::vector<Overflow> look_for_overflows(const Draft& draft) {
   try {
     return find_overflows(draft, samples);
   } catch (const Error& error) {
-    // Compiling for another machine needs no C++ compiler on this one, nor a sample that runs.
+    // This is an error only if the target is this machine. Compiling for another must work without a C++ compiler here,
+    // and with a sample that can't run.
     if (target.present) throw;
     const std::string kernel = find_gpu_kernel(draft.graph);
     const std::string reason =
@@ -158,7 +161,7 @@ std::vector<Overflow> look_for_overflows(const Draft& draft) {
   }
 }
 
-// Names the first that is past the limit, rather than near it.
+// Describes the first tensor that is past the limit, in preference to those that are only near it.
 std::string describe(const ir::Graph& graph, const std::vector<Overflow>& found) {
   const auto past = std::ranges::find_if(found, [](const Overflow& one) { return one.peak > kLargestFp16; });
   const auto& [tensor, peak] = past != found.end() ? *past : found.front();

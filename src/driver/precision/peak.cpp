@@ -13,7 +13,8 @@ namespace {
 
 constexpr size_t kBytesForEachTask = size_t{1} << 20;
 
-// Magnitudes order as their bits do, with infinity and then NaN last, and a loop over integers vectorises.
+// The bits of non-negative floats have the same order as their values, with infinity and then NaN last. A loop over
+// integers vectorises.
 template <class Bits>
 Bits bits_of_peak(std::span<const std::byte> elements, Bits infinity) {
   Bits peak = 0;

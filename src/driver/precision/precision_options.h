@@ -10,7 +10,7 @@
 
 namespace ingot {
 
-// What is empty wasn't given.
+// An empty field was not given.
 struct PrecisionOptions {
   std::filesystem::path calibration_cache;
   std::string dataset;
@@ -18,7 +18,8 @@ struct PrecisionOptions {
   std::vector<KeptPrecision> kept;
 };
 
-// Finds out before any long work that the options contradict each other, or name what isn't there.
+// Throws if the options contradict each other or name something that doesn't exist. It is quick, so call it before any
+// long work.
 void check(const PrecisionOptions& options, Precision precision);
 
 // The calibration cache and the dataset's files, which no output may replace.
@@ -28,8 +29,8 @@ std::vector<std::filesystem::path> files_read(const PrecisionOptions& options, R
 SampleSource open_dataset(const PrecisionOptions& options, const onnx::Model& model, const NamedTensors& example,
                           const std::vector<onnx::DynamicAxis>& ranges, Reporter& reporter);
 
-// The pins, and for int8 and fp8 the ranges: from the cache, which must suit `sample`, else from `samples`, which
-// may be empty.
+// Finds the pins, and for int8 and fp8 also the ranges. The ranges come from the cache, which is checked against
+// `sample`, or else from calibrating on `samples`, which may be empty.
 PrecisionChoices choices_for(const ir::Graph& graph, CompileOptions engine, const PrecisionOptions& options,
                              const Sample& sample, const SampleSource& samples, Reporter& reporter);
 

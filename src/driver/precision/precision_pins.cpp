@@ -62,7 +62,7 @@ Pins find_pins(const ir::Graph& graph, const std::vector<KeptPrecision>& kept, P
            first_few(short_names(graph, all)));
     }
   }
-  // That is what they would be anyway, where they can.
+  // A pin to 8 bits needn't be kept, since every layer that can be quantised is quantised anyway.
   std::erase_if(pins, [](const auto& pin) { return is_quantized(pin.second); });
   return pins;
 }

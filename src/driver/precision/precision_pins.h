@@ -14,7 +14,8 @@ namespace ingot {
 struct KeptPrecision {
   std::string glob;
   Precision precision = Precision::fp32;
-  bool may_match_nothing = false;  // For a model that is compiled in parts.
+  // This is set for a model that is compiled in parts, where a glob may match in only one.
+  bool may_match_nothing = false;
 };
 
 using Pins = std::map<int, Precision>;  // By origin.
@@ -26,7 +27,7 @@ KeptPrecision parse_kept_precision(std::string_view text);
 // Throws if one matches nothing.
 Pins find_pins(const ir::Graph& graph, const std::vector<KeptPrecision>& kept, Precision model_precision);
 
-// By the bits that a product keeps of its operands.
+// Compares precisions by the bits that a matmul keeps of its operands.
 bool is_wider(Precision a, Precision b);
 
 }  // namespace ingot

@@ -17,10 +17,10 @@ struct WidenedModule {
 };
 
 struct PrecisionReport {
-  std::map<Precision, int64_t> flops;  // Of the products and convolutions, at the tuned sizes.
+  std::map<Precision, int64_t> flops;  // The FLOPs of the matmuls and convolutions, at the tuned sizes.
   std::vector<WidenedModule> widened;
   std::optional<double> max_error;
-  std::optional<double> measured_error;  // The largest, with a budget to meet.
+  std::optional<double> measured_error;  // The largest error, which is measured only if there is a budget to meet.
   bool model_rounds = false;             // The model itself rounds some of its activations to 8 bits.
 };
 

@@ -17,7 +17,7 @@ constexpr std::array<std::string_view, 4> kNames{"entropy", "minmax", "percentil
 constexpr double kClippedShare = 1e-5;
 constexpr int64_t kCandidates = 512;
 
-// How many bins to keep, of `least` or more. Of equals, the most.
+// Returns the number of bins to keep, `least` or more, that has the lowest cost. A tie goes to the larger number.
 template <class Cost>
 int64_t cheapest(int64_t least, int64_t bins, Cost cost) {
   int64_t best = bins;
@@ -46,7 +46,8 @@ int64_t by_squared_error(Counts counts, int steps) {
     double sum = 0;
     for (int64_t bin = 0; bin < std::ssize(counts); ++bin) {
       const double value = static_cast<double>(bin) + 0.5;
-      // Zero and the end of the range are steps, so no value loses more than its distance from either.
+      // Zero and the end of the range are both quantisation levels, so a value's error is at most its distance from
+      // either.
       const double to_end = (value - range) * (value - range);
       const double error = bin < kept ? std::min({rounding, value * value, to_end}) : to_end;
       sum += static_cast<double>(counts[bin]) * error;
@@ -97,7 +98,7 @@ class Divergence {
 
   Counts counts_;
   int steps_;
-  std::vector<Sums> before_;  // Over the bins ahead of each.
+  std::vector<Sums> before_;  // For each bin, the sums over all the bins before it.
 };
 
 }  // namespace
@@ -116,7 +117,7 @@ float choose_range(const Histogram& histogram, RangeMethod method) {
   const int steps = histogram.has_negatives() ? 127 : 255;
   int64_t kept = std::ssize(counts);
   switch (method) {
-    // With one bin to a step, rounding would seem to lose nothing.
+    // At least four bins are kept for each quantisation step. With only one, rounding would seem to lose nothing.
     case RangeMethod::entropy: kept = cheapest(int64_t{4} * steps, kept, Divergence(counts, steps)); break;
     case RangeMethod::minmax: break;
     case RangeMethod::percentile: kept = by_percentile(counts); break;

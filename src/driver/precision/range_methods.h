@@ -12,7 +12,8 @@ enum class RangeMethod : uint8_t { entropy, minmax, percentile, mse };
 RangeMethod parse_range_method(std::string_view text);
 std::string_view name_of(RangeMethod method);
 
-// For int8's steps, of which a tensor with no negative value has twice as many. It is 0 if all the values were.
+// Chooses the range for int8, where a tensor with no negative value has twice as many steps. It returns 0 if all the
+// values were zero.
 float choose_range(const Histogram& histogram, RangeMethod method);
 
 }  // namespace ingot

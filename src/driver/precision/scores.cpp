@@ -66,7 +66,7 @@ std::optional<TopK> top_k_agreement(const Tensor& reference, const Tensor& got, 
   return TopK{k, static_cast<double>(shared.size()) / static_cast<double>(rows * k)};
 }
 
-// Of the finite elements, each about the mean of its own row.
+// Returns the standard deviation of the finite elements, each about the mean of its own row.
 double deviation_within_rows(const Tensor& tensor, int64_t width) {
   Wide squares = 0;
   int64_t count = 0;
@@ -98,7 +98,8 @@ Ranking compare_ranking(const Tensor& reference, const Tensor& got) {
   Dims dims = reference.dims();
   if (dims != got.dims() || !is_float(reference.dtype()) || !is_float(got.dtype()) || reference.count() == 0) return {};
   while (!dims.empty() && dims.back() == 1) dims.pop_back();
-  // A third axis is a language model's positions. With more, the last is an image's width.
+  // Class scores have one or two axes, and a language model's have a third for the positions. With more axes, the last
+  // is an image's width, which isn't ranked.
   if (dims.empty() || dims.size() > 3 || dims.back() < (dims.size() == 3 ? kWidestWithoutTopK + 1 : kFewestClasses)) {
     return {};
   }

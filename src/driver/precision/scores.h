@@ -10,7 +10,8 @@ namespace ingot {
 
 struct ScoreOptions {
   bool remove_outliers = false;  // Drops the MAPE terms more than 1.5 interquartile ranges outside the quartiles.
-  std::optional<int> top_k;      // Nothing for 5 on 2-D tensors wider than 100, and no such score on others.
+  // By default k is 5 for 2-D tensors wider than 100, and other tensors get no such score.
+  std::optional<int> top_k;
 };
 
 struct TopK {
@@ -18,12 +19,13 @@ struct TopK {
   double agreement = 0;  // The share of the reference's k largest, along the last axis, that are also the other's.
 };
 
-// Top-K agreement as it is judged. Unlike `TopK`, it means something for outputs that are no class scores.
+// Top-K agreement as the limits judge it. Unlike `TopK` it allows for near ties, so it also means something for outputs
+// that are not class scores.
 struct Ranking {
   int k = 0;
   int64_t rows = 0;
-  double agreeing =
-      0;  // The sum, over the rows, of the share of the other's k largest that the reference has near its top.
+  // The sum, over the rows, of the share of the other's k largest elements that the reference has near its top.
+  double agreeing = 0;
 
   double agreement() const { return rows == 0 ? 1 : agreeing / static_cast<double>(rows); }
   void include(const Ranking& other);
@@ -43,8 +45,8 @@ struct Scores {
 // The tensors have the same dims, and any dtypes. Integers are subtracted exactly.
 Scores score(const Tensor& reference, const Tensor& got, const ScoreOptions& options);
 
-// It has no rows unless the tensors are floats of the same dims, shaped as scores are. An element that all but ties
-// with the reference's k-th largest counts as one of them, so flat and saturated outputs agree.
+// The result has no rows unless both tensors are floats of the same dims, shaped like class scores. An element that
+// nearly ties with the reference's k-th largest counts as one of its top k, so flat and saturated outputs agree.
 Ranking compare_ranking(const Tensor& reference, const Tensor& got);
 
 }  // namespace ingot

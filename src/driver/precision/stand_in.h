@@ -5,10 +5,10 @@
 
 namespace ingot {
 
-// fp32, untuned.
+// Returns the options for an untuned fp32 engine.
 CompileOptions exact_engine(const Target& target);
 
-// Untuned, and with each layer in the precision that it has on the target.
+// Returns the options for an untuned engine in which each layer has the precision that it has on the target.
 CompileOptions trial_engine(const ir::Graph& graph, CompileOptions options);
 
 }  // namespace ingot

@@ -36,7 +36,7 @@ std::string find_key(const RouterAddress& address) {
   } else {
     fail("the router takes a key; set INGOT_API_KEY, or give --router-key-file");
   }
-  constexpr std::string_view kBlank = " \t\r\n\xef\xbb\xbf";  // With a byte order mark.
+  constexpr std::string_view kBlank = " \t\r\n\xef\xbb\xbf";  // The last three bytes are a byte order mark.
   key = std::string(trimmed(key, kBlank));
   const auto is_plain = [](uint8_t c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };
   if (std::ranges::count(key, '.') != 2 || !std::ranges::all_of(key, is_plain)) {
@@ -45,7 +45,7 @@ std::string find_key(const RouterAddress& address) {
   return key;
 }
 
-// JSON has no other text, and replacing the odd bytes could make two names one.
+// JSON can hold only UTF-8. Other bytes are refused and not replaced, since replacing them could make two names equal.
 void check_utf8(const Json& json) {
   if (json.is_string()) {
     const std::string text = json;
@@ -60,8 +60,8 @@ void check_utf8(const Json& json) {
 
 }  // namespace
 
-// A proxy says 502 or 504 for a router that is away.
-bool may_pass(Status status) {
+// A proxy answers 502 or 504 while the router behind it is down.
+bool is_transient(Status status) {
   const int code = static_cast<int>(status);
   return status == Status::too_many_requests || (code >= 502 && code <= 504);
 }
@@ -97,7 +97,7 @@ http::Reply Client::try_once(http::Call call) const {
   }
   if (reply.succeeded() && reply.status != 202) return reply;
   const Json json = Json::parse(reply.body, nullptr, /*allow_exceptions=*/false);
-  if (reply.status == 202) {  // It was sent before the outcome was known.
+  if (reply.status == 202) {  // The router sends 202 before it knows the outcome, which is then in the body.
     if (!json.contains("status")) return reply;
     reply.status = static_cast<int>(count_field(json, "status"));
   }
@@ -118,7 +118,7 @@ http::Reply Client::send(const std::function<http::Call()>& make) {
     } catch (const Refusal& refusal) {
       if (!failing_since) failing_since = Clock::now();
       const auto waited = Clock::now() - *failing_since;
-      if (!may_pass(refusal.status())) throw;
+      if (!is_transient(refusal.status())) throw;
       if (waited >= patience_.value_or(has_answered_ ? kLaterPatience : kFirstPatience)) throw;
       if (waited > kFirstPatience && !std::exchange(noted, true))
         reporter_->note(strformat("{}; trying again", refusal.what()));

@@ -1,4 +1,4 @@
-// Calls to a router. Every route can be repeated safely, so what may pass is tried again.
+// Makes calls to a router. Every route is idempotent, so a call that fails for a transient reason is retried.
 #pragma once
 
 #include <chrono>
@@ -11,29 +11,30 @@
 
 namespace ingot::farm {
 
-// What is empty wasn't given, and comes from the environment.
+// An empty field was not given, and is taken from the environment.
 struct RouterAddress {
   std::string host;
   std::filesystem::path key_file;
 };
 
-// Whether a later try may go better.
-bool may_pass(Status status);
+// Whether the failure is transient, so that a retry may succeed.
+bool is_transient(Status status);
 
-// A copy is as good as the original, and each is for one thread.
+// A client is for one thread. Copy it for another.
 class Client {
  public:
   Client(const RouterAddress& address, Reporter& reporter);
 
-  // For how long to go on while the router is away. By default that is a few seconds until it has answered once.
+  // Sets how long to keep retrying while the router is unreachable. By default that is a few seconds, until it has
+  // answered once.
   void set_patience(std::chrono::milliseconds patience) { patience_ = patience; }
-  // For how long each try may take.
+  // Sets the time limit of each try.
   void set_time_limit(std::chrono::milliseconds limit) { time_limit_ = limit; }
   void set_reporter(Reporter& reporter) { reporter_ = &reporter; }
-  // With one more header.
+  // Returns a copy that sends one more header.
   Client with(std::string_view name, std::string_view value) const;
 
-  // Throws a Refusal, which is `unavailable` once the patience is spent.
+  // Throws a Refusal if the call fails. Its status is `unavailable` if the time for retries has run out.
   Json call(const std::string& method, const std::string& path, const Json& body = Json::object());
   // `make` gives the call for each try, with its path in `url`.
   http::Reply send(const std::function<http::Call()>& make);

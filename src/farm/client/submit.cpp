@@ -29,7 +29,7 @@ void upload_missing(Client& client, const Submission& submission, const Json& mi
   }
 }
 
-// Empty if a live worker could take the task.
+// Explains why a task is still pending. The result is empty if a live worker could take it.
 std::string why_it_waits(Client& client, const Json& task) {
   if (flag_field(task, "awaits_files")) {
     return "the task waits for its files. If the command that made it was stopped, cancel it and run that again";
@@ -67,7 +67,8 @@ std::string submit(Client& client, const Submission& submission,
     upload_missing(client, submission, task.at("missing"));
     client.call("POST", route_of_task(id) + "/start");
   } catch (const Error&) {
-    // Or it would seem pending until it expired. What was uploaded stays, for the next try.
+    // Cancel the task, or it would seem pending until it expired. What was uploaded stays on the router for the next
+    // try.
     client.set_patience(0s);
     try {
       client.call("POST", route_of_task(id) + "/cancel");

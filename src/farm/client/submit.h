@@ -1,4 +1,4 @@
-// A task's life on the user's side.
+// Submits a task, follows it and downloads its result, on the user's machine.
 #pragma once
 
 #include "farm/client/client.h"
@@ -26,7 +26,8 @@ Json follow(Client& client, const std::string& id, const Sink& on_log);
 // Throws unless the task is completed.
 void expect_completed(const Json& task);
 
-// An empty `path` stands for the id, with the extension of its kind. Returns the path.
+// Returns the path that it wrote. If `path` is empty, the file is named after the task's id, with the extension of its
+// kind.
 std::filesystem::path download_result(Client& client, const Json& task, std::filesystem::path path);
 
 // "/v1/tasks/ID". Refuses what can't be an id.

@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// What has come of a download.
+// The part of a download that has arrived so far.
 class PartialFile {
  public:
   PartialFile(const fs::path& path, const FileId& file)
@@ -40,7 +40,7 @@ class PartialFile {
     size_ += std::ssize(piece);
   }
 
-  // Gives it its name if it has that hash, and else removes it.
+  // Gives the file its final name if it has this hash, and otherwise removes it.
   bool finish(const std::string& hash) {
     const fs::path partial = std::exchange(partial_, {});
     const bool right = hash_.finish() == hash;
@@ -77,7 +77,7 @@ void fetch_rest(Client& client, const std::string& route, int64_t size, PartialF
     } catch (const Overrun&) {
       return;
     } catch (const Refusal& refusal) {
-      // Patience is renewed for as long as it gets anywhere.
+      // Keep retrying for as long as each try brings more bytes.
       if (partial.size() == before || (refusal.status() != Status::unavailable && partial.size() < size)) throw;
     }
   }
@@ -103,7 +103,7 @@ void upload(Client& client, const std::string& route, const fs::path& path, cons
   const std::string url = strformat("{}{}?size={}", route, file.hash, file.size);
   const int64_t parts = count_parts(file.size);
   Json missing = parts == 1 ? Json{0} : client.call("GET", url).at("missing");
-  // A part is sent twice only if the router has had to begin again.
+  // A part is sent twice only if the router has had to restart the upload, so this bounds the restarts.
   for (int64_t sent = 0; !missing.empty(); ++sent) {
     if (sent > 3 * parts) fail("the router keeps losing the parts of {}", path.string());
     const int64_t part = missing.at(0);

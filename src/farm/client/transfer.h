@@ -1,4 +1,5 @@
-// Files to and from a router. They stream, go on from where they broke off, and are checked against their hash.
+// Moves files to and from a router. Transfers stream, resume where they broke off, and are checked against the file's
+// hash.
 #pragma once
 
 #include "farm/client/client.h"
@@ -6,16 +7,16 @@
 
 namespace ingot::farm {
 
-// Is told how many of the file's bytes are done, and may throw to stop the transfer.
+// A callback that gets the number of bytes done so far. It may throw to stop the transfer.
 using Advance = std::function<void(int64_t done)>;
 
 FileId identify_file(const std::filesystem::path& path, const Advance& advance);
 
-// `route` ends where the hash is to follow.
+// The file's hash is appended to `route`.
 void upload(Client& client, const std::string& route, const std::filesystem::path& path, const FileId& file,
             const Advance& advance);
 
-// Until it is whole, the file has another name beside `path`, from which a later call goes on.
+// Until it is complete, the file has a temporary name beside `path`. A later call resumes from that file.
 void download(Client& client, const std::string& route, const FileId& file, const std::filesystem::path& path,
               const Advance& advance);
 

@@ -67,7 +67,7 @@ class Transfer {
       set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(range->size));
       set(CURLOPT_READFUNCTION, &Transfer::supply);
       set(CURLOPT_READDATA, this);
-      // For when a connection that was kept open turns out to be closed.
+      // libcurl must rewind the body if a connection that it kept open turns out to be closed.
       set(CURLOPT_SEEKFUNCTION, &Transfer::rewind);
       set(CURLOPT_SEEKDATA, this);
     } else if (call_.method == "POST" || call_.method == "PUT") {

@@ -38,7 +38,7 @@ struct Reply {
   bool succeeded() const { return status / 100 == 2; }
 };
 
-// No whole reply came, though one may next time.
+// No complete reply came, though a retry may get one.
 struct Unreachable : Error {
   using Error::Error;
 };

@@ -19,8 +19,10 @@ namespace {
 
 constexpr unsigned kMostConnections = 900;
 constexpr unsigned kIdleSeconds = 60;
-constexpr size_t kConnectionBytes = 128 << 10;  // Half of it takes the headers, and then a piece of the body at a time.
-// An answer before the body closes the connection, so a short body is read even if it is refused.
+// libmicrohttpd's memory for each connection. Half of it holds the headers, and then one piece of the body at a time.
+constexpr size_t kConnectionBytes = 128 << 10;
+// Answering before the body has been read closes the connection. So a body of up to this size is read even if the
+// request is refused.
 constexpr int64_t kMostDiscardedBytes = 64 << 10;
 constexpr std::chrono::seconds kLongestSilence{5};
 static_assert(static_cast<uint64_t>(kUnknownSize) == MHD_SIZE_UNKNOWN);
@@ -38,17 +40,19 @@ struct Stream {
   uint64_t piece_offset = 0;
 };
 
-ssize_t read_stream(void* self, uint64_t offset, char* to, size_t room) {
+ssize_t read_stream(void* self, uint64_t offset, char* to, size_t capacity) {
   Stream& stream = *static_cast<Stream*>(self);
   try {
     if (offset < stream.piece_offset || offset >= stream.piece_offset + stream.piece.size()) {
       stream.piece = stream.read(static_cast<int64_t>(offset));
       stream.piece_offset = offset;
     }
-    if (!stream.piece.empty()) return static_cast<ssize_t>(stream.piece.copy(to, room, offset - stream.piece_offset));
+    if (!stream.piece.empty())
+      return static_cast<ssize_t>(stream.piece.copy(to, capacity, offset - stream.piece_offset));
     if (!stream.has_size) return MHD_CONTENT_READER_END_OF_STREAM;
   } catch (const std::exception&) {
-    // The client resumes where the body broke off, and that request gets the reason.
+    // The status has been sent already, so the error can't be. The client resumes where the body broke off, and that
+    // request is told the reason.
   }
   return MHD_CONTENT_READER_END_WITH_ERROR;
 }
@@ -93,7 +97,7 @@ void admit(State& state, Handler& handler) {
   state.exchange = handler.admit(request);
 }
 
-// The work goes on if the client leaves, so that its next try finds it done.
+// The work goes on even if the client disconnects, so that its next try finds it done.
 Response finish_patiently(const State& state, Handler& handler) {
   std::packaged_task<Response()> work([finish = state.exchange.finish, request = state.request, &handler] {
     try {
@@ -107,7 +111,7 @@ Response finish_patiently(const State& state, Handler& handler) {
   if (outcome->wait_for(kLongestSilence) == std::future_status::ready) return outcome->get();
   const auto stream = [outcome](int64_t /*offset*/) -> std::string {
     if (!outcome->valid()) return "";
-    // Several, since clients take less than a byte a second for silence.
+    // Send several blanks, since clients treat less than a byte a second as a dead connection.
     return outcome->wait_for(std::chrono::seconds(1)) == std::future_status::ready ? outcome->get().body : "    ";
   };
   return {.status = 202, .body = " ", .stream = stream, .stream_size = kUnknownSize};

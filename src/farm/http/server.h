@@ -24,16 +24,17 @@ struct Response {
   int status = 200;
   std::string body;
   std::map<std::string, std::string> headers{{"Content-Type", "application/json"}};
-  // If set, `body` is only the first piece, and this gives one byte or more from an offset on.
+  // If this is set, `body` is only the first piece, and this returns one or more bytes from the given offset.
   std::function<std::string(int64_t offset)> stream;
   int64_t stream_size = 0;  // If it is kUnknownSize, an empty piece ends the body.
 };
 
-// What becomes of a request that was admitted.
+// How a request that was admitted is handled: `take` receives its body, and `finish` answers it.
 struct Exchange {
   Sink take;  // May be empty if there is no body.
   std::function<Response()> finish;
-  // If `finish` does, the answer is 202 with blanks until the real body follows, so that no client or proxy gives up.
+  // If this is set and `finish` is slow, the answer is 202 and a trickle of blanks until the real body follows. That
+  // keeps clients and proxies from timing out.
   bool may_take_long = false;
 };
 
@@ -42,7 +43,7 @@ class Handler {
   virtual ~Handler() = default;
   // Sees the request before its body, so that a refusal costs no upload.
   virtual Exchange admit(const Request& request) = 0;
-  // For what `admit` or its exchange threw.
+  // Turns an exception from `admit` or its exchange into a response.
   virtual Response explain(const Request& request, const std::exception& error) = 0;
   virtual void answered(int status) = 0;
 };

@@ -38,7 +38,7 @@ Caller Api::check_key(const Visit& visit, const Route& route) {
     refuse(Status::unauthorized, "this route takes a key, in the header 'Authorization: Bearer KEY'");
   }
   Caller caller = services_.keys.identify(header.substr(kScheme.size()));
-  // By key, or one that has been revoked could use up its user's share.
+  // The rate is limited for each key and not for each user, or a revoked key could use up its user's share.
   if (!rate_.allows(caller.key)) {
     refuse(Status::too_many_requests, "this router takes {} requests a second from a key", rate_.per_second());
   }
@@ -59,7 +59,8 @@ http::Exchange Api::admit(const http::Request& request) {
     Visit visit{.request = request, .captures = std::move(*captures)};
     if (!route.scopes.empty()) visit.caller = check_key(visit, route);
     http::Exchange exchange = route.admit(visit);
-    // Even an answer that only reads may tell of another request's commit.
+    // Even a request that only reads may reveal another request's commit, so every answer waits until commits are
+    // durable.
     exchange.finish = [this, finish = std::move(exchange.finish)] {
       http::Response response = finish();
       services_.database.settle();

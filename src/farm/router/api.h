@@ -1,4 +1,4 @@
-// What every request goes through: its route, its key, the rate, its scope.
+// The checks that every request goes through: its route, its key, the rate limit and the key's scope.
 #pragma once
 
 #include "base/reporter.h"
@@ -9,7 +9,7 @@ namespace ingot::farm {
 
 class Api final : public http::Handler {
  public:
-  // `log` must bear calls from several threads at once.
+  // `log` must be safe to call from several threads at once.
   Api(Services services, int requests_per_second, Reporter& log)
       : services_(services), routes_(make_routes(services)), rate_(requests_per_second), log_(log) {}
 

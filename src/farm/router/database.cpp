@@ -32,7 +32,8 @@ Database::Database(const std::string& url) {
     open_ = [url] { return open_postgres(url); };
     free_ = kPostgresConnections;
   } else if (constexpr std::string_view kScheme = "sqlite:"; url.starts_with(kScheme) && url != kScheme) {
-    // It has one writer at a time, and threads take turns sooner at a mutex than at its lock.
+    // SQLite allows one writer at a time, so the pool has one connection. Threads take turns faster at our mutex than
+    // at SQLite's own lock.
     sqlite_file_ = url.substr(kScheme.size());
     open_ = [this] { return open_sqlite(sqlite_file_); };
   } else {
@@ -55,7 +56,7 @@ void Database::transaction(const std::function<void(Connection&)>& work) {
 }
 
 void Database::settle() {
-  // The system reports a failed write only once.
+  // Linux reports a failed write to only one fsync, so the failure must be remembered.
   if (lost_writes_)
     refuse(Status::internal, "the disk of the router's database has failed a write; restart the router");
   try {
@@ -85,14 +86,14 @@ void Database::borrow(const std::function<void(Connection&)>& work) {
     work(*connection);
   } catch (...) {
     failure = std::current_exception();
-    connection.reset();  // That rolls its transaction back.
+    connection.reset();  // Closing the connection rolls its transaction back.
   }
 
   lock.lock();
   ++free_;
   returned_.notify_one();
   if (!failure) return idle_.push_back(std::move(connection));
-  idle_.clear();  // If the server has restarted, they are all broken.
+  idle_.clear();  // If the database server has restarted, all the idle connections are broken too.
   std::rethrow_exception(failure);
 }
 

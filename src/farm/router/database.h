@@ -56,8 +56,9 @@ class Database {
   Rows query(const std::string& sql, const Parameters& parameters = {});
   // Commits unless `work` throws. It must use only the connection that it is given.
   void transaction(const std::function<void(Connection&)>& work);
-  // A commit outlasts its process at once, but a loss of power only after this, which must come before anything outside
-  // the database relies on it. SQLite has one writer, and so commits share their waits for the disk.
+  // Makes earlier commits durable. A commit survives the death of its process at once, but survives a loss of power
+  // only after this call, which must come before anything outside the database relies on it. This is a group commit:
+  // SQLite has one writer, so commits share their waits for the disk.
   void settle();
 
  private:
@@ -69,7 +70,7 @@ class Database {
   std::mutex mutex_;
   std::condition_variable returned_;
   std::vector<std::unique_ptr<Connection>> idle_;
-  int free_ = 1;  // How many more may be borrowed.
+  int free_ = 1;  // How many more connections may be borrowed.
 };
 
 // Brings the tables to this release's version. Refuses those of a later one.

@@ -15,7 +15,7 @@ constexpr int64_t kReadBytes = 4 << 20;
 constexpr int64_t kSpooledInMemory = 32 << 10;  // For each connection.
 constexpr int64_t kSweptAtOnce = 200;
 
-// The time comes first, so that new rows are neighbours in the index however many there are.
+// The name starts with the time, so that new rows lie next to each other in the index however large it grows.
 std::string new_object_name() {
   const auto now = std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
   return strformat("{:012x}{}", now, random_hex(20));
@@ -40,7 +40,8 @@ struct Spool {
   refuse(Status::wrong_content, "the file was to have the SHA-256 {}, but what came has {}", claimed, found);
 }
 
-// Only "bytes=N-", which resumes. HTTP lets a server ignore the other forms.
+// Returns the offset in a Range header. Only the form "bytes=N-" is understood, which resumes a download. HTTP lets a
+// server ignore the other forms.
 int64_t start_of(std::string_view range) {
   constexpr std::string_view kUnit = "bytes=";
   int64_t start = 0;
@@ -70,7 +71,7 @@ bool Files::has(const std::string& space, const FileId& file) {
   return !database_.query("SELECT 1 WHERE " + is_whole("$1", "$2", "$3"), {space, file.hash, file.size}).empty();
 }
 
-// If two have begun at once, both go on with the same one.
+// If two clients have begun to upload the same file at once, the ORDER BY makes both continue the same upload.
 Rows Files::find_upload(const std::string& space, const FileId& file) {
   return database_.query(
       "SELECT * FROM files WHERE space = $1 AND hash = $2 AND size = $3 AND state = 'partial' AND upload <> '' "
@@ -93,7 +94,8 @@ Json Files::status(const std::string& space, const FileId& file) {
     for (size_t part = 0; part < held.size(); ++part) {
       if (!held[part]) missing.push_back(part);
     }
-    // A router died while it joined them. Any part starts that again.
+    // All the parts are there but the file isn't, so a router died while it joined them. Sending any part again
+    // restarts the joining.
     if (missing.empty()) missing.push_back(held.size() - 1);
   }
   return {{"missing", missing}};
@@ -124,7 +126,8 @@ http::Exchange Files::receive(const std::string& space, const FileId& file, int6
       try {
         store_part(space, file, part, content);
       } catch (const Error&) {
-        if (!has(space, file)) throw;  // Else another upload of the same file has ended this one.
+        // If the file is there, another upload of it has finished first and ended this one.
+        if (!has(space, file)) throw;
       }
     }
     return http::Response{.body = to_text(status(space, file))};
@@ -169,7 +172,7 @@ void Files::store_part(const std::string& space, const FileId& file, int64_t par
     }
     if (const Rows parts = parts_of(upload); std::ssize(parts) == count_parts(file.size)) join_and_check(upload, parts);
   } catch (const Refusal& refusal) {
-    // These parts will never make the file, and on a full disk they only take room.
+    // These parts will never make the file, and on a full disk they only take up space.
     const Status status = refusal.status();
     if (status == Status::gone || status == Status::wrong_content || status == Status::disk_full) {
       const char* doom = "UPDATE files SET state = 'doomed' WHERE object = $1 AND state = 'partial' RETURNING *";
@@ -225,7 +228,8 @@ void Files::remove(const Row& file) {
 }
 
 bool Files::sweep(int64_t keep_milliseconds) {
-  // Creating a task renews `used` of its files, so either that or this UPDATE sees the other.
+  // Creating a task renews the `used` time of its files, so either that statement sees this UPDATE, or this one sees
+  // it.
   const Rows doomed = database_.query(
       "UPDATE files SET state = 'doomed' WHERE used < {now} - $1 AND object IN ("
       "  SELECT object FROM files WHERE used < {now} - $1 AND NOT EXISTS ("

@@ -23,7 +23,7 @@ void make_folder(const fs::path& folder) {
   if (errno != EEXIST) refuse_for_errno(kStoring);
 }
 
-// Writes a new file, of what `produce` gives its sink, or leaves none.
+// Writes a new file from what `produce` gives its sink, and syncs it. If that fails, no file is left.
 void write_durably(const fs::path& path, const std::function<void(const Sink&)>& produce) {
   const Descriptor file(open(path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600));
   if (!file) refuse_for_errno(kStoring);
@@ -71,7 +71,7 @@ class FolderStorage final : public Storage {
         write_durably(joined, [&](const Sink& sink) {
           for (const std::string& receipt : receipts) FileReader(parts / receipt).whole().read(sink);
         });
-        // Unlike a rename, it doesn't replace what another router has joined and checked meanwhile.
+        // Unlike a rename, a link doesn't replace a file that another router has joined and checked meanwhile.
         if (link(joined.c_str(), path_of(object).c_str()) != 0) refuse_for_errno(kStoring);
       }
     } catch (const Error&) {

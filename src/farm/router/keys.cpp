@@ -155,7 +155,8 @@ Json Keys::create(const Caller& caller, const Json& wanted) {
 
   Rows made;
   database_.transaction([&](Connection& sql) {
-    sql.query("{exclusive}");  // Or a revocation of the parent could miss this child.
+    // Without this lock, a concurrent revocation of the parent key could miss the new child.
+    sql.query("{exclusive}");
     const Rows parent =
         sql.query(strformat("SELECT {{now}} AS now FROM keys WHERE id = $1 AND {}", kIsValid), {caller.key});
     if (parent.empty()) return;

@@ -13,7 +13,7 @@ struct Caller {
   int64_t expires = 0;
   bool shared = false;  // Whether a worker with this key serves every user, and not only the key's own.
 
-  // `admin` has them all.
+  // The scope `admin` includes all the others.
   bool has(std::string_view scope) const;
 };
 
@@ -21,9 +21,9 @@ class Keys {
  public:
   explicit Keys(Database& database);
 
-  // The same for every router, until it is revoked.
+  // Returns the admin's key, which is the same on every router until it is revoked.
   std::string admin_key();
-  // For the worker that a router starts. It is the same for every router, too.
+  // Returns the key for the worker that a router starts itself. It is the same on every router too.
   std::string own_worker_key();
 
   // Checks the signature, which needs no database. Returns the key's id and user.
@@ -33,8 +33,8 @@ class Keys {
 
   Json create(const Caller& caller, const Json& wanted);
   Json list(const Caller& caller);
-  // With all the keys that descend from it. It cancels the waiting tasks that they sent, and all those of a user who is
-  // left with no key for tasks.
+  // Revokes a key and all the keys that descend from it. It cancels the waiting tasks that they sent, and all the
+  // waiting tasks of a user who is left with no key for tasks.
   Json revoke(const Caller& caller, const std::string& id);
 
  private:

@@ -11,14 +11,15 @@ namespace {
 constexpr Oid kBigint = 20;
 constexpr Oid kText = 25;
 
-// By default a table is vacuumed once a fifth of it is dead, and until then each claim steps over the dead entries.
+// By default PostgreSQL vacuums a table only once a fifth of its rows are dead, and until then each claim must step
+// over the dead entries.
 constexpr std::string_view kVacuumTasksOften =
     "ALTER TABLE tasks SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000, "
     "vacuum_index_cleanup = on)";
 
 std::string first_line(std::string_view text) { return std::string(text.substr(0, text.find('\n'))); }
 
-// By the class of a SQLSTATE. A connection that broke has none.
+// Maps a SQLSTATE to a status by its class. A broken connection has no SQLSTATE.
 Status status_of(std::string_view state) {
   if (state == "53100") return Status::disk_full;
   const bool passing = state.empty() || state == "25006" ||  // Read-only, as during a failover.
@@ -30,11 +31,11 @@ Status status_of(std::string_view state) {
 class Postgres final : public Connection {
  public:
   explicit Postgres(const std::string& url) {
-    // libpq would quote a malformed URL, password and all.
+    // The URL is checked first because libpq's own error would quote it, password and all.
     PQconninfoOption* parsed = PQconninfoParse(url.c_str(), nullptr);
     if (parsed == nullptr) fail("the database's URL is malformed; escape the special characters of a password");
     PQconninfoFree(parsed);
-    // The URL comes last, so what it says wins.
+    // The URL comes last, so its settings override these defaults.
     const std::array<const char*, 7> names{"connect_timeout",
                                            "tcp_user_timeout",
                                            "keepalives_idle",
@@ -50,8 +51,9 @@ class Postgres final : public Connection {
     }
     PQsetNoticeProcessor(
         connection_.get(), [](void* /*unused*/, const char* /*notice*/) {}, nullptr);
-    // A plan is kept, and one made while a table was small would go on reading all of it. Bitmap scans also never
-    // clear an index of a queue's dead rows. What must scan anyway then looks so dear that it would be compiled.
+    // Query plans are cached, and one made while a table was small would go on scanning all of it. Bitmap scans also
+    // never clear a queue's dead rows from an index. With both turned off, a query that must scan anyway looks so
+    // costly that PostgreSQL would JIT-compile it, so that is off too.
     check(PQexec(connection_.get(), "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off"));
   }
 
@@ -76,7 +78,8 @@ class Postgres final : public Connection {
            first_line(PQerrorMessage(connection_.get())));
   }
 
-  // Returns its name. There are few, since no value is ever part of the text.
+  // Prepares a statement once, and returns its name. There are few statements, since no value is ever part of their
+  // text.
   const std::string& prepared(const std::string& sql, const Parameters& parameters) {
     if (const auto found = names_.find(sql); found != names_.end()) return found->second;
     std::vector<Oid> types;

@@ -50,7 +50,8 @@ std::unique_ptr<Storage> open_storage(const RouterOptions& options) {
   return open_folder_storage(url.empty() ? options.data / "files" : fs::path(url));
 }
 
-// No other user can read it at any moment. On a full disk, one that is there already will do.
+// Writes a file that no other user can read at any moment. A file that has the right content already is kept, so that
+// this works on a full disk.
 void write_secret(const fs::path& path, const std::string& text) {
   if (exists(path) && map_file(path).text() == text && chmod(path.c_str(), 0600) == 0) return;
   const fs::path temporary = fs::path(path) += "." + random_hex(8);
@@ -70,8 +71,8 @@ class Janitor {
   void expire_leases() {
     try {
       const int64_t now = services_.database.query("SELECT {now} AS now FROM settings").at(0).number("now");
-      // While the router or its database was away or stood still, no worker could renew a lease. Each gets the time to
-      // do so.
+      // While the router or its database was down or stalled, no worker could renew a lease. So no lease expires until
+      // the workers have had a whole lease's time to do so.
       if (now - std::exchange(last_look_, now) > options_.lease.count() / 2) in_touch_since_ = now;
       if (now - in_touch_since_ < options_.lease.count()) return;
       services_.counters.expired_leases += services_.workers.expire_leases(now);
@@ -94,11 +95,12 @@ class Janitor {
   const Services& services_;
   const RouterOptions& options_;
   Reporter& log_;
-  int64_t last_look_ = 0;  // By the database's clock, like the next.
+  int64_t last_look_ = 0;  // Both of these times are by the database's clock.
   int64_t in_touch_since_ = 0;
 };
 
-// It has a listener of its own on loopback, since the public one's certificate may not name that.
+// The worker that a router starts gets a listener of its own on loopback, since the public listener's certificate may
+// not cover that address.
 class OwnWorker {
  public:
   OwnWorker(Api& api, Keys& keys, Reporter& log)
@@ -155,7 +157,7 @@ void run_router(RouterOptions options, Reporter& log) {
   std::optional<OwnWorker> worker;
   if (options.with_worker) worker.emplace(api, keys, log);
 
-  // A sweep may take long, and leases must not wait for it.
+  // Sweeping has a thread of its own, because it may take long and the expiry of leases must not wait for it.
   Janitor janitor(services, options, log);
   const std::jthread sweeper([&](const std::stop_token& stop) {
     std::mutex mutex;

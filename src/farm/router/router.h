@@ -25,7 +25,7 @@ struct RouterOptions {
   int requests_per_second = 500;
 };
 
-// Serves until the process is killed, which loses nothing at any moment. `log` is called from several threads at once.
+// Serves until the process is killed, which is safe at any moment. `log` is called from several threads at once.
 [[noreturn]] void run_router(RouterOptions options, Reporter& log);
 
 }  // namespace ingot::farm

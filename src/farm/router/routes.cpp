@@ -25,7 +25,7 @@ Admit respond(std::function<http::Response(const Visit&)> answer) {
   };
 }
 
-// For a route that takes a JSON object, or nothing, and gives one.
+// Makes a route that takes a JSON object or an empty body, and answers with a JSON object.
 Admit json(std::function<Json(const Visit&, const Json&)> answer, int64_t most_bytes = kMostBodyBytes) {
   return [answer = std::move(answer), most_bytes](const Visit& visit) {
     limit_body(visit, most_bytes);
@@ -154,7 +154,8 @@ std::vector<Route> make_routes(Services s) {
     try {
       s.database.query("SELECT 1 FROM settings");
     } catch (const Error&) {
-      refuse(Status::unavailable, "the router can't reach its database");  // The reason isn't for those with no key.
+      // This route takes no key, so it doesn't reveal the reason.
+      refuse(Status::unavailable, "the router can't reach its database");
     }
     return Json{{"status", "ok"}};
   };

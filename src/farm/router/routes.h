@@ -8,7 +8,7 @@
 
 namespace ingot::farm {
 
-// Since this router started.
+// They count from when this router started.
 struct Counters {
   std::array<std::atomic<int64_t>, 600> responses{};  // By status.
   std::atomic<int64_t> expired_leases = 0;
@@ -36,7 +36,7 @@ struct Visit {
 struct Route {
   std::string_view method;
   std::string_view path;                 // With {id}, {sha256} and {number}.
-  std::vector<std::string_view> scopes;  // Any one will do. With none, it takes no key.
+  std::vector<std::string_view> scopes;  // A key needs any one of these. If there are none, the route takes no key.
   std::function<http::Exchange(const Visit&)> admit;
 };
 

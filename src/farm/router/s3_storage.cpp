@@ -14,8 +14,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// S3 expects its clients to repeat a request that fails for a passing reason. A longer outage is left to the router's
-// own client, which would give up a connection that stayed silent for two minutes.
+// S3 expects its clients to retry a request that fails for a transient reason. A longer outage is left to the router's
+// own client, which would drop a connection that stayed silent for two minutes.
 constexpr int kMostTries = 6;
 constexpr std::chrono::milliseconds kFirstBackoff = 100ms;
 constexpr std::chrono::seconds kLatestRetry = 30s;
@@ -56,7 +56,7 @@ std::string find_region() {
   return environment_variable("AWS_REGION").value_or(environment_variable("AWS_DEFAULT_REGION").value_or("us-east-1"));
 }
 
-// Joining parts may fail after its status of 200 has been sent.
+// S3 may report that joining the parts failed in the body, after it has sent the status 200.
 bool has_failed(const http::Reply& reply) {
   return !reply.succeeded() || !xml_value(reply.body, "Error", "Code").empty();
 }
@@ -65,8 +65,8 @@ Status status_of_failure(const http::Reply& reply) {
   const std::string code = xml_value(reply.body, "Error", "Code");
   if (code == "NoSuchKey" || code == "NoSuchUpload") return Status::gone;
   if (reply.status == 507 || code == "QuotaExceeded") return Status::disk_full;
-  const bool may_pass = reply.status >= 500 || reply.status == 429 || reply.succeeded() || code == "RequestTimeout";
-  return may_pass ? Status::unavailable : Status::internal;
+  const bool is_transient = reply.status >= 500 || reply.status == 429 || reply.succeeded() || code == "RequestTimeout";
+  return is_transient ? Status::unavailable : Status::internal;
 }
 
 [[noreturn]] void refuse_for(const http::Reply& reply, std::string_view what) {
@@ -156,7 +156,7 @@ class S3Storage final : public Storage {
     return strformat("{}{}?uploadId={}", base_, object, http::escape(upload));
   }
 
-  // To take an outage for a missing object would drop an upload whose parts have been joined.
+  // An outage must not be mistaken for a missing object, which would drop an upload whose parts have been joined.
   bool exists(const std::string& object) const {
     const http::Call call{.method = "HEAD", .url = base_ + object};
     const http::Reply reply = send(call);
@@ -167,7 +167,7 @@ class S3Storage final : public Storage {
   http::Reply send(http::Call call) const {
     call.signature = signature_;
     call.certificates = certificates_;
-    // The router checks a file's hash itself.
+    // The payload needn't be signed, since the router checks a file's hash itself.
     call.headers.emplace_back("x-amz-content-sha256: UNSIGNED-PAYLOAD");
     call.headers.emplace_back("Content-Type: application/octet-stream");
     if (session_) call.headers.push_back("x-amz-security-token: " + *session_);

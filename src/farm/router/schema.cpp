@@ -55,7 +55,7 @@ const std::vector<const char*> kVersion1{
     "CREATE INDEX tasks_started ON tasks (holder) WHERE state = 'started'",
     "{vacuum_tasks_often}",
 
-    // The files of tasks that have not ended, or have only just.
+    // The input files of tasks that have not ended, or have only just ended.
     R"(CREATE TABLE inputs (
          task TEXT NOT NULL,
          space TEXT NOT NULL,
@@ -72,7 +72,7 @@ const std::vector<const char*> kVersion1{
          PRIMARY KEY (task, place)))",
     "CREATE INDEX logs_by_age ON logs (written)",
 
-    // A row comes before its object and outlasts it, so that the storage holds nothing that the sweep can't find.
+    // A row is written before its object and removed after it, so the storage holds nothing that the sweep can't find.
     R"(CREATE TABLE files (
          object TEXT PRIMARY KEY,
          space TEXT NOT NULL,   -- Whose it is: a user's, or an attempt's.
@@ -105,7 +105,7 @@ const std::vector<const char*> kVersion2{
     // Whether its sender was revoked before it ended. Such a task never waits for another attempt.
     "ALTER TABLE tasks ADD COLUMN revoked BIGINT NOT NULL DEFAULT 0",
 
-    // A worker loses a task that it could not claim now.
+    // Take back each started task whose worker would no longer be allowed to claim it.
     R"(UPDATE tasks SET state = 'pending', holder = '' WHERE state = 'started' AND NOT EXISTS (
          SELECT 1 FROM workers JOIN keys ON keys.id = workers.key_id
          WHERE workers.id = tasks.worker AND (keys.shared = 1 OR keys.owner = tasks.owner)))",

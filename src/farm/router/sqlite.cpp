@@ -17,7 +17,8 @@ using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
 class Sqlite final : public Connection {
  public:
   explicit Sqlite(const std::string& file) : file_(file) {
-    // It holds the secret that signs keys. SQLite gives its other files the same mode.
+    // The database holds the secret that signs keys, so only its owner may read it. SQLite gives its other files the
+    // same mode.
     if (const Descriptor made(open(file.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600));
         !made && errno != EEXIST) {
       refuse_for_errno("create the database " + file);
@@ -28,9 +29,11 @@ class Sqlite final : public Connection {
     check(code);
     sqlite3_busy_timeout(opened, kBusyMilliseconds);
     query("PRAGMA journal_mode = WAL");
-    query("PRAGMA synchronous = NORMAL");  // With sync_sqlite, as safe as FULL.
-    query("PRAGMA cache_size = -16384");   // In KiB. Random ids lead all over their indexes.
-    // In pages. Every request waits for a checkpoint, whose scattered writes take longer in a large database.
+    query("PRAGMA synchronous = NORMAL");  // Together with sync_sqlite, this is as safe as FULL.
+    // The size is in KiB. It is large because random ids touch pages all over their indexes.
+    query("PRAGMA cache_size = -16384");
+    // The interval is in pages. It is long because every request waits during a checkpoint, whose scattered writes take
+    // longer in a large database.
     query("PRAGMA wal_autocheckpoint = 8192");
   }
 
@@ -45,7 +48,7 @@ class Sqlite final : public Connection {
     return words;
   }
 
-  // There are few, since no value is ever part of the text.
+  // Prepares a statement once. There are few statements, since no value is ever part of their text.
   sqlite3_stmt* prepared(const std::string& sql) {
     if (const auto found = statements_.find(sql); found != statements_.end()) return found->second.get();
     sqlite3_stmt* made = nullptr;
@@ -96,7 +99,8 @@ class Sqlite final : public Connection {
 
 std::unique_ptr<Connection> open_sqlite(const std::string& file) { return std::make_unique<Sqlite>(file); }
 
-// SQLite's locks are on its other files, so closing this one drops none. It syncs what it moves out of the log itself.
+// Syncs the write-ahead log. Closing a file drops the process's POSIX locks on it, but SQLite keeps its locks on its
+// other files. What it moves out of the log, it syncs itself.
 void sync_sqlite(const std::string& file) {
   const Descriptor log(open((std::filesystem::canonical(file) += "-wal").c_str(), O_RDONLY | O_CLOEXEC));
   if (!log && errno == ENOENT) return;

@@ -26,9 +26,9 @@ class Storage {
   virtual void join_parts(const std::string& object, const std::string& upload,
                           const std::vector<std::string>& receipts) = 0;
 
-  // `gone` if there is no such object.
+  // Refuses with `gone` if there is no such object.
   virtual std::string read(const std::string& object, int64_t offset, int64_t size) = 0;
-  // With the parts of its upload, if that isn't empty. Either may be missing.
+  // Removes the object, and also the parts of `upload` unless that is empty. It is no error if either is missing.
   virtual void remove(const std::string& object, const std::string& upload) = 0;
 };
 

@@ -6,7 +6,7 @@
 namespace ingot::farm {
 namespace {
 
-// All but the request, which may be large.
+// These are all the columns but the request, which may be large.
 constexpr std::string_view kColumns =
     "number, id, owner, kind, arch, routing, tags, state, attempt, error, result_hash, result_size, created, started, "
     "ended";
@@ -16,7 +16,7 @@ constexpr std::string_view kIsVisible = "id = $1 AND (owner || '' = $2 OR $3 = 1
 constexpr int64_t kMostListed = 1000;
 constexpr int64_t kMostLogPieces = 200;
 
-// Of the task $1.
+// Returns SQL that selects the inputs of the task $1 which are not complete yet.
 std::string select_missing_inputs() {
   return "SELECT hash FROM inputs WHERE task = $1 AND NOT " + is_whole("inputs.space", "inputs.hash", "inputs.size");
 }
@@ -91,10 +91,11 @@ Json Tasks::create(const Caller& caller, const std::string& id, const Json& requ
         {id, caller.user, task.kind, task.arch, hardware_of(task.arch), task.routing, to_text(task.tags), text,
          int64_t{caller.has(scope::kPlugins)}, caller.key});
     if (made.empty()) return;
-    // In the order of their hashes, so that two tasks with the same files can't deadlock.
+    // The files are locked in the order of their hashes, so that two tasks with the same files can't deadlock.
     for (const auto& [hash, size] : sizes) {
       sql.query("INSERT INTO inputs VALUES ($1, $2, $3, $4)", {id, space, hash, size});
-      // A second ahead, or all the tasks that share a file would queue for its row.
+      // `used` is set a second ahead, so that other tasks skip the update meanwhile. Otherwise all the tasks that share
+      // a file would queue for its row.
       sql.query(
           "UPDATE files SET used = {now} + 1000 WHERE space = $1 AND hash = $2 AND state = 'whole' AND used + 0 < "
           "{now}",

@@ -19,13 +19,14 @@ class Tasks {
   // An admin may do these three with any user's tasks.
   Json cancel(const Caller& caller, const std::string& id);
   Json get(const Caller& caller, const std::string& id) { return describe_task(find_visible(caller, id)); }
-  // The newest first, from before the task `before`, and of `user` alone. Either may be empty.
+  // Lists tasks, the newest first. `before` and `user`, unless they are empty, keep only those older than that task and
+  // those of that user.
   Json list(const Caller& caller, const std::string& user, const std::string& before, int64_t most);
 
   Json log(const Caller& caller, const std::string& id, int64_t from);
   http::Response result(const Caller& caller, const std::string& id, const std::string& range);
 
-  // Of those that haven't ended, by state.
+  // Counts the tasks that haven't ended, by their state.
   std::map<std::string, int64_t> count_open();
   // Fails the tasks that were never started, forgets old logs, and lets go of ended tasks' inputs.
   void sweep(int64_t keep_milliseconds);

@@ -17,7 +17,7 @@ std::string holder_of(const Caller& caller, const std::string& claim) {
   return sha256(caller.key + claim);
 }
 
-// An UPDATE, up to its WHERE, for tasks that have lost their workers.
+// Returns an UPDATE without its WHERE, which requeues or ends tasks that have lost their workers.
 std::string put_back(std::string_view most_attempts) {
   return strformat(
       "UPDATE tasks SET holder = '', "
@@ -115,7 +115,7 @@ std::string Workers::check_held(const AttemptId& attempt) {
   return found[0].text("space");
 }
 
-// A piece that is sent again has the same offset.
+// A piece that is sent again has the same offset, and so is stored only once.
 void Workers::add_to_log(const AttemptId& attempt, const Json& news) {
   const std::string text = text_field(news, "log", kMostPieceBytes);
   const int64_t offset = count_field(news, "log_offset");

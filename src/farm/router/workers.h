@@ -7,7 +7,7 @@
 
 namespace ingot::farm {
 
-// As a request names it. Nothing says that it still holds its task.
+// An attempt as a request names it. It may no longer hold its task.
 struct AttemptId {
   std::string task;
   int64_t number = 0;
@@ -23,7 +23,7 @@ class Workers {
 
   // Registers a worker, or renews its lease.
   Json announce(const Caller& caller, const std::string& id, const Json& description);
-  // Those that serve the caller's user, or for an admin all.
+  // Lists the live workers that serve the caller's user, or all of them for an admin.
   Json list_live(const Caller& caller);
   int64_t count_live();
 

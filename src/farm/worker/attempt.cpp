@@ -51,7 +51,7 @@ void Attempt::beat() {
   try {
     send_log(client);
   } catch (const Refusal& refusal) {
-    if (may_pass(refusal.status())) missed_a_beat_ = true;
+    if (is_transient(refusal.status())) missed_a_beat_ = true;
     if (refusal.status() == Status::conflict || refusal.status() == Status::unauthorized) lost_ = true;
   }
 }
@@ -62,12 +62,12 @@ void Attempt::release() {
   try {
     client.call("POST", route_ + "/release");
   } catch (const Error&) {
-    // Its lease will run out instead.
+    // If the task can't be released, its lease will run out instead.
   }
 }
 
-// It waits for good for a router that is away. But one that takes heartbeats while its storage fails, as a full one
-// may without saying why, would keep the task started for ever.
+// A transfer waits indefinitely for a router that is down. But a router may take heartbeats while its storage fails, as
+// a full one can without saying why, and that would keep the task started for ever.
 void Attempt::transfer(const std::function<void(Client&)>& move) {
   NotesToLog notes(log_);
   Client client = client_;
@@ -78,7 +78,7 @@ void Attempt::transfer(const std::function<void(Client&)>& move) {
     try {
       return move(client);
     } catch (const Refusal& refusal) {
-      if (!may_pass(refusal.status())) throw;
+      if (!is_transient(refusal.status())) throw;
       beat();
       if (!missed_a_beat_) throw;
     }
@@ -100,7 +100,8 @@ void Attempt::execute(const std::vector<std::string>& command, const fs::path& f
     std::this_thread::sleep_for(pause);
   }
   if (ending->succeeded()) return;
-  // A service manager signals all of a worker's processes. The task is then to be released, not failed.
+  // A service manager signals all of a worker's processes at once. Wait for the worker's own signal, so that the task
+  // is released and not failed.
   if (ending->signal == SIGTERM) std::this_thread::sleep_for(4s);
   const std::string error = ending->signal == 0 ? log_.last_error() : "";
   fail("{}", error.empty() ? "its command " + ending->describe_ending() : error);
@@ -147,7 +148,7 @@ std::string Attempt::run() {
   }
   log_.close(outcome.contains("error") ? outcome["error"].get<std::string>() : "");
   try {
-    // A router whose disk is full may have no room for the log, yet have it for the reason.
+    // A router whose disk is full may have no space for the log, but still have enough for the task's error.
     try {
       send_log(client_);
     } catch (const Refusal& refusal) {

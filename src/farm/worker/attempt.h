@@ -11,14 +11,14 @@ namespace ingot::farm {
 
 class Attempt {
  public:
-  // `client` has the header of the claim, and `claimed` is the router's answer to that.
+  // `client` sends the claim's header, and `claimed` is the router's answer to the claim.
   Attempt(const Client& client, Json claimed, const Limits& limits, std::chrono::milliseconds beat_limit);
 
   // Returns what became of it, for the worker's own log.
   std::string run();
-  // Renews the lease and sends the log so far. For another thread, while `run` works.
+  // Renews the lease and sends the log so far. Another thread calls it while `run` works.
   void beat();
-  // Lets another worker have the task at once. For another thread, when the process is about to end.
+  // Lets another worker have the task at once. Another thread calls it when the process is about to end.
   void release();
 
  private:
@@ -28,7 +28,7 @@ class Attempt {
   void send_log(Client& client);
   void check_held() const;
 
-  Client for_beats_;  // Only copied, since two threads beat.
+  Client for_beats_;  // It is only ever copied, since two threads send heartbeats.
   Client client_;
   Json claimed_;
   std::string route_;

@@ -7,7 +7,7 @@
 namespace ingot::farm {
 namespace {
 
-// A task may leave out the processor, and for a CPU the vectors.
+// A task's arch spec may leave out the processor, or a CPU's vector extension, so each of those spellings is offered.
 void add(Offer& offer, const Target& target) {
   const std::string device = target.backend == Backend::cuda ? strformat("sm{}", target.sm) : "cpu";
   offer.hardware.insert({device, hardware_of(strformat("{}-{}", target.processor, device)), hardware_of(target.name)});

@@ -11,7 +11,8 @@ struct Offer {
   std::string device;              // The GPU's name, or empty.
 };
 
-// Of these arch specs, all of which this machine must run, or with none of all that it does.
+// Returns the offer for these arch specs, which this machine must be able to run. With no specs, it offers all that the
+// machine can run.
 Offer find_offer(const std::vector<std::string>& specs);
 
 }  // namespace ingot::farm

@@ -7,7 +7,7 @@
 
 namespace ingot::farm {
 
-// Puts a file's own name in place of its path, and "the result" in place of that one's.
+// Replaces a file's path with its own name, and the output's path with "the result".
 class OwnNames {
  public:
   OwnNames() = default;
@@ -17,7 +17,8 @@ class OwnNames {
   std::string put_into(std::string text) const;
 
  private:
-  std::vector<std::pair<std::string, std::string>> replacements_;  // Each sees what those before it have made.
+  // They are applied in order, each to the result of those before.
+  std::vector<std::pair<std::string, std::string>> replacements_;
 };
 
 }  // namespace ingot::farm

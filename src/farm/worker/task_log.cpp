@@ -17,7 +17,7 @@ constexpr std::string_view kErrorLead = "\nerror: ";
 
 }  // namespace
 
-// In memory, so that a full disk can still be reported.
+// The log is kept in memory, so that a full disk can still be reported.
 TaskLog::TaskLog() : file_(memfd_create("ingot-log", MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
   if (!file_ || fcntl(file_.number(), F_SETFL, O_APPEND) != 0) fail("can't make a log: {}", system_reason());
 }

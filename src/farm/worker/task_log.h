@@ -10,7 +10,7 @@
 
 namespace ingot::farm {
 
-// For any thread.
+// Any thread may use it.
 class TaskLog {
  public:
   TaskLog();
@@ -18,7 +18,7 @@ class TaskLog {
   // For a child to write to.
   int descriptor() const { return file_.number(); }
   void add(std::string_view line) const;
-  // For the pieces from here on, and for the error.
+  // The names apply to the pieces from here on, and to the error.
   void use_names(OwnNames names);
 
   // Gives `send` each piece of whole lines that is due, or one empty piece, as the fields `log` and `log_offset`. If
@@ -31,7 +31,7 @@ class TaskLog {
 
  private:
   struct Message {
-    int64_t offset = 0;  // Of its line.
+    int64_t offset = 0;  // The offset of its line in the log.
     std::string text;
   };
 
@@ -44,7 +44,7 @@ class TaskLog {
   OwnNames names_;
   int64_t read_ = 0;
   int64_t sent_ = 0;
-  std::optional<int64_t> end_;  // Once it is closed.
+  std::optional<int64_t> end_;  // The end of the log, once it is closed.
   std::string piece_;
   bool is_full_ = false;
 };

@@ -48,7 +48,8 @@ class Worker {
     }
   }
 
-  // No claim follows it. One that is under way gets a moment to be answered.
+  // No task is claimed after this. A claim that is under way gets a moment to be answered, so that its task can be
+  // released.
   void stop() {
     stopping_ = true;
     const std::unique_lock lock(claiming_, 2s);
@@ -74,7 +75,7 @@ class Worker {
       claimed = client.call("POST", route_ + "/claim");
     } catch (const Refusal& refusal) {
       if (refusal.status() == Status::unauthorized || refusal.status() == Status::forbidden) throw;
-      // The pulse registers it again if the router has forgotten it.
+      // If the router has forgotten this worker, the thread that keeps the leases registers it again.
       log_.note(strformat("can't claim a task: {}", refusal.what()));
       std::this_thread::sleep_for(lease_.load() / 3);
       return false;
@@ -103,7 +104,7 @@ class Worker {
         announce(client);
         announced = Clock::now();
       } catch (const std::exception&) {
-        // The next beat tries again, and the other thread's calls report what lasts.
+        // The next heartbeat tries again, and a lasting failure is reported by the other thread's calls.
       }
     }
   }

@@ -17,7 +17,7 @@ struct WorkerOptions {
   Limits limits;
 };
 
-// Is given a function that hands the worker's task back, to be called from another thread before the process ends.
+// The worker passes this a function that hands its task back, which another thread should call before the process ends.
 using OnStop = std::function<void(std::function<void()>)>;
 
 // Takes one task at a time, until the process is killed or its key is refused. `log` is called from two threads.

@@ -18,7 +18,8 @@ namespace {
 // Failures past this many samples are only counted.
 constexpr int64_t kMostNamed = 3;
 
-// Or the dataset would be blamed for not fitting the wrong model.
+// Throws if the model's input differs from the package's. Without this check, passing the wrong model would be reported
+// as a problem of the dataset.
 void check_same_input(const onnx::Model& model, const onnx::DeclaredInput& input, const Port& port,
                       const PackageVerdict& package) {
   const IoFormat* format = find_format(package.info.io_formats, port.name);
@@ -110,7 +111,7 @@ class Tally {
     double worst = -1;
     int k = 0;
     int64_t ranked = 0;
-    double agreement = 0;  // Summed over those.
+    double agreement = 0;  // The sum over the `ranked` samples.
     bool has_numbers = false;
     int64_t all_nan = 0;
     std::string first_nan;
@@ -208,13 +209,13 @@ class Trial {
       peer.emplace(
           model_.path(), [&](const SampleVisitor& visit) { std::ranges::for_each(extremes, visit); }, reporter_);
     for (size_t number = 0; number < extremes.size(); ++number) {
-      try_made_up(extremes[number], peer ? peer->of(number) : std::nullopt);
+      try_synthetic(extremes[number], peer ? peer->of(number) : std::nullopt);
     }
   }
 
-  // The model itself may refuse such a sample, as when an index points past a cropped axis. onnxruntime also refuses a
-  // size that the file fixes and a range has opened.
-  void try_made_up(const Sample& sample, std::optional<NamedTensors> expected) {
+  // Tries a synthetic sample at the ends of the ranges. The model itself may refuse it, as when an index points past a
+  // cropped axis. onnxruntime also refuses a size that the file fixes and a range has opened.
+  void try_synthetic(const Sample& sample, std::optional<NamedTensors> expected) {
     reporter_.progress("running the ends of the ranges", 0, 0);
     const std::string source = expected ? package_.dataset_source : own_source();
     try {

@@ -1,4 +1,4 @@
-// What onnxruntime makes of an ONNX file: a reference that owes nothing to Ingot.
+// Runs an ONNX file in onnxruntime, for a reference that is independent of Ingot.
 #pragma once
 
 #include <filesystem>
@@ -11,7 +11,7 @@
 
 namespace ingot {
 
-// It runs in the Python that `prepare` uses. The outputs wait on disk.
+// onnxruntime runs in the Python that `prepare` uses. The outputs are kept on disk until they are asked for.
 class PeerOutputs {
  public:
   // Throws only what `samples` does. If onnxruntime is absent or fails, `problem` says so.
@@ -31,7 +31,7 @@ class PeerOutputs {
   std::string problem_;
 };
 
-// What to say when Ingot stands in for it.
+// Returns the note for when Ingot's own fp32 is the reference, because onnxruntime had this problem.
 std::string own_reference_note(const std::string& problem);
 
 }  // namespace ingot

@@ -10,7 +10,8 @@
 namespace ingot {
 namespace {
 
-// A NaN or an infinity that both sides have is left out of the scores, so an output of nothing else has perfect ones.
+// The scores leave out a NaN or an infinity that both sides have. An output with nothing else would score perfectly,
+// and prove nothing.
 bool has_finite_element(const Tensor& output) {
   int64_t position = 0;
   while (position < output.count() && !std::isfinite(output.double_at(position))) ++position;
@@ -24,7 +25,8 @@ std::string_view index_suffix(std::string_view name) {
   return found ? name.substr(start) : std::string_view();
 }
 
-// By name, else by a suffix that only one unpaired output has on each side. Null if there is no partner.
+// Finds the package's output for one of the reference: by its name, or else by a suffix that only one unpaired output
+// has on each side. Returns null if there is none.
 const NamedTensor* find_partner(const std::string& name, const NamedTensors& expected, const NamedTensors& got) {
   if (const auto same = std::ranges::find(got, name, &NamedTensor::name); same != got.end()) return &*same;
   const std::string_view suffix = index_suffix(name);
@@ -40,8 +42,8 @@ const NamedTensor* find_partner(const std::string& name, const NamedTensors& exp
   return partners.size() == 1 && candidates(expected, got).size() == 1 ? partners.front() : nullptr;
 }
 
-// A model that rounds its own tensors to 8 bits gives another runtime other roundings, whatever the package's
-// precision.
+// Returns the precision whose default limit applies. If the model quantises its own activations, another runtime rounds
+// some of them the other way, so the limit is int8's whatever the package's precision.
 Precision precision_against(std::string_view source, const BuildInfo& info) {
   const bool rounds_apart = info.report.model_rounds && source.starts_with(kPeerSource);
   return rounds_apart && !is_quantized(info.precision) ? Precision::int8 : info.precision;
@@ -118,7 +120,7 @@ void note_untuned_sizes(const PackageVerdict& package, Reporter& reporter) {
   }
 }
 
-// What is judged over a whole dataset, for the one run of a package's sample.
+// Applies the checks that a dataset gets over all its samples to the single run of a package's own sample.
 void judge_whole(PackageVerdict& package) {
   for (OutputVerdict& output : package.outputs) {
     output.passed = judge_ranking(output.name, output.ranking, package) && output.passed;

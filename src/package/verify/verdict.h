@@ -16,15 +16,15 @@
 namespace ingot {
 
 struct VerifyOptions {
-  // With neither limit, the package's own budget applies, else default_error_limit.
+  // If neither limit is given, the package's own budget applies, or else default_error_limit.
   std::optional<double> max_mape_percent;
   std::optional<double> max_error;
   ScoreOptions scoring;
 };
 
 struct OutputVerdict {
-  std::string name;            // The reference's.
-  std::string package_output;  // The one paired with it.
+  std::string name;            // The name in the reference.
+  std::string package_output;  // The package's output that is paired with it.
   Dims dims;
   std::optional<Scores> scores;       // Nothing if the shapes differ.
   std::optional<double> error_limit;  // Nothing if only MAPE is limited.
@@ -33,14 +33,14 @@ struct OutputVerdict {
   bool passed = false;                // No limit was broken.
 };
 
-// One output over the samples of a dataset.
+// How one output fared over the samples of a dataset.
 struct OutputSpread {
   std::string name;
   Statistics relative_error;  // Infinite for a sample with another shape, or with a NaN or an infinity of its own.
   std::string worst_sample;
   std::optional<double> error_limit;
-  std::optional<TopK> top_k;  // The mean.
-  Ranking ranking;            // Of all the samples together.
+  std::optional<TopK> top_k;  // The mean over the samples.
+  Ranking ranking;            // The ranking of all the samples together.
   int64_t failed = 0;
   bool passed = false;
 };
@@ -53,12 +53,12 @@ struct PackageVerdict {
   BuildInfo info;
   std::vector<OutputVerdict> outputs;
   std::vector<std::string> missing_outputs;  // The reference has them, and the package doesn't.
-  std::vector<std::string> extra_outputs;    // The other way round, which is no failure.
+  std::vector<std::string> extra_outputs;    // Only the package has them, which is no failure.
   std::optional<Statistics> latency_ms;
   std::optional<double> speed_up;  // The reference's median latency over the package's.
   std::vector<LayerTime> layers;
-  int64_t samples = 0;                       // Run from a dataset, with the next.
-  std::vector<std::string> extreme_samples;  // Made up, at the ends of the ranges.
+  int64_t samples = 0;                       // How many samples were run for a dataset, `extreme_samples` included.
+  std::vector<std::string> extreme_samples;  // The synthetic samples at the ends of the ranges.
   std::vector<OutputSpread> spreads;
   std::string dataset_source;  // What computed the dataset's reference.
   bool independent = false;    // Some reference was not Ingot's own.
@@ -76,13 +76,13 @@ struct DatasetUsed {
 struct Verdict {
   std::string reference_path;    // Empty if there is only a dataset.
   std::string reference_source;  // Empty if the reference doesn't say.
-  std::string reference_device;  // Where it was timed; likewise.
+  std::string reference_device;  // The device that timed the reference, or empty if it doesn't say.
   bool inputs_checked = false;   // False if the reference has no hash of its inputs.
   std::optional<Statistics> reference_latency_ms;
   std::optional<DatasetUsed> dataset;
   std::vector<PackageVerdict> packages;
 
-  // The worst of the packages'.
+  // Returns the worst outcome of any package.
   Outcome outcome() const;
 };
 

@@ -54,9 +54,9 @@ Json describe(const LayerTime& layer) {
           {"nodes", layer.nodes},
           {"mean_ms", layer.mean_ms},
           {"percent", layer.percent},
-          {"bytes", layer.roof ? Json(std::llround(layer.roof->bytes)) : Json()},
-          {"flops", layer.roof ? Json(std::llround(layer.roof->flops)) : Json()},
-          {"roof_ms", layer.roof ? Json(layer.roof->ms) : Json()}};
+          {"bytes", layer.roofline ? Json(std::llround(layer.roofline->bytes)) : Json()},
+          {"flops", layer.roofline ? Json(std::llround(layer.roofline->flops)) : Json()},
+          {"roof_ms", layer.roofline ? Json(layer.roofline->ms) : Json()}};
 }
 
 template <class T>

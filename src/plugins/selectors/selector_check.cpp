@@ -38,7 +38,7 @@ std::string nearest(const std::string& word, const std::set<std::string>& known)
   return ranked.empty() ? "none" : join(ranked, ", ", [](const auto& entry) { return entry.second; });
 }
 
-// Empty if the pattern has a match.
+// Explains why a pattern matches nothing. The result is empty if it has a match.
 std::string explain_miss(const ModelNodes& nodes, const Pattern& pattern) {
   if (!find_matches(nodes, {.targets = {{pattern}}}).empty()) return "";
   std::set<std::string> classes;
@@ -97,7 +97,7 @@ std::string describe(const ModelNodes& nodes, const Match& match) {
                    path.empty() ? "" : strformat(" (torch module {})", path));
 }
 
-// Each node's stand-in once the matches are carved: itself, or the first node of its region.
+// Contracts each match to one node. Returns, for each node, the first node of its region, or itself if it is in none.
 std::vector<int> contract(const ModelNodes& nodes, const std::vector<Match>& matches) {
   std::vector<int> heads(nodes.size());
   std::iota(heads.begin(), heads.end(), 0);
@@ -122,7 +122,7 @@ void check_no_cycle(const ModelNodes& nodes, const std::vector<Match>& matches) 
   std::vector<std::vector<int>> reads(nodes.size());
   for (int i = 0; i < std::ssize(nodes); ++i) {
     for (const int read : nodes[i].reads) {
-      // A plugin takes its sizes from its own inputs.
+      // A plugin's reads of fixed nodes make no edge, since it takes its sizes from its own inputs.
       if (heads[read] != heads[i] && !(carved[heads[i]] && nodes[read].fixed)) reads[heads[i]].push_back(heads[read]);
     }
   }

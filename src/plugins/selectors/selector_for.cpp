@@ -21,7 +21,7 @@ std::string glob_for(std::string_view path) {
 
 Pattern class_of(const ModuleCall& module, Kind kind = Kind::name) { return {kind, {unqualified(module.type)}}; }
 
-// The kinds of thing that a region is, which others may be too.
+// Returns targets that describe what the region is, such as its class. They may match other regions too.
 std::vector<SelectorTarget> kinds_of(const ModelNodes& nodes, const Region& region) {
   const ModelNode& first = nodes[region.front()];
   const ModelNode& last = nodes[region.back()];
@@ -37,7 +37,7 @@ std::vector<SelectorTarget> kinds_of(const ModelNodes& nodes, const Region& regi
   return targets;
 }
 
-// One that matches this region alone.
+// Returns a target that matches only this region.
 SelectorTarget target_for(const ModelNodes& nodes, const Region& region) {
   const auto named = [&](int i) { return Pattern{Kind::name, {nodes[i].name}}; };
   std::vector<SelectorTarget> targets{{named(region.front())}, {named(region.front()), named(region.back())}};
@@ -73,7 +73,7 @@ Selector selector_for(const ModelNodes& nodes, const Regions& regions) {
   std::vector<Selector> proposals;
   for (const SelectorTarget& target : kinds_of(nodes, wanted[0])) {
     const Regions all = find_matches(nodes, {.targets = {target}});
-    // A kind says more than the places do, even where it is longer.
+    // A target that says what the regions are is preferred to a list of where they are, even if it is longer.
     if (all == wanted) return {.targets = {target}};
     if (!std::ranges::includes(all, wanted)) continue;
     Regions unwanted;

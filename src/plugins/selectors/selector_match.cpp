@@ -30,7 +30,7 @@ bool is_free(const ModelNode& node) { return !node.fixed && !node.owner; }
 
 bool fits(const std::string& glob, const std::string& path) { return fnmatch(glob.c_str(), path.c_str(), 0) == 0; }
 
-// The shortest start of a dotted path that fits.
+// Returns the shortest prefix of a dotted path that fits the glob.
 std::optional<std::string> fitting_start(const std::string& glob, const std::string& path) {
   for (size_t dot = 0; dot != std::string::npos;) {
     dot = path.find('.', dot + 1);
@@ -114,7 +114,8 @@ class Matcher {
     return region.empty() ? Regions() : Regions{region};
   }
 
-  // With the nodes themselves. A size that is read from a tensor is not its data.
+  // Marks these nodes and all that their data flows to, or comes from. Reading only a tensor's size doesn't count as a
+  // flow.
   Marks reach(const Region& from, bool forwards) const {
     Marks reached(nodes_.size());
     for (std::vector<int> pending = from; !pending.empty();) {
@@ -128,7 +129,7 @@ class Matcher {
     return reached;
   }
 
-  // With every node on a path from one of its nodes to another.
+  // Adds every node that lies on a path between two nodes of the region.
   Region filled(const Region& ends) const {
     const Marks after = reach(ends, true);
     const Marks before = reach(ends, false);
@@ -139,7 +140,8 @@ class Matcher {
     return region_of(nodes_, between);
   }
 
-  // Each first looks for the earliest last that it feeds, which keeps the latest of those that find it.
+  // Pairs the starts of spans with their ends. Each start picks the earliest end that it feeds, and an end that several
+  // pick keeps the latest of them.
   Regions spans(const Regions& firsts, const Regions& lasts) const {
     std::map<const Region*, const Region*> pairs;
     for (const Region& first : firsts) {
@@ -158,7 +160,8 @@ class Matcher {
     return regions;
   }
 
-  // Whether the node, with the rest of its call, only rearranges what the region alone reads, or what it gives.
+  // Whether the node, with the rest of its call, only rearranges a tensor that the region alone reads, or one that the
+  // region gives.
   bool clings_to(int position, const Region& region) const {
     const Region call = region_of(nodes_, {&position, 1});
     const auto inside = [&](int i) {
@@ -173,10 +176,10 @@ class Matcher {
             std::ranges::all_of(call, [&](int i) { return all_inside(nodes_[i].reads); }));
   }
 
-  Regions around(const Regions& blocks) const {
+  Regions around(const Regions& matches) const {
     Regions regions;
     Marks taken(nodes_.size());
-    for (Region heavy : blocks) {
+    for (Region heavy : matches) {
       std::erase_if(heavy, [&](int i) { return !is_heavy(nodes_[i]); });
       if (heavy.empty()) continue;
       for (const int i : regions.emplace_back(filled(heavy))) taken[i] = true;
@@ -224,7 +227,8 @@ ModuleCall module_of(const ModelNodes& nodes, const Region& region) {
   std::vector<ModuleCall> common = nodes.at(region.at(0)).modules;
   for (const int i : region) common.erase(std::ranges::mismatch(common, nodes[i].modules).in1, common.end());
   ModuleCall module = common.empty() ? ModuleCall() : common.back();
-  // A container that is never called may lie further in.
+  // A container such as a ModuleList is never called, so it isn't among a node's modules. It shows as a longer common
+  // prefix of their paths.
   std::string shared = nodes[region[0]].modules.back().path + ".";
   for (const int i : region) {
     const std::string path = nodes[i].modules.back().path + ".";

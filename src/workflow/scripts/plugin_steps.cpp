@@ -38,10 +38,10 @@ Built state_of(const ListedPlugin& listed, const fs::path& library, Reporter& re
   }
 }
 
-// Shell text, each.
+// How the parts of a command are spelled. Each is text for the shell.
 struct Spelling {
   std::string program;
-  std::string arch;  // This and the next are options, or empty.
+  std::string arch;  // `arch` and `precision` are whole options, or empty.
   std::string precision;
   std::string extension;
   std::function<std::string(const fs::path&)> path;

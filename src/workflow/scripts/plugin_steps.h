@@ -6,11 +6,11 @@
 namespace ingot {
 
 struct PluginState {
-  // A stale file is for other regions than the model now has.
+  // A stale library was built for other regions than the model now has.
   enum class Built : uint8_t { no, stale, yes };
 
   std::string name;  // With its namespace.
-  std::string stem;  // Of its files.
+  std::string stem;  // The stem of its files' names.
   std::vector<std::string> selectors;
   size_t nodes = 0;
   size_t variants = 0;
@@ -20,10 +20,10 @@ struct PluginState {
 // It looks for each one as plugins/<Name>.so beside the ONNX file.
 std::vector<PluginState> find_plugin_states(const PreparedFiles& files, Reporter& reporter);
 
-// Shell commands that build those that are missing, then compile and verify the model.
+// Returns the shell commands that build the missing plugins, and then compile and verify the model.
 std::vector<std::string> remaining_commands(const PreparedFiles& files, const std::vector<PluginState>& plugins);
 
-// The same, with the target and the precision as its arguments.
+// Writes those commands as a script, which takes the target and the precision as its arguments.
 void write_kernelgen_script(const std::filesystem::path& script, const PreparedFiles& files,
                             const std::vector<PluginState>& plugins);
 

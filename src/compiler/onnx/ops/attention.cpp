@@ -9,7 +9,7 @@ namespace {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-// [B, S, H * D] to [B, H, S, D], which a tensor of rank 4 is already.
+// Reshapes [B, S, H * D] to [B, H, S, D]. An input of rank 4 has that layout already.
 Term split_heads(Call& c, size_t i, std::string_view attribute) {
   if (c.input(i).rank() == 4) {
     c.ignore(attribute);
@@ -70,7 +70,7 @@ Items attention(Call& c) {
   const bool causal = c.flag("is_causal");
   const DType precision = dtype_of(c.integer("softmax_precision", 1)) == DType::f64 ? DType::f64 : q.dtype();
 
-  // The fused operation neither caps its scores nor shows them, and its causal mask has no offset.
+  // The fused operation (FlashAttention) can't cap its scores or output them, and its causal mask has no offset.
   const bool fused = cap <= 0 && !c.wants_output(3) && precision == q.dtype() && v.dtype() == q.dtype();
   const bool fused_causal = fused && causal && past == 0;
   const std::optional<Term> bias =

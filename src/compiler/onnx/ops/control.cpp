@@ -6,7 +6,7 @@
 namespace ingot::onnx {
 namespace {
 
-// Stands for a loop without a trip count.
+// This is the limit of a loop that has no trip count.
 constexpr int64_t kEndless = int64_t{1} << 40;
 constexpr int64_t kMostUnrolled = 4096;
 
@@ -32,7 +32,8 @@ Items branch(Call& c) {
   return items_of(c.branch(c.input(0), body(then_branch), body(else_branch)));
 }
 
-// The body's outputs. Its condition is true, or it would not be running.
+// Translates one iteration, and returns the body's outputs. The incoming condition is true, or the iteration would not
+// run.
 Items run_iteration(Call& c, const GraphProto& body, const Expr& counter, const Items& carried) {
   Items arguments{c.add_index({}, counter), c.add_constant(ir::scalar_tensor(DType::boolean, int64_t{1}))};
   arguments.insert(arguments.end(), carried.begin(), carried.end());
@@ -51,7 +52,8 @@ std::optional<Term> appended_to(const Item& next, const ValueInfoProto& output) 
   return sequence->parts.empty() ? std::nullopt : std::optional(Sequence{sequence->parts}.as_rows());
 }
 
-// The iterations from `first` on, as one node. What they append to a sequence is stacked, after the body's own stacks.
+// Translates the iterations from `first` on as one Loop node. What they append to a sequence becomes a stacked output,
+// after the body's own.
 Items run_time_loop(Call& c, const GraphProto& body, int64_t first, const Expr& limit, std::optional<Term> condition,
                     Items values) {
   Items tensors = values;
@@ -98,7 +100,8 @@ Items run_time_loop(Call& c, const GraphProto& body, int64_t first, const Expr& 
   return values;
 }
 
-// Unrolled, a body may do anything to a sequence. From the first condition that a run decides, the rest is one node.
+// Unrolls the loop, which lets its body do anything to a sequence. Once a condition depends on data, the remaining
+// iterations become one Loop node.
 Items unrolled_loop(Call& c, const GraphProto& body, int64_t limit, std::optional<Term> condition, Items carried) {
   const size_t count = carried.size();
   std::vector<Terms> stacks(body.outputs.size() - 1 - count);

@@ -19,7 +19,8 @@ Term constant(Call& c) {
     const Dims values = c.integer_list("value_ints");
     return c.add_sizes({values.begin(), values.end()});
   }
-  if (!c.has("value")) c.check_all_read();  // Names a sparse or a string value.
+  // This throws an error that names a sparse or a string value, which Ingot doesn't read.
+  if (!c.has("value")) c.check_all_read();
   return c.add_constant_from("value");
 }
 
@@ -37,7 +38,7 @@ Term shape(Call& c) {
   return c.add_sizes(x.dims(start, std::max(start, bound(c.integer("end", x.rank())))));
 }
 
-// Of inputs that may be expressions of the dimensions.
+// Returns the length of a Range whose inputs may be expressions of the dimensions.
 Expr range_length(Call& c) {
   const Expr distance = c.multiple(1) - c.multiple(0);
   const Expr delta = c.multiple(2);

@@ -28,8 +28,9 @@ Term overlaps(const Span& x, const Span& y, const Term& threshold) {
   return (both > 0) & (both / (area.unsqueeze(2) + area.unsqueeze(1) - both) > threshold);
 }
 
-// The greedy choice is the one fixed point of "keep a box unless a kept one before it overlaps it". Applying that rule
-// to all boxes at once reaches it in as many rounds as the longest chain of overlaps has links, usually a handful.
+// Greedy non-maximum suppression is the only fixed point of the rule "keep a box unless an earlier kept box overlaps
+// it". Applying the rule to all boxes at once reaches it in as many rounds as the longest chain of overlaps has links,
+// usually a handful.
 Term survivors(Call& c, const Span& x, const Span& y, const Term& valid, const Term& threshold) {
   return c.loop(valid.dim(1), std::nullopt, {valid}, [&](const Expr& /*counter*/, const Terms& kept) {
     const Term pairs = overlaps(x, y, threshold);
@@ -182,7 +183,7 @@ Neighbours zero_padded(const Term& at, const Expr& extent) {
   return {{index(low), index(low + 1)}, {where(inside(low), 1 - (at - low), 0), where(inside(low + 1), at - low, 0)}};
 }
 
-// Samples each cell of each window, which leaves a matrix product.
+// Samples the input at each cell of each window, as im2col would, after which the convolution is a matmul.
 Term deformable_convolution(Call& c, const Term& x) {
   if (x.rank() != 4) fail("it is supported in 2-D only");
   const Term weights = c.input(1, 4).widened();

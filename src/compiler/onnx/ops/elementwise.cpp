@@ -77,7 +77,7 @@ Term is_inf(Call& c) {
 }
 
 Term bit_shift(Call& c) {
-  c.text("direction");  // It has no default.
+  c.text("direction");  // The attribute has no default, so this throws if it is missing.
   const bool left = c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
   return combine(left ? MapOp::shift_left : MapOp::shift_right, c.input(0), c.input(1));
 }

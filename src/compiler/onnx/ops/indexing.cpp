@@ -70,7 +70,7 @@ Term one_hot(Call& c) {
   if (product(c.input(1).shape()) != 1) fail("the depth should be one number");
   const Expr depth = is_float(c.input(1).dtype()) ? c.constant(1).integer_at(0) : c.size(1);
   Term indices = c.input(0).cast(DType::i64).unsqueeze(axis);
-  // Before opset 11 a negative index is out of range, and lights nothing.
+  // Before opset 11 a negative index is out of range, so its whole row has the off value.
   if (c.opset() >= 11) indices = where(indices < 0, indices + indices.size_like(depth), indices);
   const Term classes =
       c.add_index({depth}, ir::coordinate(0, depth)).regroup(1, 0, Shape(indices.rank() - axis - 1, 1));

@@ -16,7 +16,8 @@ std::vector<int> axes_or_first(const std::optional<Dims>& axes, int count, const
   return axes ? axes_in(*axes, x.rank()) : axes_between(0, count);
 }
 
-// The quotient of two shapes' counts. Expressions can't divide by a sum, so what is common to both goes first.
+// Divides the element count of `whole` by that of `part`. An Expr can't be divided by a sum, so the extents that both
+// have are cancelled first.
 Expr size_left_over(Shape whole, const Shape& part) {
   Expr divisor = 1;
   for (const Expr& extent : part) {
@@ -111,7 +112,8 @@ Term concatenate(Call& c) { return concat(c.all_inputs(), axis_in(c.integer("axi
 Term slice_axis(const Term& x, int axis, const Expr& start, const Expr& end, int64_t step) {
   if (step == 0) fail("a step is 0");
   const Expr extent = x.dim(axis);
-  // Exporters write the limits of int64 for "to the end". Anything past the axis means the same, and cannot overflow.
+  // Exporters write the limits of int64 for "to the end". Any value past the axis means the same, so they are clamped
+  // to one that can't overflow.
   const int64_t far = extent.highest() + 1;
   step = std::clamp(step, -far, far);
   const auto place = [&](const Expr& stated, const Expr& lowest, const Expr& highest) {

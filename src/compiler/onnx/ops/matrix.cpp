@@ -1,4 +1,4 @@
-// Matrix products and Einstein sums.
+// Matrix multiplication and Einsum.
 #include <algorithm>
 #include <cctype>
 #include <map>
@@ -24,9 +24,9 @@ Term gemm(Call& c) {
   return addend && beta != 0 ? y + scaled(*addend, beta).broadcast(y.shape()) : y;
 }
 
-// One character for each axis. The axes under an ellipsis are numbered from the right, with the codes 1, 2, ...
+// One character for each axis. The axes under an ellipsis are numbered from the right, with the characters 1, 2, ...
 using Labels = std::string;
-constexpr int kMaxEllipsis = 32;  // Keeps those codes below the letters.
+constexpr int kMaxEllipsis = 32;  // This keeps those characters below the letters.
 
 struct Labelled {
   Term term;

@@ -37,7 +37,7 @@ Items batch_norm(Call& c) {
   if (input.rank() == 0) fail("its input has no batch axis");
   const Term x = input.rank() == 1 ? input.widened().unsqueeze(1) : input.widened();
   const auto parameter = [&](size_t i) { return c.input(i).cast(x.dtype()); };
-  c.ignore("spatial");  // The parameters' shape says the same.
+  c.ignore("spatial");  // The parameters' shape tells the same as this attribute.
   const double momentum = c.real("momentum", 0.9F);
   Term mean = parameter(3);
   Term variance = parameter(4);

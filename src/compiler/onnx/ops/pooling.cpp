@@ -19,7 +19,7 @@ Pool pool_of(Call& c, const Term& x) {
   pool.cells = axes_between(x.rank(), 2 * x.rank() - 2);
   // Automatic padding gives the same size in either mode.
   if (c.flag("ceil_mode") && auto_pad_of(c) == "NOTSET") {
-    // Enough to round the count of windows up, but not for one to start beyond the input.
+    // Pad enough to round the number of windows up, but not so much that a window starts beyond the input.
     for (ir::WindowAxis& axis : pool.window) axis.pad_after = std::min(axis.pad_after + axis.stride, span_of(axis)) - 1;
   }
   return pool;
@@ -64,7 +64,7 @@ Items max_pool(Call& c) {
 
 Term average_pool(Call& c, const Term& x) {
   const Pool pool = pool_of(c, x);
-  // The divisor is the same pooling of ones, laid over the cells that count. The overhang never does.
+  // The divisor is the same pooling applied to ones at the cells that count. The overhang from ceil_mode never counts.
   Shape counted = x.dims_from(2);
   ir::Window uncounted = pool.window;
   const bool padding_counts = c.flag("count_include_pad");

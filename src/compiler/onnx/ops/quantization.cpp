@@ -28,7 +28,7 @@ Term parameter(Call& c, size_t i, const Term& x) {
   return values.view(x.shape(), source);
 }
 
-// The cast saturates.
+// The final cast saturates to the type's range.
 Term round_to(const Term& x, const Term& zero_point) {
   return (x.map(MapOp::round) + zero_point.cast(x.dtype())).cast(zero_point.dtype());
 }
@@ -38,7 +38,7 @@ DType dtype_or(Call& c, std::string_view attribute, DType fallback) {
   return number == 0 ? fallback : dtype_of(number);
 }
 
-// The number that all of a constant holds, as a zero point usually does.
+// Returns the number in a constant whose elements are all equal, as a zero point's usually are.
 std::optional<double> sole_number(const Term& x) {
   const ir::Graph& graph = x.builder().graph();
   ir::Value value = x.value();
@@ -55,7 +55,8 @@ std::optional<double> sole_number(const Term& x) {
   return constant->value.double_at(0);
 }
 
-// So that layers share their kernels, a single scale is kept out of the code.
+// Makes a scalar scale a value in memory and not a literal in the kernel's source, so that layers of one shape share a
+// kernel.
 Term opaque(const Term& scale) {
   const std::optional<double> number = scale.rank() == 0 ? sole_number(scale) : std::nullopt;
   if (!number) return scale;
@@ -72,8 +73,8 @@ std::optional<Term> operand_of(const Term& x, MapOp op, int position = 0) {
 MapOp rounding_to(DType dtype) { return dtype == DType::i8 ? MapOp::to_int8 : MapOp::to_uint8; }
 bool is_byte(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
 
-// Passes know the rounding operations, and give a product between two of them to the tensor cores. Signed bytes that
-// start at their zero point become unsigned ones, so that padding is zero.
+// Rounds with the operations that the passes recognise, so that a matmul between two of them runs on the 8-bit tensor
+// cores. Signed bytes with a zero point of -128 become unsigned ones, so that padding is zero.
 Term round_to_byte(const Term& x, const Term& zero_point) {
   const DType dtype = zero_point.dtype();
   const std::optional<double> zero = sole_number(zero_point);
@@ -81,18 +82,20 @@ Term round_to_byte(const Term& x, const Term& zero_point) {
   return (zero == 0 ? x : x.map(MapOp::round) + zero_point.cast(DType::f32)).map(rounding_to(dtype)).cast(dtype);
 }
 
-// Bytes less their zero point, going back to the numbers that round_to_byte made them from if it can.
+// Returns the bytes minus their zero point. If round_to_byte made the bytes, this uses its rounded values directly, so
+// that the passes can still see the rounding.
 Term steps_of_bytes(const Term& bytes, const std::optional<Term>& zero_point) {
   const std::optional<double> zero = zero_point ? sole_number(*zero_point) : 0;
-  Term codes = operand_of(bytes, MapOp::cast).value_or(bytes);
-  if (const std::optional<Term> shifted = operand_of(codes, MapOp::sub); shifted && zero == -128) {
-    const std::optional<Term> shift = operand_of(codes, MapOp::sub, 1);
+  Term quantized = operand_of(bytes, MapOp::cast).value_or(bytes);
+  if (const std::optional<Term> shifted = operand_of(quantized, MapOp::sub); shifted && zero == -128) {
+    const std::optional<Term> shift = operand_of(quantized, MapOp::sub, 1);
     if (operand_of(*shifted, MapOp::to_uint8) && shift && sole_number(*shift) == 128) return *shifted;
   }
   if (zero == -128) return (bytes.cast(DType::f32) + 128).map(MapOp::to_uint8);
-  if (!operand_of(codes, rounding_to(bytes.dtype()))) codes = bytes.cast(DType::f32).map(rounding_to(bytes.dtype()));
-  if (!zero_point || zero == 0) return codes;
-  return codes - (zero ? opaque(codes.like(*zero)) : zero_point->cast(DType::f32));
+  if (!operand_of(quantized, rounding_to(bytes.dtype())))
+    quantized = bytes.cast(DType::f32).map(rounding_to(bytes.dtype()));
+  if (!zero_point || zero == 0) return quantized;
+  return quantized - (zero ? opaque(quantized.like(*zero)) : zero_point->cast(DType::f32));
 }
 
 Term quantize(Call& c) {
@@ -146,7 +149,8 @@ Term centred(Call& c, size_t i, size_t zero, int axis) {
   return c.has_input(zero) ? x - along(c.input(zero), x, axis < 0 ? axis + x.rank() : axis).cast(DType::i32) : x;
 }
 
-// The inputs of the QLinear operators are three triples of tensor, scale and zero point, less the result itself.
+// A QLinear operator's inputs are the tensor, scale and zero point of each operand, and then the scale and zero point
+// of the result.
 Term requantize(Call& c, const Term& sums, int left_axis, int right_axis) {
   const Term scale = along(c.input(1), sums, left_axis).widened() * along(c.input(4), sums, right_axis).widened();
   return round_to(sums.cast(DType::f32) * (scale / c.input(6).reshape({}).widened()), c.input(7).reshape({}));

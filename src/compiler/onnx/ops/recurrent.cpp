@@ -58,7 +58,7 @@ struct Cell {
   std::span<const Activation> functions;
   std::optional<double> clip;
 
-  // `count` gates' parts of a last axis.
+  // Slices `count` gates out of the last axis, starting at the gate `first`.
   Term gates(const Term& all, int first, int count = 1) const {
     return all.slice(all.rank() - 1, first * width, count * width);
   }
@@ -87,7 +87,8 @@ Terms advance_gru(Call& c, const Cell& cell, const Term& x, const Terms& states)
   return {(1 - update) * cell.activate(1, cell.gates(x, 2) + recalled) + update * hidden};
 }
 
-// The gates are input, output, forget and candidate. The first three may peep at the memory.
+// The gates are input, output, forget and candidate. The first three may have peephole connections to the cell's
+// memory.
 Terms advance_lstm(Call& c, const Cell& cell, const Term& x, const Terms& states) {
   const Term all = x + cell.project(states[0], 0, 4);
   const auto gate = [&](int i, const Term& memory) {
@@ -168,7 +169,7 @@ Items recur(Call& c, const Layer& layer) {
                     biases.slice(0, rows, rows),
                     std::span(functions).subspan(d * layer.functions.size()),
                     c.has("clip") ? std::optional(c.real("clip")) : std::nullopt};
-    // The inputs of all steps go through one product, ahead of the recurrence.
+    // The inputs of all the steps go through one matmul, ahead of the recurrence.
     const Term projected =
         matmul(x, operand(1, {directions, rows, x.dim(2)}).at(d).transpose({1, 0})) + biases.slice(0, 0, rows);
     Terms initial;

@@ -25,7 +25,7 @@ Term plain(const Term& x, const Axes& axes) {
   return x.reduce(Op, axes);
 }
 
-// The maximum of no booleans is false, which the lowest integer would not cast to.
+// The maximum of no booleans must be false, but the lowest integer would cast to true. A sum has the right identity.
 Term reduce_max(Call& c) {
   if (c.input(0).dtype() != DType::boolean) return reduction<plain<ReduceOp::max>>(c);
   return reduction<plain<ReduceOp::sum>>(c);

@@ -11,7 +11,7 @@ namespace ingot::onnx {
 namespace {
 
 constexpr int64_t kMaxTableSize = 1 << 26;
-constexpr double kLargestResult = 0x1p62;  // It converts to an integer.
+constexpr double kLargestResult = 0x1p62;  // A size up to this still converts to an int64.
 
 struct Method {
   std::string_view mode = "nearest";
@@ -26,8 +26,8 @@ struct Method {
 struct ResizedAxis {
   int axis = 0;
   Expr size;
-  // The scale is factor * stretched / original. Dividing last keeps exact the source coordinates that are whole or
-  // half.
+  // The scale is factor * stretched / original. Dividing last keeps source coordinates exact where they are whole
+  // numbers or halves.
   double factor = 1;
   Expr stretched = 1;
   Expr original = 1;
@@ -90,7 +90,8 @@ Filter filter_for(Call& c, const Method& method, const ResizedAxis& to, const Ex
   const auto inside = [&](const Term& cell) { return cell.clamp(0, last).cast(DType::i32); };
   if (method.mode == "nearest") return {inside(nearest_cell(method, to, at))};
 
-  // This changes no finite result. It has a point before the first cell read the same two cells as in PyTorch.
+  // Clamping changes no finite result. It makes a point before the first cell read the same two cells as in PyTorch,
+  // which matters for infinities.
   if (method.mode == "linear" && !method.antialias && !method.exclude_outside) at = maximum(at, 0);
 
   const int support = method.mode == "cubic" ? 2 : 1;
@@ -130,7 +131,7 @@ Term apply_filter(const Term& x, int axis, const Filter& filter) {
   };
   const int64_t taps = filter.cells.dim(1).value();
   if (taps > kMaxUnrolled) return weighted(std::identity()).sum({axis + 1}).squeeze({axis + 1});
-  // Without a reduction, all the axes can fuse into one kernel.
+  // The taps are added one by one, because without a reduction all the axes can fuse into one kernel.
   const auto tap = [&](int64_t i) {
     return weighted([i](const Term& table) { return table.slice(1, i, 1).squeeze({1}); });
   };
@@ -177,8 +178,8 @@ Term resize_all(Call& c, const Term& x, const Method& method, const std::vector<
   return (rounds ? y.map(MapOp::round) : y).cast(x.dtype());
 }
 
-// The product is rounded to float32, as in ONNX's shape inference, so that 10 * 0.7 is 7. For a dynamic size this looks
-// for a fraction that gives the same all over its range.
+// The scaled size is rounded to float32, as in ONNX's shape inference, so that 10 * 0.7 is 7. For a dynamic size, this
+// looks for a fraction that gives the same result over the whole range.
 Expr scaled_size(const Expr& extent, double scale) {
   constexpr int64_t kLargestDenominator = 1024;
   constexpr int64_t kLargestSize = 1 << 25;  // Well past the last size that float32 holds exactly.

@@ -25,7 +25,8 @@ struct GridAxis {
   }
 
   Tap tap(const Term& cell, std::optional<Term> weight) const {
-    const Term index = cell.cast(DType::i32).cast(DType::i64);  // Saturating at 32 bits leaves room for the sums below.
+    // Saturating at 32 bits keeps the sums below from overflowing.
+    const Term index = cell.cast(DType::i32).cast(DType::i64);
     const Term clamped = index.clamp(0, index.size_like(extent - 1));
     if (padding == Padding::zeros) return {clamped, weight, equal(index, clamped)};
     if (padding == Padding::border) return {clamped, weight, {}};
@@ -36,7 +37,7 @@ struct GridAxis {
     return {minimum(phase, period - gap - phase), weight, {}};
   }
 
-  // The point between the first cell and the last that the padding shows at `at`.
+  // Returns the point between the first and the last cell whose value the padding repeats at `at`.
   Term moved_inside(Term at) const {
     if (padding == Padding::reflection) {
       const double mirror = align_corners ? 0 : -0.5;

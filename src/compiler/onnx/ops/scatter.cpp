@@ -53,7 +53,8 @@ bool is_broadcast_along(const Term& x, int axis) {
          std::ranges::none_of(view->source, [&](const Expr& source) { return depends_on(source, name); });
 }
 
-// The indices cover all of `x` along every other axis. Where they only repeat, one index serves a whole slice.
+// Scatters along `axis`, with indices that cover all of `x` along every other axis. Along an axis where they are only
+// broadcast, one index serves a whole slice.
 Term scatter_lines(const Term& x, int axis, Term indices, const Term& updates, std::optional<ReduceOp> op) {
   std::vector<int> order;
   std::vector<int> repeated;
@@ -96,7 +97,8 @@ Term scatter_elements(Call& c) {
   return scatter_flat(x, x.rank(), positions, updates, op);
 }
 
-// The places are consecutive, so each element of the cache can work out which update, if any, is its own.
+// The positions that are written are consecutive, so each element of the cache can work out which update is its own, if
+// any.
 Term tensor_scatter(Call& c) {
   const Term cache = c.input(0);
   const Term update = c.input(1, cache.rank());
@@ -136,7 +138,7 @@ Term max_unpool(Call& c) {
   }
   const Shape shape = c.has_input(2) ? c.extents(2) : indexed;
   if (shape.size() != indexed.size()) fail("output_shape should have {} entries", indexed.size());
-  // ONNX's indices are into the least shape that pools to the input, and PyTorch's into the stated one.
+  // ONNX's indices refer to the smallest shape that pools to the input, and PyTorch's to the stated shape.
   if (c.producer() == "pytorch") indexed = shape;
   Term y = scatter_flat(x.like(0.0).broadcast(indexed), x.rank(), checked_index(indices, {product(indexed)}, 0), x, {});
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -146,7 +148,8 @@ Term max_unpool(Call& c) {
   return y;
 }
 
-// Each pixel sums, over the cells of a block, the one block that puts that cell on it.
+// Col2Im as a gather: for each cell of the window, a pixel reads the one window that puts that cell on it, and then
+// sums over the cells.
 Term columns_to_image(Call& c) {
   const Term columns = c.input(0, 3);
   const Shape image = c.extents(1);
@@ -164,7 +167,7 @@ Term columns_to_image(Call& c) {
     const ir::WindowAxis& axis = window[i];
     positions.push_back(window_positions(axis, image[i]));
     const Expr start = at[2 + i] + axis.pad_before - at[2 + count + i] * axis.dilation;
-    // A start between two strides is pushed out of range, where it reads the fill.
+    // A start that falls between two strides is pushed out of range, so that it reads the fill value.
     const Expr far = Expr(image[i].highest()) + axis.pad_before;
     source.push_back(floordiv(start, axis.stride) - mod(start, axis.stride) * far);
   }

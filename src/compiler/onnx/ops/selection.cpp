@@ -5,7 +5,7 @@
 
 namespace ingot::onnx {
 
-// The k-th true element is the last that has k true ones before it.
+// The k-th true element is the last element that has exactly k true ones before it.
 Term true_positions(Call& call, const Term& mask, std::string_view meaning, int64_t most) {
   if (mask.dtype() != DType::boolean) fail("a condition must be bool, but is {}", name_of(mask.dtype()));
   const Expr length = product(mask.shape());

@@ -20,7 +20,7 @@ std::vector<Term> split_by(const Term& x, int axis, const std::vector<Expr>& siz
   return parts;
 }
 
-// All of `size` but the last, which takes what is left.
+// Returns `count` parts of this size, except that the last takes what is left.
 std::vector<Expr> even_sizes(const Expr& extent, const Expr& size, int64_t count) {
   constexpr int64_t kMaxParts = 1 << 16;
   if (count > kMaxParts) fail("it would give {} parts, and the limit is {}", count, kMaxParts);
@@ -67,7 +67,7 @@ Items split_to_sequence(Call& c) {
   return {Sequence::of(parts)};
 }
 
-// Input `i` as a place in a sequence, at most `highest`, which is also its default.
+// Reads input `i` as a position in a sequence. `highest` is both its limit and its default.
 int64_t position_in(Call& c, size_t i, const std::vector<Term>& terms, int64_t highest) {
   const int64_t stated = c.has_input(i) ? c.size(i).value() : highest;
   const int64_t position = stated < 0 ? stated + std::ssize(terms) : stated;

@@ -1,4 +1,5 @@
-// Fourier transforms, as products with their matrices. A last axis of size 2 holds a complex number, and of 1 a real.
+// Fourier transforms, as multiplications by the DFT matrix. A last axis of size 2 holds a complex number, and one of
+// size 1 a real number.
 #include <numbers>
 
 #include "compiler/onnx/operators.h"
@@ -19,7 +20,8 @@ struct Transform {
   int output_parts() const { return onesided && inverse ? 1 : 2; }
 };
 
-// [inputs, parts, outputs, parts]. Angles are reduced as integers, in quarters of the least one, so none is inexact.
+// Returns the DFT matrix as [inputs, parts, outputs, parts]. Angles are counted in quarters of the smallest one and
+// reduced as integers, so the reduction is exact.
 Term matrix_of(Call& c, const Transform& t, const Expr& input_parts) {
   const Shape shape{t.inputs(), input_parts, t.outputs(), t.output_parts()};
   const std::vector<Expr> at = ir::coordinates(shape);

@@ -11,9 +11,10 @@ constexpr int kFieldBits = 17;
 constexpr int64_t kField = int64_t{1} << kFieldBits;
 static_assert(kMostSiteExtent + 2 * kMostSiteReach <= kField);
 
-// Slots for every four keys. Most searches among sites are for a neighbour that isn't there, and end at an empty slot.
+// The hash table has this many slots for every four keys. It is kept sparse because most look-ups are for a neighbour
+// that isn't there, and end only at an empty slot.
 constexpr int64_t kSiteSpread = 16;
-// Most candidates are none, or repeat another.
+// A table of candidates can be fuller, since most candidates are invalid or repeat another.
 constexpr int64_t kCandidateSpread = 5;
 
 Term index(const Term& any, const Shape& shape, const Expr& value) {
@@ -157,7 +158,7 @@ Term coordinates_of(const Term& sites, int axes) {
 Term sites_reached(const Term& sites, const Term& extent, const ir::Window& window, const Capacity& capacity) {
   ir::Builder& builder = sites.builder();
   const Term candidates = candidates_of(sites, extent, window);
-  // Few candidates for a site leave few gaps.
+  // With few candidates for each site, most are distinct, so their table must be as sparse as one of sites.
   const bool are_few = candidates.dim(0).highest() < 4 * sites.dim(0).highest();
   const Term first = find(table_of(candidates, are_few ? kSiteSpread : kCandidateSpread), candidates);
   const Expr rows = floordiv(candidates.dim(0), ir::Compact::kWidth);

@@ -11,13 +11,13 @@ namespace ingot::onnx {
 constexpr int kMostSiteAxes = 3;
 constexpr int64_t kMostSiteBatch = 1 << 11;
 constexpr int64_t kMostSiteExtent = 1 << 16;
-// Of a window's span, stride and padding.
+// This limits a window's span, stride and padding.
 constexpr int64_t kMostSiteReach = 1 << 14;
 
 // `extent` is int64 [1 + D], the batch size first. The result is the same, checked against the limits.
 Term checked_extent(const Term& extent);
 
-// Of integer coordinates [N, 1 + D]. Any that are outside the extent or repeated fail the run.
+// Returns the sites at integer coordinates [N, 1 + D]. The run fails if any lies outside the extent or is repeated.
 Term sites_at(const Term& coordinates, const Term& extent);
 // int32 [N, 1 + D]
 Term coordinates_of(const Term& sites, int axes);

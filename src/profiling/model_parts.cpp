@@ -1,4 +1,4 @@
-#include "profiling/blocks.h"
+#include "profiling/model_parts.h"
 
 #include <algorithm>
 #include <map>
@@ -9,10 +9,11 @@
 namespace ingot {
 namespace {
 
-// Products come before reductions, and those before elementwise work, which is fused into either.
+// Ranks an operator as the main one of a kernel. Matmuls and convolutions come before reductions, and those before
+// elementwise work, which is fused into either.
 int weight_of(const TimedKernel& kernel, const std::string& op) {
-  const auto has_any = [&](std::initializer_list<std::string_view> parts) {
-    return std::ranges::any_of(parts, [&](std::string_view part) { return op.find(part) != std::string::npos; });
+  const auto has_any = [&](std::initializer_list<std::string_view> words) {
+    return std::ranges::any_of(words, [&](std::string_view word) { return op.find(word) != std::string::npos; });
   };
   if (kernel.label.starts_with(external::kPluginLabel) ||
       has_any({"Attention", "Conv", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}))
@@ -21,7 +22,7 @@ int weight_of(const TimedKernel& kernel, const std::string& op) {
   return reduces && op != "BatchNormalization" ? 1 : 0;
 }
 
-// With every node on a path between two of them, so that no data leaves the region and comes back.
+// Adds every node on a path between two members, so that no data leaves the region and comes back.
 Region closure_of(const ModelNodes& nodes, const std::vector<int>& members) {
   Region region = region_of(nodes, members);
   for (Region before; !region.empty() && region != before;) {
@@ -43,9 +44,9 @@ Region closure_of(const ModelNodes& nodes, const std::vector<int>& members) {
   return region;
 }
 
-class BlockFinder {
+class PartFinder {
  public:
-  explicit BlockFinder(const Profile& profile) : profile_(profile), units_(profile.nodes.size(), -1) {
+  explicit PartFinder(const Profile& profile) : profile_(profile), units_(profile.nodes.size(), -1) {
     for (int k = 0; k < std::ssize(profile.kernels); ++k) {
       for (const int node : profile.kernels[k].nodes) {
         const Region call = region_of(profile.nodes, {&node, 1});
@@ -56,21 +57,21 @@ class BlockFinder {
     }
   }
 
-  std::vector<ModelBlock> run() {
-    std::map<int, ModelBlock> by_last_kernel;
+  std::vector<ModelPart> run() {
+    std::map<int, ModelPart> by_last_kernel;
     for (int k = 0; k < std::ssize(profile_.kernels); ++k) {
       if (profile_.kernels[k].nodes.empty()) continue;
-      ModelBlock& block = by_last_kernel[leader_of(k)];
-      block.kernels.push_back(k);
-      block.cost.add(profile_.kernels[k]);
+      ModelPart& part = by_last_kernel[leader_of(k)];
+      part.kernels.push_back(k);
+      part.cost.add(profile_.kernels[k]);
       for (const int node : profile_.kernels[k].nodes) users_[units_[node]].insert(leader_of(k));
     }
-    std::vector<ModelBlock> blocks;
-    for (auto& [leader, block] : by_last_kernel) {
-      find_region(leader, block);
-      blocks.push_back(std::move(block));
+    std::vector<ModelPart> parts;
+    for (auto& [leader, part] : by_last_kernel) {
+      find_region(leader, part);
+      parts.push_back(std::move(part));
     }
-    return blocks;
+    return parts;
   }
 
  private:
@@ -79,17 +80,18 @@ class BlockFinder {
     return own.fixed ? -1 : weight_of(profile_.kernels[kernel], own.op_type);
   }
 
-  // A kernel that finishes no unit, as a copy or a partial sum, serves the one that finishes its weightiest.
+  // Returns the kernel whose part this one joins. A kernel that finishes no unit, such as a copy or a partial sum,
+  // joins the kernel that finishes its highest-ranked unit.
   int leader_of(int kernel) const {
     const std::vector<int>& nodes = profile_.kernels[kernel].nodes;
     if (std::ranges::any_of(nodes, [&](int node) { return homes_.at(units_[node]) == kernel; })) return kernel;
     return leader_of(homes_.at(units_[std::ranges::max(nodes, {}, [&](int node) { return weight(kernel, node); })]));
   }
 
-  void find_region(int leader, ModelBlock& block) const {
-    std::map<int, int> weights;  // Of the nodes whose units it finishes.
+  void find_region(int leader, ModelPart& part) const {
+    std::map<int, int> weights;  // The rank of each node whose unit the part finishes.
     std::vector<int> alone;
-    for (const int kernel : block.kernels) {
+    for (const int kernel : part.kernels) {
       for (const int node : profile_.kernels[kernel].nodes) {
         const bool shared = users_.at(units_[node]).size() > 1;
         if (!shared) alone.push_back(node);
@@ -99,33 +101,35 @@ class BlockFinder {
     }
     const int most = std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->second;
     for (const auto& [node, own] : weights) {
-      if (own == most) block.mains.push_back(node);
+      if (own == most) part.mains.push_back(node);
     }
-    // Without edges there is no telling whether a set of nodes can be cut out, but for the products of one kernel.
+    // Without edges there is no telling whether a set of nodes can be cut out of the model. So a part keeps only one
+    // main node, or all the matmuls and convolutions of one kernel.
     if (!profile_.has_edges) {
-      if (most < 4) block.mains.erase(block.mains.begin(), block.mains.end() - 1);
-      block.region = region_of(profile_.nodes, block.mains);
+      if (most < 4) part.mains.erase(part.mains.begin(), part.mains.end() - 1);
+      part.region = region_of(profile_.nodes, part.mains);
       return;
     }
-    alone.insert(alone.end(), block.mains.begin(), block.mains.end());
+    alone.insert(alone.end(), part.mains.begin(), part.mains.end());
     const auto is_anothers = [&](int node) {
       return units_[node] >= 0 && leader_of(homes_.at(units_[node])) != leader;
     };
-    for (const std::vector<int>& members : {alone, block.mains}) {
-      block.region = closure_of(profile_.nodes, members);
-      if (std::ranges::none_of(block.region, is_anothers)) return;
+    for (const std::vector<int>& members : {alone, part.mains}) {
+      part.region = closure_of(profile_.nodes, members);
+      if (std::ranges::none_of(part.region, is_anothers)) return;
     }
-    block.region.clear();
+    part.region.clear();
   }
 
   const Profile& profile_;
-  std::vector<int> units_;              // For each node of a kernel, the first of its torch function's call.
+  // A unit is the nodes of one call of a torch function. This gives each node's unit, by the unit's first node.
+  std::vector<int> units_;
   std::map<int, int> homes_;            // For each unit, the last kernel that computes some of it.
-  std::map<int, std::set<int>> users_;  // For each unit, the blocks that compute some of it, by their last kernels.
+  std::map<int, std::set<int>> users_;  // For each unit, the parts that compute some of it, by their last kernels.
 };
 
 }  // namespace
 
-std::vector<ModelBlock> find_blocks(const Profile& profile) { return BlockFinder(profile).run(); }
+std::vector<ModelPart> find_model_parts(const Profile& profile) { return PartFinder(profile).run(); }
 
 }  // namespace ingot
