@@ -73,5 +73,6 @@ install(DIRECTORY deploy docs examples include licenses DESTINATION share/doc/in
 
 if(INGOT_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(bench)
   add_subdirectory(tests)
 endif()

@@ -70,6 +70,7 @@ add_library(ingot_compiler STATIC
   codegen/gemm_wgmma.cpp
   codegen/generate.cpp
   codegen/hazards.cpp
+  codegen/hopper_cost.cpp
   codegen/keys.cpp
   codegen/ordered.cpp
   codegen/place_concats.cpp

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "compiler/codegen/fusion.h"
+#include "compiler/codegen/hopper_cost.h"
 #include "compiler/passes/formats.h"
 
 namespace ingot::codegen {
@@ -50,6 +52,7 @@ struct Candidate {
   std::string entry;  // The template's name and a hash, by which profilers tell kernels apart.
   Launch launch;      // Its buffer numbers index `operands`.
   std::vector<Operand> operands;
+  std::optional<HopperWork> work;  // The input of Hopper's cost model, if the kernel's family uses that.
   // The time that the cost model predicts, if the kernel's family has one in nanoseconds.
   double nanoseconds = 0;
   // Only an external kernel has this. Its `source` then only serves to tell it from other kernels.

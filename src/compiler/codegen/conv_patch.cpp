@@ -12,13 +12,6 @@ constexpr int64_t kMostTaps = 25;  // They are unrolled.
 
 int64_t patch_extent(const ir::WindowAxis& axis) { return kSide + (axis.size - 1) * axis.dilation; }
 
-bool suits(const GemmProblem& problem) {
-  const ir::Window& window = problem.window;
-  return window.size() == 2 && window[0].stride == 1 && window[1].stride == 1 && problem.taps > 1 &&
-         problem.taps <= kMostTaps && patch_extent(window[0]) * patch_extent(window[1]) <= kMostPatchPixels &&
-         problem.result.groups == 1 && problem.job.fusion.weight[problem.weights] && !problem.outgrows_accumulators();
-}
-
 struct Tiling {
   int columns;
   int warpgroups;
@@ -79,8 +72,19 @@ class PatchProblem {
                        .grid = {min(tiles_, peers(tiling.columns)) * column_tiles(tiling.columns), 1, 1},
                        .threads = 128 * tiling.warpgroups,
                        .shared_bytes = static_cast<int>(shared_bytes(tiling))});
-    candidate.nanoseconds = nanoseconds(tiling);
+    candidate.work = work_of(tiling);
     return candidate;
+  }
+
+  HopperWork work_of(const Tiling& t) const {
+    HopperWork work = common_work(problem_);
+    work.from_patches = 1;
+    work.block_m = kSide * kSide;
+    work.block_n = t.columns;
+    work.waves = static_cast<double>(turns_of(t.columns));
+    work.num_stages = t.stages;
+    work.warpgroups = t.warpgroups;
+    return work;
   }
 
  private:
@@ -96,15 +100,6 @@ class PatchProblem {
     return weight_bytes(t) + (stage + 8) * t.warpgroups * t.stages + 8;
   }
 
-  double nanoseconds(const Tiling& t) const {
-    const auto turns = static_cast<double>(turns_of(t.columns));
-    const double products = static_cast<double>(problem_.steps) * product_nanoseconds(problem_, 64, t.columns);
-    const double epilogue = epilogue_nanoseconds(64, t.columns);
-    const double tile = t.warpgroups > 1 ? together({products, epilogue}) : products + epilogue;
-    return together({turns * tile + epilogue, memory_nanoseconds(problem_)}) +
-           static_cast<double>(weight_bytes(t)) / 150;
-  }
-
   const GemmProblem& problem_;
   const Shape& image_;  // The result's images, height and width.
   Expr tiles_;
@@ -114,12 +109,23 @@ class PatchProblem {
 
 }  // namespace
 
-std::vector<Candidate> generate_conv_patch(const GemmProblem& problem) {
+bool suits_conv_patch(const GemmProblem& problem) {
+  const ir::Window& window = problem.window;
+  return window.size() == 2 && window[0].stride == 1 && window[1].stride == 1 && problem.taps > 1 &&
+         problem.taps <= kMostTaps && patch_extent(window[0]) * patch_extent(window[1]) <= kMostPatchPixels &&
+         problem.result.groups == 1 && problem.job.fusion.weight[problem.weights] && !problem.outgrows_accumulators();
+}
+
+std::vector<Candidate> generate_conv_patch(const GemmProblem& problem, size_t most) {
   std::vector<Candidate> candidates;
-  if (!suits(problem)) return candidates;
   const PatchProblem patches(problem);
+  std::vector<Tiling> tilings;
   for (const int columns : {32, 64, 96, 128}) {
-    if (const std::optional<Tiling> tiling = patches.fit(columns)) candidates.push_back(patches.write(*tiling));
+    if (const std::optional<Tiling> tiling = patches.fit(columns)) tilings.push_back(*tiling);
+  }
+  for (const Tiling& tiling :
+       cheapest(tilings, most, [&](const Tiling& t) { return nanoseconds(patches.work_of(t)); })) {
+    candidates.push_back(patches.write(tiling));
   }
   return candidates;
 }

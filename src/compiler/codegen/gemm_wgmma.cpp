@@ -59,13 +59,11 @@ Candidate write(const GemmProblem& problem, const WgmmaTiling& tiling) {
 
 std::vector<Candidate> generate_gemm_wgmma(const GemmProblem& problem, size_t most) {
   std::vector<Candidate> candidates;
-  if (!within_tma_limits(problem)) return candidates;
   for (const WgmmaTiling& tiling : propose_wgmma_tilings(problem, most)) {
     candidates.push_back(write(problem, tiling));
-    candidates.back().nanoseconds = nanoseconds(problem, tiling);
+    candidates.back().work = work_of(problem, tiling);
   }
-  for (Candidate& candidate : generate_conv_patch(problem)) candidates.push_back(std::move(candidate));
-  return cheapest(std::move(candidates), most, [](const Candidate& candidate) { return candidate.nanoseconds; });
+  return candidates;
 }
 
 }  // namespace ingot::codegen

@@ -1,32 +1,113 @@
+// The table of kernel families, and the walk over it that gives a group its candidates.
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
 #include "compiler/codegen/gemm_problem.h"
 #include "compiler/codegen/generators.h"
+#include "compiler/codegen/tensor_maps.h"
 #include "compiler/passes/analysis.h"
 
 namespace ingot::codegen {
 namespace {
 
-std::vector<Candidate> generate(const Job& job, size_t most) {
-  if (job.anchor().is<ir::Attention>()) return generate_attention(job, most);
-  if (job.anchor().is<ir::Scan>()) return {generate_scan(job)};
-  if (job.anchor().is<ir::Scatter>()) return {generate_scatter(job)};
-  if (job.anchor().is<ir::Merge>()) return {generate_merge(job)};
-  if (job.anchor().is<ir::Table>()) return {generate_table(job)};
-  if (job.anchor().is<ir::Compact>()) return {generate_compact(job)};
-  // Made-up data is no table to time a search in.
-  if (!job.anchor().is<ir::Gemm>()) return generate_rows(job, job.anchor().is<ir::Find>() ? 1 : most);
+using Candidates = std::vector<Candidate>;
 
-  const GemmProblem problem(job);
-  if (!job.on_gpu()) return generate_gemm_cpu(problem, most);
-  if (!problem.format.tensor_cores) return generate_gemm_fma(problem, most);
-  if (problem.sources) return generate_gemm_sparse(problem, most);
-  if (job.has(Feature::wgmma) && !problem.has_sizes_on_device()) {
-    std::vector<Candidate> candidates = generate_gemm_wgmma(problem, most > 1 ? most - 1 : 1);
-    if (!candidates.empty()) {
-      if (most > 1) candidates.push_back(generate_gemm_mma(problem, 1)[0]);
-      return candidates;
+// A group, with the analysis that all the GEMM families share if its anchor is a Gemm.
+struct Problem {
+  const Job& job;
+  const GemmProblem* gemm = nullptr;
+};
+
+struct KernelFamily {
+  bool (*applies)(const Problem&);
+  Features needs;
+  // Gives up to `most` candidates. A family without `cost` gives at least one, and puts its best first.
+  Candidates (*candidates)(const Problem&, size_t most);
+  // Predicts a candidate's time in nanoseconds, so that it can be ranked against those of other families.
+  double (*cost)(const Candidate&) = nullptr;
+};
+
+template <class Op>
+bool anchored_by(const Problem& p) {
+  return p.job.anchor().is<Op>();
+}
+bool is_cpu_gemm(const Problem& p) { return p.gemm != nullptr && !p.job.on_gpu(); }
+bool is_fp32_gemm(const Problem& p) { return p.gemm != nullptr && p.job.on_gpu() && !p.gemm->format.tensor_cores; }
+bool is_sparse_gemm(const Problem& p) { return p.gemm != nullptr && p.gemm->format.tensor_cores && p.gemm->sources; }
+bool is_dense_gemm(const Problem& p) { return p.gemm != nullptr && p.gemm->format.tensor_cores && !p.gemm->sources; }
+bool is_tma_gemm(const Problem& p) {
+  return is_dense_gemm(p) && !p.gemm->has_sizes_on_device() && within_tma_limits(*p.gemm);
+}
+bool is_patch_conv(const Problem& p) { return is_tma_gemm(p) && suits_conv_patch(*p.gemm); }
+bool is_elementwise_or_reduction(const Problem& p) {
+  const ir::Execution execution = ir::execution_of(p.job.anchor());
+  return execution == ir::Execution::inlined || execution == ir::Execution::reduced;
+}
+
+template <auto kGenerator>
+Candidates of_gemm(const Problem& p, size_t most) {
+  return kGenerator(*p.gemm, most);
+}
+template <auto kGenerator>
+Candidates of_job(const Problem& p, size_t most) {
+  return kGenerator(p.job, most);
+}
+template <auto kGenerator>
+Candidates just_one(const Problem& p, size_t /*most*/) {
+  return {kGenerator(p.job)};
+}
+// Don't tune hash lookups: the tuner's synthetic data isn't a valid hash table, so the timings would mean nothing.
+Candidate generate_find(const Job& job) { return generate_rows(job, 1)[0]; }
+
+double hopper_cost(const Candidate& candidate) {
+  INGOT_CHECK(candidate.work.has_value());
+  return nanoseconds(*candidate.work);
+}
+
+// The families that have a cost compete with each other. The first one without a cost that applies ends the walk. If
+// there were competitors, it adds only its best candidate, for the tuner to check theirs against.
+// A GEMM's format already says whether the target has tensor cores for its operands, so those aren't among the needs.
+constexpr std::array kFamilies{
+    KernelFamily{
+        is_tma_gemm, {Feature::wgmma, Feature::tma, Feature::clusters}, of_gemm<generate_gemm_wgmma>, hopper_cost},
+    KernelFamily{is_patch_conv, {Feature::wgmma, Feature::tma}, of_gemm<generate_conv_patch>, hopper_cost},
+    KernelFamily{is_dense_gemm, {}, of_gemm<generate_gemm_mma>},
+    KernelFamily{is_sparse_gemm, {}, of_gemm<generate_gemm_sparse>},
+    KernelFamily{is_fp32_gemm, {}, of_gemm<generate_gemm_fma>},
+    KernelFamily{is_cpu_gemm, {}, of_gemm<generate_gemm_cpu>},
+    KernelFamily{anchored_by<ir::Attention>, {Feature::fp16_mma}, of_job<generate_attention>},
+    KernelFamily{anchored_by<ir::Scan>, {}, just_one<generate_scan>},
+    KernelFamily{anchored_by<ir::Scatter>, {}, just_one<generate_scatter>},
+    KernelFamily{anchored_by<ir::Merge>, {}, just_one<generate_merge>},
+    KernelFamily{anchored_by<ir::Table>, {}, just_one<generate_table>},
+    KernelFamily{anchored_by<ir::Find>, {}, just_one<generate_find>},
+    KernelFamily{anchored_by<ir::Compact>, {}, just_one<generate_compact>},
+    KernelFamily{is_elementwise_or_reduction, {}, of_job<generate_rows>},
+};
+
+Candidates generate(const Job& job, size_t most) {
+  std::optional<GemmProblem> gemm;
+  const Problem problem{job, job.anchor().is<ir::Gemm>() ? &gemm.emplace(job) : nullptr};
+  const size_t most_ranked = most > 1 ? most - 1 : 1;
+  Candidates ranked;
+  for (const KernelFamily& family : kFamilies) {
+    if (!job.target().features.has_all(family.needs) || !family.applies(problem)) continue;
+    if (family.cost != nullptr) {
+      for (Candidate& candidate : family.candidates(problem, most_ranked)) {
+        candidate.nanoseconds = family.cost(candidate);
+        ranked.push_back(std::move(candidate));
+      }
+      continue;
     }
+    if (ranked.empty()) return family.candidates(problem, most);
+    ranked = cheapest(std::move(ranked), most_ranked, &Candidate::nanoseconds);
+    if (most > 1) ranked.push_back(family.candidates(problem, 1)[0]);
+    return ranked;
   }
-  return generate_gemm_mma(problem, most);
+  fail("internal error: no kernel family computes {} on {}", to_string(job.anchor().op), job.target().name);
 }
 
 }  // namespace

@@ -28,9 +28,9 @@ std::vector<Candidate> generate_gemm_cpu(const GemmProblem& problem, size_t most
 std::vector<Candidate> generate_gemm_fma(const GemmProblem& problem, size_t most);
 std::vector<Candidate> generate_gemm_mma(const GemmProblem& problem, size_t most);
 std::vector<Candidate> generate_gemm_sparse(const GemmProblem& problem, size_t most);
-// None if the problem is past TMA's limits.
+// These two may give no candidate. The problem must be within TMA's limits, and suit the second.
 std::vector<Candidate> generate_gemm_wgmma(const GemmProblem& problem, size_t most);
-// None unless it is a convolution that suits them.
-std::vector<Candidate> generate_conv_patch(const GemmProblem& problem);
+std::vector<Candidate> generate_conv_patch(const GemmProblem& problem, size_t most);
+bool suits_conv_patch(const GemmProblem& problem);
 
 }  // namespace ingot::codegen

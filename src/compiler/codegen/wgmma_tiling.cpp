@@ -1,6 +1,6 @@
 #include "compiler/codegen/wgmma_tiling.h"
 
-#include <cmath>
+#include <algorithm>
 
 namespace ingot::codegen {
 namespace {
@@ -40,50 +40,34 @@ bool complete(const GemmProblem& problem, WgmmaTiling& t) {
 
 }  // namespace
 
-double together(std::initializer_list<double> times) {
-  double sum = 0;
-  for (const double time : times) sum += std::pow(time, 4);
-  return std::pow(sum, 0.25);
-}
-
-// The constants from here on are a least-squares fit to the times of some 3,000 candidates on an H100, as `--dump`
-// lists them. A product takes as long as the tensor cores need, or as long as reading its operands from shared memory.
-double product_nanoseconds(const GemmProblem& problem, int rows, int columns) {
-  return 0.54 * rows / 64 * std::max(2.0 * columns, 64.0 + columns) * problem.slices() / 4;
-}
-
-double epilogue_nanoseconds(int rows, int columns) { return 66 + 7.28 * rows * columns / 128; }
-
-double memory_nanoseconds(const GemmProblem& problem) {
+HopperWork common_work(const GemmProblem& problem) {
   const int64_t elements = problem.groups * problem.rows * (problem.columns + problem.job.tuned(problem.channels));
-  return 0.00067 * static_cast<double>(elements) / (problem.quant ? 2 : 1);
+  HopperWork work;
+  work.row_bytes = problem.row_bytes();
+  work.mma_steps_k = problem.slices();
+  work.k_steps = static_cast<double>(problem.steps);
+  work.memory_elements = static_cast<double>(elements) / (problem.quant ? 2 : 1);
+  return work;
 }
 
-double nanoseconds(const GemmProblem& problem, const WgmmaTiling& t) {
+HopperWork work_of(const GemmProblem& problem, const WgmmaTiling& t) {
   const int64_t tiles = tiles_of(problem, t);
   const int64_t processors = problem.job.target().multiprocessors;
-  const auto turns = static_cast<double>(divide_up(tiles, processors));
-  const auto steps = static_cast<double>(divide_up(problem.steps, t.split));
-  const double busy_share = static_cast<double>(std::min(tiles, processors)) / static_cast<double>(processors);
-  const double rows = t.rows();
-  const double weight_rows = static_cast<double>(t.columns) / t.pair;
-  const bool two_blocks = t.resident > 1 && turns > 1;
-
-  const double products = product_nanoseconds(problem, t.rows(), t.columns);
-  const double copies = rows * (problem.window.empty() ? 0.79 : 1.01) + 0.24 * weight_rows;
-  const double cache = 1.52 * (rows + weight_rows) * busy_share * t.row_bytes / 128;
-  const double latency = steps > t.stages ? 373.0 / (t.stages * (two_blocks ? 2 : 1) - 1) : 0;
-  const double carry = t.carries ? 100 : 0;
-  const double loop = steps * together({products + carry, copies, cache, latency}) * (t.pair > 1 ? 1.13 : 1);
-  const double epilogue = epilogue_nanoseconds(t.rows() / t.split, t.columns);
-  const double work =
-      t.alternate || two_blocks ? turns * together({loop, 1.34 * epilogue}) + epilogue : turns * (loop + epilogue);
-
-  double clusters = t.pair > 1 ? 530 : 0;
-  if (t.split > 1) clusters += 240 + 9.2 * t.columns * t.warpgroups;
-  // Large clusters can't use every processor, since they must fit within its group of 16 or so.
-  if (t.split > 2 && busy_share > 0.91) clusters += 630;
-  return together({work, memory_nanoseconds(problem)}) + clusters;
+  HopperWork work = common_work(problem);
+  work.block_m = t.rows();
+  work.block_n = t.columns;
+  work.k_steps = static_cast<double>(divide_up(problem.steps, t.split));
+  work.waves = static_cast<double>(divide_up(tiles, processors));
+  work.busy_share = static_cast<double>(std::min(tiles, processors)) / static_cast<double>(processors);
+  work.num_stages = t.stages;
+  work.warpgroups = t.warpgroups;
+  work.blocks_per_sm = tiles > processors ? t.resident : 1;
+  work.im2col = problem.window.empty() ? 0 : 1;
+  work.ping_pong = t.alternate ? 1 : 0;
+  work.multicast = t.pair;
+  work.split_k = t.split;
+  work.fp8_promotion = t.carries ? 1 : 0;
+  return work;
 }
 
 int WgmmaTiling::spare_registers() const {
@@ -120,7 +104,7 @@ std::vector<WgmmaTiling> propose_wgmma_tilings(const GemmProblem& problem, size_
     }
     if (columns >= 128) consider({.warpgroups = 2, .columns = columns, .alternate = true});
   }
-  return cheapest(tilings, most, [&](const WgmmaTiling& tiling) { return nanoseconds(problem, tiling); });
+  return cheapest(tilings, most, [&](const WgmmaTiling& tiling) { return nanoseconds(work_of(problem, tiling)); });
 }
 
 }  // namespace ingot::codegen

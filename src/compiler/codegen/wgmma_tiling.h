@@ -1,4 +1,4 @@
-// The ways to divide a Gemm among Hopper's processors, and a model of their times.
+// The ways to tile a Gemm for Hopper's wgmma kernel.
 #pragma once
 
 #include "compiler/codegen/gemm_problem.h"
@@ -32,15 +32,11 @@ struct WgmmaTiling {
 
 std::string to_string(const WgmmaTiling& tiling);
 
-// The model, and its parts: one step's products for a tile, a tile's epilogue, and all the traffic to memory.
-double nanoseconds(const GemmProblem& problem, const WgmmaTiling& tiling);
-double product_nanoseconds(const GemmProblem& problem, int rows, int columns);
-double epilogue_nanoseconds(int rows, int columns);
-double memory_nanoseconds(const GemmProblem& problem);
-// Resources that work side by side overlap imperfectly: the time is a little more than the longest of theirs.
-double together(std::initializer_list<double> times);
+// The input of the cost model. The first has only the fields that don't depend on the tiling.
+HopperWork common_work(const GemmProblem& problem);
+HopperWork work_of(const GemmProblem& problem, const WgmmaTiling& tiling);
 
-// The `most` that the model expects to be fastest, in that order.
+// Returns the `most` tilings that the cost model expects to be fastest, in that order.
 std::vector<WgmmaTiling> propose_wgmma_tilings(const GemmProblem& problem, size_t most);
 
 }  // namespace ingot::codegen

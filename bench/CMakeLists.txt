@@ -1,0 +1,2 @@
+add_executable(time_candidates time_candidates.cpp)
+target_link_libraries(time_candidates PRIVATE ingot_compiler)
