@@ -41,7 +41,7 @@ ir::Graph graph_of(std::span<const std::string> words, const passes::Formats& fo
   // The reduction makes the layer store its result as one inside a model would, and not in the caller's layout.
   b.output("y", b.reduce(ir::ReduceOp::max, y, {1}));
   graph.tensors = {{"x", x}};
-  return run_passes(passes::quantize(std::move(graph), formats, {{"x", 1.0F}}), formats);
+  return run_passes(passes::quantize(std::move(graph), formats, {{"x", {.peak = 1}}}), formats);
 }
 
 void run(bool times, size_t most, std::span<const std::string> problems) {

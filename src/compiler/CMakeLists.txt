@@ -4,11 +4,11 @@ add_subdirectory(onnx)
 add_subdirectory(toolchain)
 
 set(device_code
-  common/codes.h
   common/epilogue.h
   common/ops.h
   common/ordered.h
   common/parameters.h
+  common/quant_types.h
   common/range_checks.h
   common/table.h
   common/types.h
@@ -23,7 +23,6 @@ set(device_code
   cuda/base.cuh
   cuda/compact.cuh
   cuda/conv_patch.cuh
-  cuda/drain.cuh
   cuda/gemm_fma.cuh
   cuda/gemm_mma.cuh
   cuda/gemm_sparse.cuh
@@ -33,7 +32,8 @@ set(device_code
   cuda/mma.cuh
   cuda/mma_tile.cuh
   cuda/rows.cuh
-  cuda/split_sum.cuh
+  cuda/split_k.cuh
+  cuda/tile_epilogue.cuh
   cuda/wgmma.cuh
 )
 list(TRANSFORM device_code PREPEND kernels/ OUTPUT_VARIABLE device_code_paths)
@@ -94,9 +94,9 @@ add_library(ingot_compiler STATIC
   passes/assign_buffers.cpp
   passes/choose_layout.cpp
   passes/choose_precision.cpp
+  passes/choose_quantization.cpp
   passes/decompose_unsupported.cpp
   passes/factor_out_scales.cpp
-  passes/find_products.cpp
   passes/fold_scales.cpp
   passes/formats.cpp
   passes/lower_ordered.cpp

@@ -45,17 +45,29 @@ ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats, const pass
     dump.stage(name, [&] { return to_string(graph); });
     verify(graph);
   };
+  // This goes first because the patterns below compare values, so equal nodes must be one node and scalars folded.
   step("simplify", passes::simplify(graph));
+  // The passes below recognise a quantised layer by its operands, so the scales must be behind it by then.
   step("factor_out_scales", passes::factor_out_scales(graph, formats));
+  // This folds the scales that were just combined, and merges the roundings that sibling layers share.
   step("simplify", passes::simplify(graph));
+  // This needs the softmax and both matmuls as the model spelled them, so it comes before any of them is lowered.
   step("recognize_attention", passes::recognize_attention(graph, formats));
+  // This looks for Conv, so it comes before a depthwise convolution is decomposed and before weights are packed.
   step("fold_scales", passes::fold_scales(graph, uses));
+  // This comes after attention has absorbed the scaling of Q and K, since an elementwise user keeps a matmul apart.
   step("merge_sibling_matmuls", passes::merge_sibling_matmuls(graph, formats));
+  // No pass below looks for the composites that this takes apart, and merging may have made a thin matmul wide enough.
   step("decompose_unsupported", passes::decompose_unsupported(graph, formats));
+  // This tidies the decompositions' broadcasts. It must be the last, since it would remove the copy that widening adds.
   step("simplify", passes::simplify(graph));
+  // This comes after the decompositions, which make reductions of their own.
   step("split_long_reductions", passes::split_long_reductions(graph, formats));
+  // This turns one Conv into another, so it needs the folded weights and must come before lower_to_gemm.
   step("widen_thin_convolutions", passes::widen_thin_convolutions(graph, formats));
+  // Sort has no kernel. Lowering it late keeps its long chain of Merges out of the passes above.
   step("lower_ordered", passes::lower_ordered(graph));
+  // This is the last rewrite, because packing the weights hides the shapes that the other passes match.
   step("lower_to_gemm", passes::lower_to_gemm(graph, formats));
   // This follows the last simplify, which would remove the copy that marks the packed table.
   step("tie_embeddings", passes::tie_embeddings(graph, formats, uses));

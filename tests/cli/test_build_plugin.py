@@ -149,6 +149,11 @@ def test_another_library_is_refused(folder, code, message):
     assert message in compile_with("other.so", command=refusal)
 
 
+def test_a_source_for_earlier_templates_says_what_to_do(folder):
+    Path("old.cpp").write_text(CONTRACT + '#include "cpu/gemm.h"\ntemplate class ingot::Gemm<int>;\n' + KERNELS[".cpp"])
+    assert "run `ingot kernelgen` again" in refusal("build-plugin", "-s", "old.cpp", "-o", "old.so", "-a", "cpu")
+
+
 def test_a_source_or_half_a_plugin_is_refused(folder):
     assert "it is not a shared object; `ingot build-plugin`" in compile_with("scale.cpp", command=refusal)
     ingot("build-plugin", "-s", "scale.cpp", "-o", "scale.so")

@@ -55,7 +55,7 @@ void read_plugin_source(std::string_view text) {
   for (const char* kernel : {"first", "second"}) plugin.code[kernel] = {};
   ir::Graph graph{.dimensions = {{"N", 1, 1, 64}}};
   ir::Builder builder(graph);
-  const external::Site site{
+  const external::PluginNode site{
       .inputs = {builder.input("x", DType::f32, {kRows, 8}), builder.constant(Tensor(DType::f32, {8}))},
       .outputs = 1,
       .attributes = {{"groups", int64_t{2}}}};

@@ -1,3 +1,4 @@
+// Generates FlashAttention kernels, and ranks their tilings.
 #include "compiler/codegen/emitter.h"
 #include "compiler/codegen/gemm_problem.h"
 #include "compiler/codegen/generators.h"
@@ -7,7 +8,7 @@
 namespace ingot::codegen {
 namespace {
 
-// A function that gives the start of a row of the queries, the keys or the values.
+// Writes a function that returns the start of a row of the queries, the keys or the values.
 void write_rows_of(const Job& job, Source& source, const Matrices& result, std::string_view name, int operand) {
   const ir::Value value = job.anchor().operands[operand];
   const Shape& shape = job.graph[value].shape;
@@ -29,7 +30,7 @@ void write_bias(const Job& job, Source& source, const Matrices& result, const Ex
   Emitter emitter(job, source, lanes);
   std::vector<Expr> at = result.row_coordinates();
   at.push_back(variable("chunk", floordiv(keys, lanes)) * lanes + emitter.lane());
-  const Term bias = emitter.value_at({job.anchor().operands[ir::Attention::kBias], at});
+  const CodeValue bias = emitter.value_at({job.anchor().operands[ir::Attention::kBias], at});
   source.config.line(
       "INGOT_INLINE static Vec<f32, kBiasLanes> bias(const Args& args, Index group, Index row, Index chunk) {");
   source.config.append(emitter.body);
@@ -40,7 +41,7 @@ void write_bias(const Job& job, Source& source, const Matrices& result, const Ex
 struct Tiling {
   bool wgmma;
   int warps;
-  int keys;
+  int block_n;  // The keys in one tile.
 };
 
 class Sizes {
@@ -49,33 +50,33 @@ class Sizes {
       : job_(job), result_(job.anchor().shape, 2), keys_(job.graph[job.anchor().operands[ir::Attention::kKey]].shape) {}
 
   Expr blocks(const Tiling& t) const { return result_.groups * ceildiv(result_.rows, 16 * t.warps); }
-  int sides(const Tiling& t) const { return keys_[2].highest() <= t.keys ? 1 : 2; }
+  int num_stages(const Tiling& t) const { return keys_[2].highest() <= t.block_n ? 1 : 2; }
 
-  // As the kernel's Products lay the tiles out.
+  // This must match how the kernel's Matmuls lay out the tiles.
   int shared_bytes(const Tiling& t) const {
     const auto row = [&](const Expr& width, int multiple) {
       return t.wgmma ? divide_up(width.value(), 64) * 128 : divide_up(width.value(), multiple) * multiple * 2 + 16;
     };
     const int64_t key = row(keys_[3], 16);
-    return static_cast<int>(key * 16 * t.warps + (key + row(result_.columns, 32)) * sides(t) * t.keys);
+    return static_cast<int>(key * 16 * t.warps + (key + row(result_.columns, 32)) * num_stages(t) * t.block_n);
   }
 
   bool suits(const Tiling& t) const {
     if (t.wgmma && !job_.has(Feature::wgmma)) return false;
-    // Registers hold the scores, their bias and the sums.
+    // Registers hold the scores, their bias and the accumulators.
     const int64_t registers =
-        t.keys * (job_.anchor().as<ir::Attention>()->biased ? 2 : 1) / 2 + result_.columns.value() / 2;
+        t.block_n * (job_.anchor().as<ir::Attention>()->biased ? 2 : 1) / 2 + result_.columns.value() / 2;
     return shared_bytes(t) <= job_.target().shared_bytes_per_block && registers <= (t.wgmma ? 160 : 112) &&
-           (t.keys == 32 || 2 * keys_[2].highest() > t.keys);
+           (t.block_n == 32 || 2 * keys_[2].highest() > t.block_n);
   }
 
-  // Roughly in cycles. A processor has four schedulers, so up to four warps take the time of one.
+  // The cost is roughly in cycles. An SM has four warp schedulers, so up to four warps take the time of one.
   int64_t cost(const Tiling& t) const {
-    const int64_t turns = divide_up(job_.tuned(blocks(t)), job_.target().multiprocessors);
-    const int64_t tile = 200 + int64_t{t.keys} * (t.wgmma ? 7 : 12) + t.keys * 8 / t.warps;
-    // Large blocks leave room for few others to hide their waits.
-    const int64_t crowding = turns == 1 ? 4 : 4 + (t.warps > 4 ? 2 : 0) + (t.keys * sides(t) > 128 ? 2 : 0);
-    return divide_up(turns * t.warps, 4) * divide_up(job_.tuned(keys_[2]), t.keys) * tile * crowding;
+    const int64_t waves = divide_up(job_.tuned(blocks(t)), job_.target().multiprocessors);
+    const int64_t tile = 200 + int64_t{t.block_n} * (t.wgmma ? 7 : 12) + t.block_n * 8 / t.warps;
+    // Few large blocks fit on an SM, so there are few others to hide their stalls.
+    const int64_t crowding = waves == 1 ? 4 : 4 + (t.warps > 4 ? 2 : 0) + (t.block_n * num_stages(t) > 128 ? 2 : 0);
+    return divide_up(waves * t.warps, 4) * divide_up(job_.tuned(keys_[2]), t.block_n) * tile * crowding;
   }
 
  private:
@@ -96,8 +97,8 @@ std::vector<Candidate> generate_attention(const Job& job, size_t most) {
   common.config.line("using Operand = {};", type_name(job.formats.narrowed(node)));
   common.config.line("static constexpr f32 kScale = {};", literal(DType::f32, attention.scale));
   common.flag("kCausal", attention.causal);
-  common.constant("kKeyWidth", keys[3].value());
-  common.constant("kValueWidth", result.columns.value());
+  common.constant("kHeadDim", keys[3].value());
+  common.constant("kValueDim", result.columns.value());
   common.size("keys", keys[2]);
   write_rows_of(job, common, result, "query", ir::Attention::kQuery);
   write_rows_of(job, common, result, "key", ir::Attention::kKey);
@@ -113,13 +114,13 @@ std::vector<Candidate> generate_attention(const Job& job, size_t most) {
   for (const Tiling& t : cheapest(tilings, most, [&](const Tiling& tiling) { return sizes.cost(tiling); })) {
     Source source = common;
     source.constant("kWarps", t.warps);
-    source.constant("kKeys", t.keys);
-    source.constant("kSides", sizes.sides(t));
-    const std::string_view products = t.wgmma ? "wgmma" : "mma";
+    source.constant("kBlockN", t.block_n);
+    source.constant("kNumStages", sizes.num_stages(t));
+    const std::string_view instruction = t.wgmma ? "wgmma" : "mma";
     const std::string label =
         strformat("attention {} over {} keys{} {} {}x{}", to_string(node.shape), to_string(keys[2]),
-                  attention.causal ? " causal" : "", products, 16 * t.warps, t.keys);
-    candidates.push_back(source.finish(strformat("cuda/attention_{}.cuh", products),
+                  attention.causal ? " causal" : "", instruction, 16 * t.warps, t.block_n);
+    candidates.push_back(source.finish(strformat("cuda/attention_{}.cuh", instruction),
                                        "AttentionKernel<Config>::run(args)",
                                        {.label = label,
                                         .grid = {sizes.blocks(t), 1, 1},

@@ -12,7 +12,7 @@
 
 namespace ingot::codegen {
 
-// A group, with all that is needed to generate its kernel.
+// A fused group, with all that is needed to generate its kernel.
 struct Job {
   const ir::Graph& graph;
   const Fusion& fusion;
@@ -30,7 +30,7 @@ struct Job {
   bool on_device(const Expr& size) const { return is_on_device(graph.dimensions, size); }
 };
 
-// Whether starting the kernel on a GPU takes about as long as running it.
+// Whether the kernel is so short that launching it on a GPU takes about as long as running it.
 bool is_short(const Job& job);
 
 // Memory that a kernel addresses.
@@ -61,7 +61,7 @@ struct Candidate {
   bool is_external() const { return binary.size() > 0; }
 };
 
-// The candidate's launch, with the buffer and the access that `memory_for` gives for each operand.
+// Returns the candidate's launch, with the buffer and the access that `memory_for` gives for each operand.
 Launch with_buffers(const Candidate& candidate, const std::function<PointerArgument(const Operand&)>& memory_for);
 
 // Returns the candidates for each of the group's launches. A Table has two launches, and other groups have one. Each

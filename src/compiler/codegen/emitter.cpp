@@ -29,7 +29,7 @@ DType stored_dtype(const Node& node) {
   return node.storage->dtype;
 }
 
-// In fewer bits than its arithmetic has.
+// Whether the node is stored in fewer bits than its arithmetic uses.
 bool is_stored_narrow(const Node& node) { return is_float(node.dtype) && size_of(stored_dtype(node)) < 4; }
 
 }  // namespace
@@ -71,32 +71,32 @@ void Emitter::close(std::string_view line) {
   scopes_.pop_back();
 }
 
-const Term* Emitter::recall(const Key& key) const {
-  for (const std::map<Key, Term>& scope : scopes_) {
+const CodeValue* Emitter::recall(const Key& key) const {
+  for (const std::map<Key, CodeValue>& scope : scopes_) {
     if (const auto found = scope.find(key); found != scope.end()) return &found->second;
   }
   return nullptr;
 }
 
-void Emitter::bind(const Member& member, Term term) {
+void Emitter::bind(const Member& member, CodeValue term) {
   scopes_.back().emplace(Key{member.value, at_coordinates(member.at, point_), {}}, std::move(term));
 }
 
-Term Emitter::operand_of(Value operand, const std::vector<Expr>& at) {
+CodeValue Emitter::operand_of(Value operand, const std::vector<Expr>& at) {
   const auto member = members_.find(operand);
   return member != members_.end() ? value_of(*member->second) : evaluate({operand, at}, {});
 }
 
-Term Emitter::value_of(const Member& member) {
+CodeValue Emitter::value_of(const Member& member) {
   const std::vector<Expr> at = at_coordinates(member.at, point_);
-  if (const Term* known = recall({member.value, at, {}})) return *known;
+  if (const CodeValue* known = recall({member.value, at, {}})) return *known;
   const Node& node = job_.graph[member.value];
-  Term term;
+  CodeValue term;
   if (member.value == job_.group.anchor()) {
     term = compute(node, {member.value, at}, {});
   } else {
-    // Fusion has shown that a view among the members hands on its operand's element.
-    std::vector<Term> operands;
+    // Fusion has checked that a view among the members just passes on its operand's element.
+    std::vector<CodeValue> operands;
     for (const Value operand : node.operands) operands.push_back(operand_of(operand, at));
     term = node.is<ir::View>() ? operands[0] : apply(member.value, operands, {});
   }
@@ -104,17 +104,17 @@ Term Emitter::value_of(const Member& member) {
   return term;
 }
 
-Term Emitter::evaluate(const Access& access, const Guard& guard) {
+CodeValue Emitter::evaluate(const Access& access, const Guard& guard) {
   const Node& node = job_.graph[access.value];
   if (const auto number = passes::uniform_value(job_.graph, access.value)) return {literal(node.dtype, *number)};
   const Key key{access.value, access.at, guard};
-  if (const Term* known = recall(key)) return *known;
-  Term term = job_.fusion.stored[access.value] ? load(access, guard) : compute(node, access, guard);
+  if (const CodeValue* known = recall(key)) return *known;
+  CodeValue term = job_.fusion.stored[access.value] ? load(access, guard) : compute(node, access, guard);
   scopes_.back().emplace(key, term);
   return term;
 }
 
-Term Emitter::compute(const Node& node, const Access& access, const Guard& guard) {
+CodeValue Emitter::compute(const Node& node, const Access& access, const Guard& guard) {
   if (passes::is_too_complex(access.at)) return compute(node, {access.value, in_variables(access.at)}, guard);
   if (node.is<ir::View>()) return view(node, access.at, guard);
   if (node.is<ir::Concat>()) return concat(node, access.at, guard);
@@ -124,7 +124,7 @@ Term Emitter::compute(const Node& node, const Access& access, const Guard& guard
     const Expr value = ir::at_coordinates(index->value, access.at);
     return define(DType::i64, varies({&value, 1}), source_.index(value));
   }
-  std::vector<Term> operands;
+  std::vector<CodeValue> operands;
   for (const Value operand : node.operands) operands.push_back(evaluate({operand, access.at}, guard));
   return apply(access.value, operands, guard);
 }
@@ -132,7 +132,7 @@ Term Emitter::compute(const Node& node, const Access& access, const Guard& guard
 std::vector<Expr> Emitter::in_variables(std::vector<Expr> at) {
   for (Expr& coordinate : at) {
     if (coordinate.operands().empty()) continue;
-    const Term named{new_name(), varies({&coordinate, 1})};
+    const CodeValue named{new_name(), varies({&coordinate, 1})};
     const std::string text = source_.index(coordinate);
     body.line("{};", declaration("Index", named.varying, named.text));
     body.line("{}{} = {};", named.varying ? strformat("INGOT_LANES({}) ", lanes_) : "", named.in_lane(), text);
@@ -143,7 +143,7 @@ std::vector<Expr> Emitter::in_variables(std::vector<Expr> at) {
   return at;
 }
 
-Term Emitter::apply(Value value, const std::vector<Term>& operands, const Guard& guard) {
+CodeValue Emitter::apply(Value value, const std::vector<CodeValue>& operands, const Guard& guard) {
   const Node& node = job_.graph[value];
   if (node.is<ir::Check>()) return check(value, operands, guard);
   INGOT_CHECK(node.is<ir::Map>());
@@ -151,9 +151,10 @@ Term Emitter::apply(Value value, const std::vector<Term>& operands, const Guard&
   ir::MapOp op = node.as<ir::Map>()->op;
   if (op == ir::MapOp::copy) return operands[0];
   std::vector<std::string> texts;
-  for (const Term& operand : operands) texts.push_back(operand.in_lane());
+  for (const CodeValue& operand : operands) texts.push_back(operand.in_lane());
   if (op == ir::MapOp::div && fast_ && ir::arithmetic_dtype(node.dtype) == DType::f32) {
-    // Whole divisors stay divisions, because index-like values rely on their exact quotients.
+    // Division by a constant becomes multiplication by its reciprocal, but not if the constant is an integer, because
+    // index-like values rely on exact quotients.
     const std::optional<ir::Scalar> divisor = passes::uniform_value(job_.graph, node.operands[1]);
     const double number = divisor ? std::get<double>(*divisor) : 0;
     if (number != std::floor(number) && std::isnormal(static_cast<float>(1 / number))) {
@@ -162,21 +163,22 @@ Term Emitter::apply(Value value, const std::vector<Term>& operands, const Guard&
     }
   }
   const DType from = job_.graph[node.operands.back()].dtype;
-  // A compiler fuses a product into the sum that reads it, and leaves it unrounded there. Its other readers would see
-  // another number, and x - max(x) in a softmax would be far from zero where a mask has made x huge.
+  // The compiler contracts a multiplication and the addition that reads it into an FMA, where the product isn't
+  // rounded. Its other readers would then see a different number, and x - max(x) in a softmax would be far from zero
+  // where a mask has made x huge.
   const bool rounds_alone = op == ir::MapOp::mul && is_float(node.dtype) && job_.fusion.shared[value];
-  Term term = define(node.dtype, std::ranges::any_of(operands, &Term::varying),
-                     rounds_alone ? strformat("op::unfused_mul({}, {})", texts[0], texts[1])
-                                  : spell(op, from, node.dtype, texts, fast_));
+  CodeValue term = define(node.dtype, std::ranges::any_of(operands, &CodeValue::varying),
+                          rounds_alone ? strformat("op::unfused_mul({}, {})", texts[0], texts[1])
+                                       : spell(op, from, node.dtype, texts, fast_));
   if (ir::quant_type_of(op)) term.unrounded = operands[0].text;
   if (job_.check_ranges && may_lose_nan(job_.graph, value)) {
-    const Term wanted = choose(node.dtype, guard, operands[0], {literal(node.dtype, 0.0)});
+    const CodeValue wanted = choose(node.dtype, guard, operands[0], {literal(node.dtype, 0.0)});
     body.line("check_for_nan({}, {});", wanted.text, source_.pointer({value, Operand::Role::overflow}));
   }
   return term;
 }
 
-Term Emitter::view(const Node& node, const std::vector<Expr>& at, const Guard& guard) {
+CodeValue Emitter::view(const Node& node, const std::vector<Expr>& at, const Guard& guard) {
   const ir::View& view = *node.as<ir::View>();
   const Access source{node.operands[0], at_coordinates(view.source, at)};
   if (!view.fill) return evaluate(source, guard);
@@ -185,11 +187,12 @@ Term Emitter::view(const Node& node, const std::vector<Expr>& at, const Guard& g
     require(inside, source.at[axis]);
     require(inside, job_.graph[source.value].shape[axis] - 1 - source.at[axis]);
   }
-  const Term fill{literal(node.dtype, *view.fill)};
+  const CodeValue fill{literal(node.dtype, *view.fill)};
   if (makes_infinities(job_.graph, node)) can_track_peak_ = false;
   if (never_holds(inside)) return fill;
-  const Term value = evaluate(source, joined(guard, inside));
-  // A guarded load gives zeros by itself, also through a transposition such as follows a plugin.
+  const CodeValue value = evaluate(source, joined(guard, inside));
+  // A guarded load already gives zeros outside its bounds, so a fill of zero needs no select. That also holds through a
+  // transposition, such as the one after a plugin.
   const auto only_moves = [](const Node& one) { return one.is<ir::View>() && !one.as<ir::View>()->fill; };
   Value loaded = source.value;
   while (!job_.fusion.stored[loaded] && only_moves(job_.graph[loaded])) loaded = job_.graph[loaded].operands[0];
@@ -197,9 +200,9 @@ Term Emitter::view(const Node& node, const std::vector<Expr>& at, const Guard& g
   return zeros ? value : choose(node.dtype, inside, value, fill);
 }
 
-Term Emitter::concat(const Node& node, const std::vector<Expr>& at, const Guard& guard) {
+CodeValue Emitter::concat(const Node& node, const std::vector<Expr>& at, const Guard& guard) {
   const int axis = node.as<ir::Concat>()->axis;
-  std::optional<Term> result;
+  std::optional<CodeValue> result;
   Access part{0, at};
   for (const Value operand : node.operands) {
     part.value = operand;
@@ -208,27 +211,27 @@ Term Emitter::concat(const Node& node, const std::vector<Expr>& at, const Guard&
     if (part.at != at) require(inside, part.at[axis]);
     require(inside, extent - 1 - part.at[axis]);
     if (!never_holds(inside)) {
-      const Term term = evaluate(part, joined(guard, inside));
+      const CodeValue term = evaluate(part, joined(guard, inside));
       result = result ? choose(node.dtype, inside, term, *result) : term;
     }
     part.at[axis] = part.at[axis] - extent;
   }
-  // With no part in reach, an outer guard is false and the value unused.
-  return result.value_or(Term{strformat("{}()", type_name(ir::arithmetic_dtype(node.dtype)))});
+  // If no part can contain these coordinates, an outer guard is false and the value is never used.
+  return result.value_or(CodeValue{strformat("{}()", type_name(ir::arithmetic_dtype(node.dtype)))});
 }
 
-Term Emitter::gather(const Access& access, const Guard& guard) {
+CodeValue Emitter::gather(const Access& access, const Guard& guard) {
   const Node& node = job_.graph[access.value];
   const ir::Gather& gather = *node.as<ir::Gather>();
   Access data{node.operands[ir::Gather::kData], at_coordinates(gather.source, access.at)};
   Guard reachable = guard;
   for (size_t i = 0; i < gather.axes.size(); ++i) {
-    const Term index = evaluate({node.operands[ir::Gather::kFirstIndex + i], access.at}, guard);
+    const CodeValue index = evaluate({node.operands[ir::Gather::kFirstIndex + i], access.at}, guard);
     const Expr& extent = job_.graph[data.value].shape[gather.axes[i]];
     const std::string fault = source_.pointer({access.value, Operand::Role::fault});
     const std::string limit = source_.index(extent);
     const std::string counts = condition(guard);
-    const Term checked{new_name(), index.varying || varies(guard)};
+    const CodeValue checked{new_name(), index.varying || varies(guard)};
     const std::string call = strformat("checked_index<Index>({}, {}, {}, {})", index.in_lane(), limit, counts, fault);
     if (checked.varying) {
       body.line("Vec<Index, {}> {};", lanes_, checked.text);
@@ -243,9 +246,9 @@ Term Emitter::gather(const Access& access, const Guard& guard) {
   return evaluate(data, reachable);
 }
 
-Term Emitter::find(const Access& access) {
+CodeValue Emitter::find(const Access& access) {
   const std::vector<Value>& operands = job_.graph[access.value].operands;
-  const Term wanted = evaluate({operands[ir::Find::kWanted], access.at}, {});
+  const CodeValue wanted = evaluate({operands[ir::Find::kWanted], access.at}, {});
   const std::string table = source_.dense_pointer(operands[ir::Find::kTable]);
   const std::string slots = source_.index(job_.graph[operands[ir::Find::kTable]].shape[0]);
   const std::string keys = source_.dense_pointer(operands[ir::Find::kKeys]);
@@ -253,27 +256,27 @@ Term Emitter::find(const Access& access) {
                 strformat("find_key({}, {}, {}, {})", table, slots, keys, wanted.in_lane()));
 }
 
-Term Emitter::check(Value value, const std::vector<Term>& operands, const Guard& guard) {
+CodeValue Emitter::check(Value value, const std::vector<CodeValue>& operands, const Guard& guard) {
   std::string fault = source_.pointer({value, Operand::Role::fault});
   if (job_.graph[value].as<ir::Check>()->has_number()) fault += ", " + operands[ir::Check::kNumber].in_lane();
-  return define(job_.graph[value].dtype, std::ranges::any_of(operands, &Term::varying) || varies(guard),
+  return define(job_.graph[value].dtype, std::ranges::any_of(operands, &CodeValue::varying) || varies(guard),
                 strformat("checked({}, {} || !({}), {})", operands[ir::Check::kValue].in_lane(),
                           operands[ir::Check::kCondition].in_lane(), condition(guard), fault));
 }
 
-bool Emitter::try_tracking_peak(Value value, const Term& stored) {
+bool Emitter::try_tracking_peak(Value value, const CodeValue& stored) {
   const Node& node = job_.graph[value];
   const auto has_own_type = [&](const auto& load) { return load.second == stored_dtype(node); };
   if (!can_track_peak_ || !stored.varying || !std::ranges::all_of(narrow_loads_, has_own_type)) return false;
   body.line("track_peak(peak, {}{});", stored.text,
             join(narrow_loads_, "", [](const auto& load) { return ", " + load.first; }));
-  peak_check.line("check_peak<{}>(peak, sum, {});", stored_type_name(node),
+  peak_check.line("check_peak<{}>(peak, accumulator, {});", stored_type_name(node),
                   source_.pointer({value, Operand::Role::overflow}));
   can_track_peak_ = false;
   return true;
 }
 
-Term Emitter::load(const Access& access, const Guard& guard) {
+CodeValue Emitter::load(const Access& access, const Guard& guard) {
   const Node& node = job_.graph[access.value];
   const DType dtype = stored_dtype(node);
   const std::string_view type = stored_type_name(node);
@@ -289,14 +292,14 @@ Term Emitter::load(const Access& access, const Guard& guard) {
     text = strformat("{} ? {} : {}{{}}", condition(guard), text, declaration(type, start.has_value(), ""));
   }
 
-  Term raw{new_name(), varying};
+  CodeValue raw{new_name(), varying};
   const bool hoisted = hoisting_ && !depends_on_data(inputs);
   (hoisted ? fields : body).line("{};", declaration(type, varying, raw.text));
   if (hoisted) {
     raw.text = "fetched." + raw.text;
     fetched_.push_back({offset, std::max(4, size_of(dtype) * (start ? lanes_ : 1)) * (varying && !start ? lanes_ : 1)});
   }
-  Code& code = hoisted ? fetch : body;
+  CodeBuffer& code = hoisted ? fetch : body;
   if (varying && !start) {
     code.line("INGOT_LANES({}) {} = {};", lanes_, raw.in_lane(), text);
   } else {
@@ -307,12 +310,12 @@ Term Emitter::load(const Access& access, const Guard& guard) {
     narrow_loads_.emplace_back(raw.text, dtype);
   }
   if (!is_stored_narrow(node)) return raw;
-  const Term wide{new_name(), varying};
+  const CodeValue wide{new_name(), varying};
   body.line("const {} = widen({});", declaration("f32", varying, wide.text), raw.text);
   return wide;
 }
 
-void Emitter::store(const Member& member, const Term& value) {
+void Emitter::store(const Member& member, const CodeValue& value) {
   store_for_later_check(member, value);
   check_stores();
 }
@@ -325,19 +328,20 @@ void Emitter::check_stores() {
   if (are_vectors) close();
 }
 
-void Emitter::store_for_later_check(const Member& member, const Term& value) {
+void Emitter::store_for_later_check(const Member& member, const CodeValue& value) {
   const Node& node = job_.graph[member.value];
   const DType dtype = stored_dtype(node);
   const bool rounds = size_of(dtype) == 1 && !value.unrounded.empty();
-  const Term term{rounds ? value.unrounded : value.text, value.varying};
+  const CodeValue term{rounds ? value.unrounded : value.text, value.varying};
   const Expr offset = passes::storage_offset(job_.graph, {member.value, at_coordinates(member.at, point_)});
   const std::string pointer = source_.pointer({member.value, Operand::Role::written});
-  Term stored = term;
+  CodeValue stored = term;
   if (is_stored_narrow(node)) {
     stored = {new_name(), term.varying};
     body.line("const auto {} = narrow<{}>({});", stored.text, stored_type_name(node), term.text);
   }
-  // After the store, tracking would cost ptxas a move for each word. The exact check branches, and would delay it.
+  // Tracking the peak comes before the store, because after it ptxas would need a move for each word. The exact check
+  // comes after the store, because its branch would delay it.
   const bool checks = job_.check_ranges && may_overflow(job_.graph, job_.fusion, member.value);
   const bool tracked = checks && try_tracking_peak(member.value, stored);
   if (!varies({&offset, 1})) {
@@ -354,8 +358,8 @@ void Emitter::store_for_later_check(const Member& member, const Term& value) {
   }
 }
 
-Term Emitter::define(DType dtype, bool varying, const std::string& expression) {
-  Term term{new_name(), varying};
+CodeValue Emitter::define(DType dtype, bool varying, const std::string& expression) {
+  CodeValue term{new_name(), varying};
   const std::string declared = declaration(type_name(ir::arithmetic_dtype(dtype)), varying, term.text);
   if (varying) {
     body.line("{};", declared);
@@ -366,7 +370,7 @@ Term Emitter::define(DType dtype, bool varying, const std::string& expression) {
   return term;
 }
 
-Term Emitter::choose(DType dtype, const Guard& guard, const Term& then, const Term& otherwise) {
+CodeValue Emitter::choose(DType dtype, const Guard& guard, const CodeValue& then, const CodeValue& otherwise) {
   if (guard.empty()) return then;
   return define(dtype, then.varying || otherwise.varying || varies(guard),
                 strformat("{} ? {} : {}", condition(guard), then.in_lane(), otherwise.in_lane()));
@@ -374,7 +378,8 @@ Term Emitter::choose(DType dtype, const Guard& guard, const Term& then, const Te
 
 void Emitter::require(Guard& guard, Expr at_least_zero) const {
   if (provably_le(0, at_least_zero)) return;
-  // A boundary between whole vectors is the same for all lanes, which dividing by their number shows.
+  // If the boundary falls between whole vectors, the test is the same for all lanes. Dividing by the number of lanes
+  // reveals that.
   const Expr coarse = floordiv(at_least_zero, lanes_);
   guard.push_back(varies({&at_least_zero, 1}) && !varies({&coarse, 1}) ? coarse : at_least_zero);
 }

@@ -41,12 +41,12 @@ FetchCost write_epilogue(const Job& job, Source& source, const Matrices& result,
   std::vector<Expr> point = result.row_coordinates();
   point.push_back(variable("chunk", floordiv(result.columns, lanes)) * lanes + emitter.lane());
   emitter.move_to(point);
-  emitter.bind(job.group.members[0], {lanes > 1 ? "sums" : "sums[0]", lanes > 1});
+  emitter.bind(job.group.members[0], {lanes > 1 ? "acc" : "acc[0]", lanes > 1});
   for (const Member& member : job.group.members) {
     if (job.fusion.stored[member.value]) emitter.store(member, emitter.value_of(member));
   }
 
-  Code& config = source.config;
+  CodeBuffer& config = source.config;
   config.line("struct Fetched {");
   config.append(emitter.fields);
   config.line("};");
@@ -57,10 +57,10 @@ FetchCost write_epilogue(const Job& job, Source& source, const Matrices& result,
   config.line("}");
   config.line(
       "INGOT_INLINE static void finish(const Args& args, const Fetched& fetched, Index group, Index row, Index chunk,");
-  config.line("                                const Vec<f32, kLanes>& sums, u32& peak) {");
+  config.line("                                const Vec<f32, kLanes>& acc, u32& peak) {");
   config.append(emitter.body);
   config.line("}");
-  config.line("INGOT_INLINE static void check_row(const Args& args, u32 peak, f32 sum) {");
+  config.line("INGOT_INLINE static void check_row(const Args& args, u32 peak, f32 accumulator) {");
   config.append(emitter.peak_check);
   config.line("}");
 

@@ -15,16 +15,16 @@ struct Matrices {
   Expr rows;
   Expr columns;
 
-  // The coordinates of all but the last axis, from the variables `group` and `row`.
+  // Returns the coordinates of all but the last axis, in terms of the variables `group` and `row`.
   std::vector<Expr> row_coordinates() const;
 };
 
-// The registers that fetching eight columns takes.
+// The registers that the epilogue's loads take for eight columns.
 struct FetchCost {
   int per_row = 0;
   int shared_by_rows = 0;
 
-  // How many slabs of 32 columns to fetch ahead, for a thread with this many rows and spare registers.
+  // Returns how many slabs of 32 columns a thread can prefetch, given its rows and its spare registers.
   int slabs_ahead(int rows, int registers) const;
 };
 

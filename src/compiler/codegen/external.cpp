@@ -22,7 +22,7 @@ void check_target(const ir::ExternalCode& code, const Target& target) {
     fail("its kernel is for {}, so it can't be compiled for {}", code.language == Language::cpp ? "a CPU" : "a GPU",
          target.name);
   }
-  // The engine must ask of a machine all that the binary does. The levels of a processor sort as text.
+  // The engine's requirements must cover the binary's. The names of CPU levels sort as text.
   const Requirements& needs = code.needs;
   const bool later_sm = !needs.exact_sm && needs.sm / 10 == here.sm / 10 && needs.sm < here.sm;
   const bool suits = here.backend == Backend::cpu
@@ -50,7 +50,8 @@ void check_geometry(const ir::ExternalLaunch& launch, const external::Signature&
       return;
     fail("'{}' runs on the CPU, so its launch has only a grid of one axis, which counts its tasks", launch.entry);
   }
-  // The runtime refuses a size at which a block or a grid that varies is past its limits.
+  // A block or a grid may vary with the sizes. Only one that is always too large is refused here, and the runtime
+  // refuses the other cases.
   if (product(threads).lowest() > 1024 || threads[2].lowest() > 64 ||
       std::ranges::any_of(threads, [](const Expr& extent) { return extent.highest() < 1; })) {
     fail("'{}' has a block of {}, but CUDA takes 1 to 1024 threads, with up to 64 along z", launch.entry, block);
@@ -105,7 +106,7 @@ Candidate candidate_of(const Job& job, const ir::ExternalKernel& kernel, const i
 
 }  // namespace
 
-// A source of many kernels can have each compiled alone, by putting it under its macro.
+// A source with many kernels can put each under `#ifdef INGOT_KERNEL_<name>`, so that it is compiled alone.
 std::string source_for(std::string_view users_source, const std::string& entry, Backend backend) {
   if (!external::is_identifier(entry)) fail("'{}' can't be a kernel's name", entry);
   const bool gpu = backend == Backend::cuda;

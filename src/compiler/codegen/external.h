@@ -7,7 +7,7 @@
 
 namespace ingot::codegen {
 
-// What the toolchain compiles to get one kernel of a user's CUDA or C++ source.
+// Returns the text that the toolchain compiles to get one kernel out of a user's CUDA or C++ source.
 std::string source_for(std::string_view users_source, const std::string& entry, Backend backend);
 
 // One candidate for each launch, with its binary.

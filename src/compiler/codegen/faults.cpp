@@ -9,8 +9,8 @@ namespace {
 
 constexpr size_t kMostGlobs = 6;
 
-// Values of --keep-precision that cover these origins, or all if there are none. Many become one, by what they start
-// with.
+// Returns globs for --keep-precision that cover these origins, or "*" if there are none. A long list becomes one glob
+// of the names' common prefix.
 std::vector<std::string> globs_for(const ir::Graph& graph, std::span<const int> origins) {
   std::vector<std::string> names;
   for (const int origin : origins) {

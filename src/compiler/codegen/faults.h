@@ -1,4 +1,4 @@
-// The errors that kernels can report, in the model's terms.
+// Describes the run-time errors that kernels can raise, in the model's terms.
 #pragma once
 
 #include "compiler/codegen/candidate.h"
@@ -11,7 +11,7 @@ class FaultDescriber {
   // The graph and the fusion must outlive this.
   FaultDescriber(const ir::Graph& graph, const Fusion& fusion, const Requirements& requirements);
 
-  // Of an operand that is a fault word.
+  // The operand must be one of the words that a kernel writes to raise an error.
   Fault describe(const Operand& word) const;
 
  private:

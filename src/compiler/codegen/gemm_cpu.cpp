@@ -4,10 +4,10 @@
 namespace ingot::codegen {
 namespace {
 
-// Long enough to be worth dealing out, short enough to share evenly.
+// A task this long is worth handing to a thread, and still short enough to balance the load.
 constexpr int64_t kMultiplicationsPerTask = 1 << 20;
 
-// Of 4 to 6 rows in a block, the number that wastes least.
+// Chooses the microkernel's rows, from 4 to 6, so that little is wasted on padding.
 int usual_rows(const GemmProblem& problem) {
   int rows = static_cast<int>(std::min<int64_t>(6, problem.rows));
   const auto padded = [&](int count) { return divide_up(problem.rows, count) * count; };
@@ -20,16 +20,16 @@ int usual_rows(const GemmProblem& problem) {
 Candidate write(const GemmProblem& problem, int rows, int64_t multiplications) {
   const int width = problem.job.target().vector_bytes / 4;
   const auto columns = static_cast<int>(problem.weights_shape[3].value());
-  const auto blocks = static_cast<int>(std::clamp<int64_t>(multiplications / (problem.steps * rows * columns), 1, 64));
+  const auto tiles = static_cast<int>(std::clamp<int64_t>(multiplications / (problem.steps * rows * columns), 1, 64));
 
   Source source = problem.with_pointers();
   source.constant("kWidth", width);
   source.constant("kVectors", columns / width);
   source.constant("kRows", rows);
-  source.constant("kBlocksPerTask", blocks);
+  source.constant("kTilesPerTask", tiles);
   return source.finish("cpu/gemm.h", "Gemm<Config>::run(args, first, end)",
                        {.label = problem.label(strformat("simd {}x{}", rows, columns)),
-                        .grid = {problem.tiles(rows * blocks, columns), 1, 1}});
+                        .grid = {problem.tiles(rows * tiles, columns), 1, 1}});
 }
 
 }  // namespace

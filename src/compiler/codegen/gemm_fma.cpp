@@ -6,56 +6,56 @@ namespace {
 
 // The fields are those of kernels/cuda/gemm_fma.cuh.
 struct Tiling {
-  int thread_rows;
-  int thread_columns;
-  int rows_each;
+  int threads_m;
+  int threads_n;
+  int thread_tile_m;
   int quads;
-  int shares;
-  int depth;
+  int sliced_k;
+  int block_k;
 
-  int rows() const { return thread_rows * rows_each; }
-  int columns() const { return 4 * thread_columns * quads; }
-  int threads() const { return thread_rows * thread_columns * shares; }
-  int sums() const { return 4 * rows_each * quads; }
-  int stage_bytes() const { return 4 * (rows() * (depth + 4) + depth * columns()); }
-  int partial_bytes() const { return shares > 1 ? 4 * shares * rows() * columns() : 0; }
+  int block_m() const { return threads_m * thread_tile_m; }
+  int block_n() const { return 4 * threads_n * quads; }
+  int threads() const { return threads_m * threads_n * sliced_k; }
+  int accumulators() const { return 4 * thread_tile_m * quads; }
+  int stage_bytes() const { return 4 * (block_m() * (block_k + 4) + block_k * block_n()); }
+  int partial_bytes() const { return sliced_k > 1 ? 4 * sliced_k * block_m() * block_n() : 0; }
 };
 
-// In cycles. Larger squares of sums load less for each product, and a processor needs twelve warps to be busy.
+// The cost is in cycles. A larger register tile loads less for each FMA, and an SM needs twelve warps to be busy.
 double cost(const GemmProblem& problem, const Tiling& t) {
-  const int64_t tiles = problem.job.tuned(problem.tiles(t.rows(), t.columns()));
-  const auto turns = static_cast<double>(divide_up(tiles, problem.job.target().multiprocessors));
-  const auto depth = static_cast<double>(divide_up(problem.steps, t.depth) * t.depth);
-  const double instructions = 1.1 + 2.0 / t.rows_each + 0.5 / t.quads + 12.0 / t.rows() + 4.0 / t.columns();
-  const double stalls = t.shares > 1 || turns * t.threads() < 384 ? 1.22 : 1;
-  const double products = depth * t.rows() * t.columns() / 128 * instructions * stalls;
-  const double loads = depth * (t.rows() + t.columns()) / 8;
-  return turns * (std::max(products, loads) + t.sums() * t.threads() / 12.0);
+  const int64_t tiles = problem.job.tuned(problem.tiles(t.block_m(), t.block_n()));
+  const auto waves = static_cast<double>(divide_up(tiles, problem.job.target().multiprocessors));
+  const auto k = static_cast<double>(divide_up(problem.steps, t.block_k) * t.block_k);
+  const double instructions = 1.1 + 2.0 / t.thread_tile_m + 0.5 / t.quads + 12.0 / t.block_m() + 4.0 / t.block_n();
+  const double stalls = t.sliced_k > 1 || waves * t.threads() < 384 ? 1.22 : 1;
+  const double fmas = k * t.block_m() * t.block_n() / 128 * instructions * stalls;
+  const double loads = k * (t.block_m() + t.block_n()) / 8;
+  return waves * (std::max(fmas, loads) + t.accumulators() * t.threads() / 12.0);
 }
 
 Candidate write(const GemmProblem& problem, const Tiling& t) {
   const Target& target = problem.job.target();
-  const int resident = t.sums() > 64 || t.shares > 1 ? 1 : 384 / t.threads();
+  const int blocks_per_sm = t.accumulators() > 64 || t.sliced_k > 1 ? 1 : 384 / t.threads();
   const int fit = target.shared_bytes_per_block / t.stage_bytes();
-  // Turing copies synchronously, and gains nothing from more than two.
-  const int stages = problem.job.has(Feature::cp_async) ? std::clamp(fit / 2, 2, t.shares > 1 ? 4 : 3) : 2;
+  // Without cp.async the copies are synchronous, so more than two stages gain nothing.
+  const int stages = problem.job.has(Feature::cp_async) ? std::clamp(fit / 2, 2, t.sliced_k > 1 ? 4 : 3) : 2;
 
   Source source = problem.with_pointers();
-  source.constant("kThreadRows", t.thread_rows);
-  source.constant("kThreadColumns", t.thread_columns);
-  source.constant("kRowsEach", t.rows_each);
+  source.constant("kThreadsM", t.threads_m);
+  source.constant("kThreadsN", t.threads_n);
+  source.constant("kThreadTileM", t.thread_tile_m);
   source.constant("kQuads", t.quads);
-  source.constant("kShares", t.shares);
-  source.constant("kDepth", t.depth);
-  source.constant("kStages", stages);
-  std::string label = strformat("fma {}x{} by {}x{}", t.rows(), t.columns(), t.rows_each, 4 * t.quads);
-  if (t.shares > 1) label += strformat(" split {}", t.shares);
+  source.constant("kSlicedK", t.sliced_k);
+  source.constant("kBlockK", t.block_k);
+  source.constant("kNumStages", stages);
+  std::string label = strformat("fma {}x{} by {}x{}", t.block_m(), t.block_n(), t.thread_tile_m, 4 * t.quads);
+  if (t.sliced_k > 1) label += strformat(" sliced-K {}", t.sliced_k);
   return source.finish("cuda/gemm_fma.cuh", "GemmFma<Config>::run(args, block)",
                        {.label = problem.label(label),
-                        .grid = {problem.tiles(t.rows(), t.columns()), 1, 1},
+                        .grid = {problem.tiles(t.block_m(), t.block_n()), 1, 1},
                         .threads = t.threads(),
                         .shared_bytes = std::max(stages * t.stage_bytes(), t.partial_bytes())},
-                       resident);
+                       blocks_per_sm);
 }
 
 }  // namespace

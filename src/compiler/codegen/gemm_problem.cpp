@@ -25,21 +25,21 @@ GemmProblem::GemmProblem(const Job& job)
     taps = job.graph[*sources].shape[0].value();
     if (format.tensor_cores) channels = channels * std::exchange(taps, 1);
   }
-  channel_blocks = ceildiv(channels, format.channel_block);
+  channel_tiles = ceildiv(channels, format.channel_tile);
   groups = std::max<int64_t>(1, job.tuned(result.groups));
   rows = std::max<int64_t>(1, job.tuned(result.rows));
   columns = job.tuned(result.columns);
-  steps = taps * job.tuned(channel_blocks);
+  steps = taps * job.tuned(channel_tiles);
 
   if (format.operand == DType::u8) quant = passes::matmul_quant_type(job.graph, job.anchor());
   source.config.line("using Operand = {};", quant ? name_of(*quant) : type_name(format.operand));
   source.constant("kTaps", taps);
   source.size("channels", channels);
   if (format.tensor_cores) {
-    source.size("channel_blocks", channel_blocks);
-    source.constant("kSlices", slices());
+    source.size("channel_tiles", channel_tiles);
+    source.constant("kMmaStepsK", mma_steps_k());
   }
-  if (job.on_gpu()) source.flag("kFixedWeights", job.fusion.weight[weights]);
+  if (job.on_gpu()) source.flag("kConstantWeights", job.fusion.weight[weights]);
   const int lanes = job.on_gpu() ? (format.tensor_cores ? 8 : 4) : job.target().vector_bytes / 4;
   fetch_cost = write_epilogue(job, source, result, lanes);
 }
@@ -53,16 +53,16 @@ bool GemmProblem::has_sizes_on_device() const {
   return job.on_device(product(job.graph[data].shape) + product(data_shape) + product(weights_shape));
 }
 
-int GemmProblem::slices() const {
+int GemmProblem::mma_steps_k() const {
   return static_cast<int>(std::min<int64_t>(4, divide_up(channels.highest() * size_of(format.operand), 32)));
 }
 
-int GemmProblem::row_bytes() const { return 32 * static_cast<int>(std::bit_ceil<unsigned>(slices())); }
+int GemmProblem::row_bytes() const { return 32 * static_cast<int>(std::bit_ceil<unsigned>(mma_steps_k())); }
 
-bool GemmProblem::outgrows_accumulators(int split) const {
-  constexpr int64_t kMostE4m3Depth = 1152;  // A 3 x 3 window over one block of channels.
-  const int64_t most_steps = divide_up(taps * channel_blocks.highest(), split);
-  return quant == ir::QuantType::e4m3 && most_steps * 32 * slices() > kMostE4m3Depth;
+bool GemmProblem::needs_fp8_promotion(int split_k) const {
+  constexpr int64_t kMostE4m3K = 1152;  // This is a 3 x 3 window over one tile of channels.
+  const int64_t most_steps = divide_up(taps * channel_tiles.highest(), split_k);
+  return quant == ir::QuantType::e4m3 && most_steps * 32 * mma_steps_k() > kMostE4m3K;
 }
 
 std::vector<Expr> GemmProblem::pixel(bool first_cell) const {
@@ -77,7 +77,7 @@ std::vector<Expr> GemmProblem::pixel(bool first_cell) const {
 }
 
 void GemmProblem::write_pixel(Source& to) const {
-  Code& config = to.config;
+  CodeBuffer& config = to.config;
   std::vector<Expr> at = pixel();
   config.line("INGOT_INLINE static const Operand* pixel(const Args& args, Index group, Index row, Index tap) {");
   for (size_t axis = 2; axis < at.size(); ++axis) {
@@ -93,7 +93,7 @@ void GemmProblem::write_pixel(Source& to) const {
 }
 
 void GemmProblem::write_sources(Source& to, ir::Value table) const {
-  Code& config = to.config;
+  CodeBuffer& config = to.config;
   const Shape& shape = job.graph[table].shape;
   const std::string entries = to.dense_pointer(table);
   config.line("INGOT_INLINE static i32 source(const Args& args, Index row, Index tap) {");
@@ -114,21 +114,21 @@ void GemmProblem::write_sources(Source& to, ir::Value table) const {
 
 Source GemmProblem::with_pointers() const {
   Source copy = source;
-  Code& config = copy.config;
+  CodeBuffer& config = copy.config;
   sources ? write_sources(copy, *sources) : write_pixel(copy);
 
   // A GPU kernel takes the weights a step at a time, and the CPU's a panel of columns at a time.
   const int axis = job.on_gpu() ? 2 : 1;
-  std::vector<Expr> block(weights_shape.size());
-  block[0] = variable("group", result.groups);
-  block[axis] = variable("number", weights_shape[axis]);
+  std::vector<Expr> tile(weights_shape.size());
+  tile[0] = variable("group", result.groups);
+  tile[axis] = variable("number", weights_shape[axis]);
   copy.size("weight_columns", weights_shape[3]);
   config.line("INGOT_INLINE static const Operand* {}(const Args& args, Index group, Index number) {{",
-              job.on_gpu() ? "weight_block" : "weight_panel");
+              job.on_gpu() ? "weight_tile" : "weight_panel");
   const std::string packed = copy.pointer({weights});
-  // Unsigned data meets signed weights.
+  // The cast is for uint8 data, whose weights are int8.
   config.line("return reinterpret_cast<const Operand*>({}) + ({});", packed,
-              copy.index(passes::storage_offset(job.graph, {weights, block})));
+              copy.index(passes::storage_offset(job.graph, {weights, tile})));
   config.line("}");
   return copy;
 }

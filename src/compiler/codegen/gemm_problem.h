@@ -15,40 +15,43 @@ class GemmProblem {
   const Job& job;
   const ir::Window& window;
   passes::GemmFormat format;
-  std::optional<ir::QuantType> quant;  // Of the data, if the kernel multiplies bytes.
+  std::optional<ir::QuantType> quant;  // The data's type, if the kernel multiplies 8-bit operands.
   Matrices result;
   Shape data_shape;
   Shape weights_shape;
   ir::Value weights;
-  // Of a sparse convolution. Tensor cores take its taps as more channels of one, so that few channels still fill a
-  // step.
+  // Only a sparse convolution has sources. On tensor cores its taps are folded into the channels of a single tap, so
+  // that a layer with few channels still fills a step of the main loop.
   std::optional<ir::Value> sources;
   int64_t taps = 1;
   Expr channels;
-  Expr channel_blocks;
+  Expr channel_tiles;
 
-  // At the tuned sizes. A step is one block of channels of one tap.
+  // These are evaluated at the tuned sizes. A step of the main loop covers one tile of channels of one tap.
   int64_t groups = 0;
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t steps = 0;
 
-  Source source;  // With the epilogue and the sizes.
+  Source source;  // It already has the epilogue and the sizes.
   FetchCost fetch_cost;
 
   Expr tiles(int tile_rows, int tile_columns) const;
-  // Then no tensor map can describe the data.
+  // If it has, TMA can't be used, because the host encodes a tensor map's sizes.
   bool has_sizes_on_device() const;
-  // How many 32-byte slices of a tensor-core step hold channels.
-  int slices() const;
-  // Of a step in Hopper's shared memory: 128, or less if there are few channels, since TMA is slow out of bounds.
+  // A step of the main loop has room for four MMAs of 32 bytes along K. This is how many of them have channels to
+  // multiply.
+  int mma_steps_k() const;
+  // The size along K of a stage in Hopper's shared memory. It is 128 bytes, or less if there are few channels, since
+  // TMA is slow out of bounds.
   int row_bytes() const;
-  // Hopper adds fp8 products in about 14 bits, which is too few for a long sum. `split` blocks share the depth.
-  bool outgrows_accumulators(int split = 1) const;
-  // The coordinates in the data of a window's cell, from the variables `group`, `row` and `tap`, without the channel.
+  // Hopper accumulates fp8 in about 14 bits, which is too few for a long K. `split_k` blocks divide K among them.
+  bool needs_fp8_promotion(int split_k = 1) const;
+  // Returns the data's coordinates for a window's cell, without the channel, in terms of the variables `group`, `row`
+  // and `tap`.
   std::vector<Expr> pixel(bool first_cell = false) const;
 
-  // `source`, with the functions by which a kernel gathers its operands.
+  // Returns a copy of `source`, with the functions through which a kernel gathers its operands.
   Source with_pointers() const;
 
   std::string label(std::string_view kernel) const;
@@ -58,7 +61,7 @@ class GemmProblem {
   void write_sources(Source& to, ir::Value table) const;
 };
 
-// The `most` cheapest items, cheapest first.
+// Returns the `most` cheapest items, with the cheapest first.
 template <class Item, class Cost>
 std::vector<Item> cheapest(std::vector<Item> items, size_t most, Cost cost) {
   std::ranges::stable_sort(items, std::less(), cost);

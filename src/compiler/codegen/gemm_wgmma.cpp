@@ -1,4 +1,4 @@
-// Generates Hopper's Gemm: a config for each tiling that wgmma_tiling.cpp proposes.
+// Generates Hopper's warp-specialised GEMM, with a config for each tiling that wgmma_tiling.cpp proposes.
 #include "compiler/codegen/emitter.h"
 #include "compiler/codegen/generators.h"
 #include "compiler/codegen/tensor_maps.h"
@@ -24,35 +24,36 @@ void write_window(const GemmProblem& problem, Source& source) {
 Candidate write(const GemmProblem& problem, const WgmmaTiling& tiling) {
   Source source = problem.source;
   source.constant("kWarpgroups", tiling.warpgroups);
-  source.constant("kBlocks", tiling.blocks);
-  source.constant("kColumns", tiling.columns);
-  source.flag("kAlternate", tiling.alternate);
-  source.constant("kPair", tiling.pair);
-  source.constant("kSplit", tiling.split);
-  source.constant("kStages", tiling.stages);
+  source.constant("kMmaTilesM", tiling.mma_tiles_m);
+  source.constant("kBlockN", tiling.block_n);
+  source.flag("kPingPong", tiling.ping_pong);
+  source.constant("kMulticast", tiling.multicast);
+  source.constant("kSplitK", tiling.split_k);
+  source.constant("kNumStages", tiling.num_stages);
   source.constant("kRowBytes", tiling.row_bytes);
-  source.flag("kCarries", tiling.carries);
+  source.flag("kFp8Promotion", tiling.fp8_promotion);
   source.flag("kFetchLate", tiling.fetches_late());
-  source.flag("kTradeRegisters", tiling.trades_registers());
-  source.constant("kSlabsAhead", problem.fetch_cost.slabs_ahead(2 * tiling.blocks, tiling.spare_registers()));
+  source.flag("kReallocateRegisters", tiling.reallocates_registers());
+  source.constant("kSlabsAhead", problem.fetch_cost.slabs_ahead(2 * tiling.mma_tiles_m, tiling.spare_registers()));
   source.flag("kBackwards", runs_backwards(problem.job));
-  source.flag("kWindowed", !problem.window.empty());
+  source.flag("kIm2col", !problem.window.empty());
   if (!problem.window.empty()) write_window(problem, source);
-  const auto data_rows = static_cast<int>(std::clamp<int64_t>(problem.result.rows.highest(), 1, tiling.rows()));
+  const auto data_rows = static_cast<int>(std::clamp<int64_t>(problem.result.rows.highest(), 1, tiling.block_m()));
   source.constant("kDataRows", data_rows);
   const std::string data = add_data_map(problem, data_rows, source);
-  const std::string weights = add_weights_map(problem, tiling.columns / tiling.pair, source);
+  const std::string weights = add_weights_map(problem, tiling.block_n / tiling.multicast, source);
 
-  const int cluster = tiling.pair * tiling.split;
-  Expr clusters = problem.tiles(tiling.rows() * tiling.pair, tiling.columns);
-  if (tiling.split == 1) clusters = min(clusters, problem.job.target().multiprocessors * tiling.resident / cluster);
+  const int cluster = tiling.multicast * tiling.split_k;
+  Expr clusters = problem.tiles(tiling.block_m() * tiling.multicast, tiling.block_n);
+  if (tiling.split_k == 1)
+    clusters = min(clusters, problem.job.target().multiprocessors * tiling.blocks_per_sm / cluster);
   return source.finish("cuda/gemm_wgmma.cuh", strformat("GemmWgmma<Config>::run(args, {}, {})", data, weights),
                        {.label = problem.label(to_string(tiling)),
                         .grid = {clusters * cluster, 1, 1},
                         .threads = tiling.threads(),
                         .cluster = cluster,
                         .shared_bytes = tiling.shared_bytes()},
-                       tiling.resident);
+                       tiling.blocks_per_sm);
 }
 
 }  // namespace

@@ -8,12 +8,13 @@ namespace ingot::codegen {
 class GemmProblem;
 class Source;
 
-// Whether the kernel starts at the end of its tensors. When they are too large for the L2 cache, kernels take turns to,
-// so that each first reads what the one before wrote last.
+// Whether the kernel walks its tensors from the end. When tensors are too large for L2, consecutive kernels alternate
+// directions, so that each first reads what the previous one wrote last, which is still in the cache.
 bool runs_backwards(const Job& job);
 
 std::vector<Candidate> generate_rows(const Job& job, size_t most);
-// Completes a kernel whose config has `run(args, item)` for each item below `count`, `together` in a block or a task.
+// Completes a kernel whose config has `run(args, item)`, to be called for each item below `count`. A block or a task
+// takes `together` items.
 Candidate finish_items(const Job& job, Source& source, std::string_view kind, const Expr& count, int64_t together);
 Candidate generate_scan(const Job& job);
 Candidate generate_scatter(const Job& job);

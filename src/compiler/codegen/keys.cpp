@@ -43,7 +43,7 @@ Candidate generate_compact(const Job& job) {
   pointer("keys", source.dense_pointer(node.operands[ir::Compact::kKeys]));
   pointer("counts", source.dense_pointer(node.operands[ir::Compact::kCounts]));
   pointer("result", result_of(job, source));
-  source.size("room", node.shape[0]);
+  source.size("capacity", node.shape[0]);
   source.constant("kWidth", ir::Compact::kWidth);
   Launch launch{.label = "compact " + to_string(node.shape),
                 .grid = {job.graph[node.operands[ir::Compact::kCounts]].shape[0], 1, 1}};

@@ -15,7 +15,8 @@ int lanes_along(const Job& job, const Expr& extent) {
   return lanes;
 }
 
-// The frame of a kernel whose threads take the cells of `items`, with the lanes along the last axis.
+// Writes a kernel with one thread for each element of the shape `items`, or for each vector of lanes along its last
+// axis.
 class ItemWriter {
  public:
   ItemWriter(const Job& job, const Shape& items, int lanes)
@@ -24,11 +25,13 @@ class ItemWriter {
   }
 
   const std::vector<Expr>& at() const { return at_; }
-  Code& body() { return emitter_.body; }
+  CodeBuffer& body() { return emitter_.body; }
   Emitter& emitter() { return emitter_; }
   std::string index(const Expr& expr) { return source_.index(expr); }
 
-  Term operand(int i, std::vector<Expr> at) { return emitter_.value_at({job_.anchor().operands[i], std::move(at)}); }
+  CodeValue operand(int i, std::vector<Expr> at) {
+    return emitter_.value_at({job_.anchor().operands[i], std::move(at)});
+  }
 
   // Declares a functor that gives an element of an operand.
   void reader(std::string_view name, std::string_view parameters, int i, std::vector<Expr> at) {
@@ -38,7 +41,7 @@ class ItemWriter {
   }
 
   // Declares `total`, with a value for each lane.
-  Term start_total(const Term& first) {
+  CodeValue start_total(const CodeValue& first) {
     body().line("Vec<{}, {}> total;", type_name(ir::arithmetic_dtype(job_.anchor().dtype)), lanes_);
     set_total(first.in_lane());
     return {lanes_ > 1 ? "total" : "total[0]", lanes_ > 1};
@@ -46,7 +49,7 @@ class ItemWriter {
   void set_total(const std::string& value) { body().line("INGOT_LANES({}) total[lane] = {};", lanes_, value); }
 
   // Given the anchor's element at a point, stores it and what is fused after it.
-  void deliver(std::vector<Expr> point, const Term& anchor) {
+  void deliver(std::vector<Expr> point, const CodeValue& anchor) {
     emitter_.move_to(std::move(point));
     emitter_.bind(job_.group.members[0], anchor);
     for (const Member& member : job_.group.members) {
@@ -54,11 +57,11 @@ class ItemWriter {
     }
   }
 
-  // `steps` is about how many an item takes.
+  // `steps` is roughly the number of sequential steps in one item. It decides how many items a CPU task gets.
   Candidate finish(std::string_view kind, int64_t steps) {
     constexpr int64_t kStepsPerTask = 4096;
     const int64_t together = job_.on_gpu() ? 128 : std::max<int64_t>(1, kStepsPerTask / std::max<int64_t>(1, steps));
-    Code& config = source_.config;
+    CodeBuffer& config = source_.config;
     config.line("INGOT_INLINE static void run(const Args& args, Index item) {");
     config.append(emitter_.body);
     config.line("}");
@@ -95,7 +98,7 @@ Candidate generate_scan(const Job& job) {
   std::vector<Expr> at = writer.at();
   at[scan.axis] = variable("step", length);
 
-  const Term total = writer.start_total({literal(node.dtype, ir::identity_of(scan.op, node.dtype))});
+  const CodeValue total = writer.start_total({literal(node.dtype, ir::identity_of(scan.op, node.dtype))});
   writer.emitter().open(strformat("for (Index step = 0; step < {}; ++step) {{", writer.index(length)));
   writer.set_total(spell(scan.op, "total[lane]", writer.operand(0, at).in_lane()));
   writer.deliver(at, total);
@@ -103,7 +106,8 @@ Candidate generate_scan(const Job& job) {
   return writer.finish("scan", job.tuned(length));
 }
 
-// Each element looks for its own updates, which needs no atomics and no copy of the data beforehand.
+// Each element of the result searches for its own updates, so the kernel needs no atomics and no earlier copy of the
+// data.
 Candidate generate_scatter(const Job& job) {
   const ir::Node& node = job.anchor();
   const ir::Scatter& scatter = *node.as<ir::Scatter>();
@@ -112,12 +116,12 @@ Candidate generate_scatter(const Job& job) {
   ItemWriter writer(job, node.shape, lanes);
   const std::vector<Expr>& at = writer.at();
   const Expr update = variable("update", count);
-  // All lanes lie in one slice, though the simplifier may not see it.
+  // All lanes lie in the same row of the data, but the simplifier may not be able to prove that.
   const auto for_all_lanes = [&](const Expr& expr) {
     return lanes > 1 ? substitute(expr, {{writer.emitter().lane().name(), 0}}) : expr;
   };
 
-  const Term total = writer.start_total(writer.operand(ir::Scatter::kData, at));
+  const CodeValue total = writer.start_total(writer.operand(ir::Scatter::kData, at));
   writer.reader("index_of", "Index update", ir::Scatter::kIndices, {for_all_lanes(at[0]), update});
   writer.emitter().open("const auto apply = [&](Index update) {");
   const std::string value = writer.operand(ir::Scatter::kUpdates, {at[0], update, at[2]}).in_lane();
@@ -133,7 +137,8 @@ Candidate generate_merge(const Job& job) {
   const ir::Node& node = job.anchor();
   const Expr& width = job.graph[node.operands[ir::Merge::kRuns]].shape[3];
   const Expr& places = node.shape[2];
-  // An item starts with a binary search, which a CPU's few threads need less often.
+  // Each item starts with a binary search of the merge path. A CPU has few threads, so it takes longer items and
+  // searches less often.
   const int64_t share = std::min<int64_t>(job.on_gpu() ? 4 : 4096, places.highest());
   ItemWriter writer(job, {node.shape[0], node.shape[1], ceildiv(places, share)}, 1);
   const std::vector<Expr>& at = writer.at();

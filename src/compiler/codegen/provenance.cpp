@@ -13,7 +13,7 @@ namespace {
 
 using ir::Value;
 
-// It keeps the work for each tensor constant.
+// This limit keeps the work for each tensor constant.
 constexpr size_t kMostFollowed = 200;
 
 }  // namespace
@@ -48,7 +48,7 @@ std::vector<int> Provenance::users(Value value) const {
 std::optional<std::vector<int>> Provenance::users_downstream(Value value) const {
   std::vector<int> origins;
   std::set<Value> reached{value};
-  // Users come after their operands, so they join the set ahead of this loop.
+  // Users come after their operands, so a value that is inserted into the set is always still ahead of this loop.
   for (const Value large : reached) {
     if (reached.size() > kMostFollowed) return std::nullopt;
     const std::optional<ir::Storage>& storage = graph_[large].storage;
@@ -57,7 +57,7 @@ std::optional<std::vector<int>> Provenance::users_downstream(Value value) const 
     for (const Value user : users_[large]) {
       if (user == passes::kOutside) continue;
       const bool copies = passes::is_map(graph_[user], ir::MapOp::copy);
-      if (copies || std::ranges::count(passes::operands_that_show(graph_[user]), large) > 0) reached.insert(user);
+      if (copies || std::ranges::count(passes::magnitude_operands(graph_[user]), large) > 0) reached.insert(user);
     }
   }
   return origins;

@@ -8,28 +8,29 @@
 
 namespace ingot::codegen {
 
-// Its functions give origins.
+// The public functions return lists of origins.
 class Provenance {
  public:
   // Both must outlive this.
   Provenance(const ir::Graph& graph, const Fusion& fusion);
 
-  // Of the values, before any copy.
+  // Returns the nodes that computed the tensor's values, looking through views and copies.
   std::vector<int> sources(ir::Value value) const;
-  // Of what writes it, and of the products and lookups that read it. With those wide, the tensor is wide too.
+  // Returns the nodes that write the tensor, and the matmuls and lookups that read it. If those are all pinned to a
+  // wide precision, the tensor is stored wide too.
   std::vector<int> users(ir::Value value) const;
-  // The users of every 16-bit tensor in which a large value of this one would show, short of going through a product.
-  // Nothing if it spreads too far to follow, as it does along a residual stream.
+  // Returns the users of every 16-bit tensor that a large value in this one would reach without passing through a
+  // matmul. Returns nothing if it spreads too far to follow, as it does along a residual stream.
   std::optional<std::vector<int>> users_downstream(ir::Value value) const;
 
  private:
-  // Through views.
+  // Returns the nodes that read the value, looking through views.
   ir::Values readers_of(ir::Value value) const;
 
   const ir::Graph& graph_;
   const Fusion& fusion_;
   std::vector<ir::Values> users_;
-  ir::Values anchors_;  // Of each value's group; -1 if it is in none.
+  ir::Values anchors_;  // The anchor of each value's group, or -1 if it is in none.
 };
 
 }  // namespace ingot::codegen

@@ -12,10 +12,11 @@ namespace {
 using ir::MapOp;
 using ir::Value;
 
-// How far back a bound is looked for. It keeps the search short, and giving up only costs a check.
+// The search for a bound goes back this many nodes. Giving up only costs a run-time check.
 constexpr int kMostDepth = 6;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// A value this little above a 16-bit type's largest still rounds to it. It covers the roundings of float32 sums.
+// A value that exceeds a 16-bit type's maximum by this factor still rounds to the maximum. The slack covers the
+// rounding errors of float32 sums.
 constexpr double kSlack = 1.0001;
 
 // Where a tensor's finite values are known to lie. It may hold infinities and NaNs besides.
@@ -57,7 +58,7 @@ struct Bounds {
     if (const std::optional<ir::Scalar> number = passes::uniform_value(graph, value)) return interval_of(*number);
     const ir::Node& node = graph[value];
     if (is_within_one(node)) return within(1);
-    // One that is stored in the same type has a check of its own if it needs one.
+    // An operand that is stored in the same type fits that type, because it has its own check if it needs one.
     if (node.dtype == stored || (fusion.stored[value] && node.storage && node.storage->dtype == stored)) {
       return range_of(stored);
     }
@@ -102,7 +103,8 @@ struct Bounds {
     return within(magnitude);
   }
 
-  // A finite number bounds one side. A bounded tensor doesn't, since it may hold an infinity.
+  // Clamping against a finite number bounds one side. Clamping against a bounded tensor doesn't, since that may hold an
+  // infinity.
   Interval of_clamp(const ir::Node& node, Interval either) const {
     for (const Value operand : node.operands) {
       const double number = uniform_number(graph, operand).value_or(kInfinity);

@@ -13,7 +13,7 @@ bool may_overflow(const ir::Graph& graph, const Fusion& fusion, ir::Value value)
 // Whether an elementwise node or a view may give an infinity from finite operands, short of overflowing float32.
 bool makes_infinities(const ir::Graph& graph, const ir::Node& node);
 
-// Whether the node rounds to an 8-bit integer what may be a NaN, which would become 0.
+// Whether the node rounds a value that may be NaN to an 8-bit integer, where the NaN would silently become 0.
 bool may_lose_nan(const ir::Graph& graph, ir::Value value);
 
 }  // namespace ingot::codegen

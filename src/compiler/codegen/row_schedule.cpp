@@ -11,9 +11,9 @@ namespace {
 
 // Shorter rows are not worth sharing among lanes.
 constexpr int64_t kLeastVectorColumns = 16;
-constexpr int64_t kLargestWindow = 15;    // Along one axis, which is unrolled.
-constexpr int64_t kVectorsPerTask = 512;  // On a CPU.
-// With room for more than this many, the unlikely ones are proposed too.
+constexpr int64_t kLargestWindow = 15;    // This is along one axis, whose loop is unrolled.
+constexpr int64_t kVectorsPerTask = 512;  // This sizes a CPU's tasks.
+// If the caller asks for more schedules than this, the unlikely ones are proposed too.
 constexpr size_t kMostUsualSchedules = 9;
 
 RowSchedule with_lanes(const Job& job, int most_lanes) {
@@ -35,7 +35,7 @@ RowSchedule with_lanes(const Job& job, int most_lanes) {
   return s;
 }
 
-// Pooling or a depthwise convolution: one short reduction, of which only the results are stored.
+// Whether the group is a pooling or a depthwise convolution: one short reduction, of which only the results are stored.
 bool slides_windows(const Job& job, const RowSchedule& s) {
   const auto small = [](const Expr& extent) { return extent.is_constant() && extent.value() <= kLargestWindow; };
   return !s.lanes_in_columns && s.row_shape.size() > s.column_shape.size() && !s.column_shape.empty() &&
@@ -43,7 +43,7 @@ bool slides_windows(const Job& job, const RowSchedule& s) {
          std::ranges::all_of(job.group.members, &Member::per_row);
 }
 
-// As many as divide the axis, up to `most`.
+// Gives each thread the most neighbours, up to `most`, that divide the axis evenly.
 RowSchedule with_neighbours(RowSchedule s, int most) {
   s.windows = true;
   Expr& extent = s.row_shape.end()[-2];
@@ -59,7 +59,7 @@ class GpuScheduler {
   std::vector<RowSchedule> propose(bool widely) {
     const RowSchedule widest = with_lanes(job_, 8);
     if (slides_windows(job_, widest)) {
-      // As lanes and neighbours. Sharing loads pays only while enough threads are left to fill the GPU.
+      // Sharing loads among neighbours pays only while enough threads are left to fill the GPU.
       const auto form = [&](int lanes, int neighbours) { return with_neighbours(with_lanes(job_, lanes), neighbours); };
       const bool overlaps = widest.column_shape.back().value() > 2;
       int neighbours = overlaps ? 8 : 2;
@@ -83,14 +83,14 @@ class GpuScheduler {
   }
 
  private:
-  bool idle(const RowSchedule& s, int64_t threads_per_processor) const {
-    return job_.tuned(s.rows()) * s.team < job_.target().multiprocessors * threads_per_processor;
+  bool idle(const RowSchedule& s, int64_t threads_per_sm) const {
+    return job_.tuned(s.rows()) * s.team < job_.target().multiprocessors * threads_per_sm;
   }
 
   int usual_team(RowSchedule s) const {
     const int64_t parts = job_.tuned(s.parts());
     if (s.lanes_in_columns) {
-      // Small teams keep every lane busy, and large ones finish a few rows sooner.
+      // Small teams keep every thread busy, and large ones finish sooner when there are only a few rows.
       s.team = static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(parts, 1, 32)));
       while (s.team > 4 && s.team < 32 && parts % s.team != 0 && 2 * parts <= s.team * kMostResidentSteps) s.team /= 2;
       while (s.team < 512 && parts > s.team * kMostResidentSteps) s.team *= 2;

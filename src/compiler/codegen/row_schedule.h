@@ -1,5 +1,5 @@
-// How an elementwise or reducing kernel deals its domain out to lanes and threads. The kept axes are the rows, the
-// reduced axes the columns; both are walked in memory order, with the lanes along whichever is innermost.
+// How an elementwise or reducing kernel divides its domain among lanes and threads. The kept axes are the rows, and the
+// reduced axes are the columns. Both are walked in memory order, and vector lanes lie along whichever is innermost.
 #pragma once
 
 #include "compiler/codegen/candidate.h"
@@ -14,13 +14,13 @@ struct RowSchedule {
   std::vector<int> column_axes;
   bool lanes_in_columns = false;
   int lanes = 1;
-  // For pooling and depthwise convolution. A thread takes this many neighbours along the second innermost row axis:
-  // their windows overlap, so it loads less.
+  // These two are for pooling and depthwise convolution. A thread computes `neighbours` adjacent results along the
+  // second innermost row axis. Their windows overlap, so it loads less for each.
   bool windows = false;
   int neighbours = 1;
-  Shape row_shape;  // Divided by the lanes and the neighbours.
+  Shape row_shape;  // The row axes' sizes, divided by the lanes and the neighbours.
   Shape column_shape;
-  int team = 1;  // Threads that share a row.
+  int team = 1;  // The threads that share a row.
   int rows_per_block = 1;
 
   Expr rows() const { return product(row_shape); }

@@ -29,7 +29,8 @@ class RowWriter {
     if (!element_stores.empty()) {
       for_each_part([&](const std::string& inside) { store(element_stores, inside); });
     }
-    // Everything is loaded before the first store, which no later load could move above.
+    // Everything is loaded before the first store, because the compiler can't move a load above a store that may alias
+    // it.
     for (const bool storing : {false, true}) {
       for (int neighbour = 0; neighbour < s_.neighbours; ++neighbour) {
         emitter_.move_to(point(0, neighbour));
@@ -39,7 +40,7 @@ class RowWriter {
     }
     emitter_.check_stores();
 
-    Code& config = source_.config;
+    CodeBuffer& config = source_.config;
     config.line("template <class Team>");
     config.line("INGOT_INLINE static void row(const Args& args, const Team& team, Index row) {");
     if (!job_.group.reduced.empty()) config.line("const Index member = team.member;");
@@ -66,12 +67,13 @@ class RowWriter {
     return at;
   }
 
-  // Visits this member's share of the row. The visitor gets the condition, if any, under which a part counts.
+  // Visits this thread's share of the row. The visitor gets the condition, if there is one, under which a part is in
+  // bounds.
   template <class Visit>
   void for_each_part(Visit visit) {
     if (resident_) {
       for (const Expr& position : positions_) {
-        // A member with nothing left repeats the last part, so that no load has to be guarded.
+        // A thread that is past the end of the row reloads the last part, so that no load needs a guard.
         const bool always = provably_le(position + 1, s_.parts());
         emitter_.move_to(point(always ? position : min(position, s_.parts() - 1)));
         visit(always ? "" : source_.index(s_.parts() - 1 - position) + " >= 0");
@@ -96,12 +98,13 @@ class RowWriter {
 
   // Adds the operand's elements at the emitter's point.
   void add_to_total(const ir::Node& node, const std::string& total, const std::string& inside) {
-    const Term term = emitter_.operand_of(node.operands[0], emitter_.point());
+    const CodeValue term = emitter_.operand_of(node.operands[0], emitter_.point());
     emitter_.body.line("{}INGOT_LANES({}) {}[lane] = {};", inside.empty() ? "" : "if (" + inside + ") ", s_.lanes,
                        total, spell(node.as<ir::Reduce>()->op, total + "[lane]", term.in_lane()));
   }
 
-  // One line of the window is written out for all neighbours together, so the emitter loads each element once.
+  // Each line of the window is unrolled for all the neighbours together, so that the emitter loads each element only
+  // once.
   void reduce_windows(const Member& member) {
     const ir::Node& node = job_.graph[member.value];
     std::vector<std::string> totals;
@@ -129,7 +132,7 @@ class RowWriter {
     const ir::Node& node = job_.graph[member.value];
     const ir::ReduceOp op = node.as<ir::Reduce>()->op;
     const std::string_view type = type_name(ir::arithmetic_dtype(node.dtype));
-    Code& body = emitter_.body;
+    CodeBuffer& body = emitter_.body;
     std::string total = start_total(node);
     for_each_part([&](const std::string& inside) { add_to_total(node, total, inside); });
 
@@ -147,7 +150,7 @@ class RowWriter {
       body.line("team.reduce({}, []({} a, {} b) {{ return {}; }});", total, type, type, spell(op, "a", "b"));
     emitter_.move_to(point(0));
     emitter_.bind(member, {varying ? total : total + "[0]", varying});
-    // What follows from it for the whole row is computed once, outside the loops.
+    // Values that follow from the reduction and are the same for the whole row are computed once, outside the loops.
     for (const Member& next : job_.group.members) {
       if (next.value <= member.value) continue;
       if (job_.graph[next.value].is<ir::Reduce>()) break;
@@ -157,7 +160,7 @@ class RowWriter {
 
   void store(const std::vector<const Member*>& members, std::string inside) {
     if (members.empty()) return;
-    std::vector<Term> terms;
+    std::vector<CodeValue> terms;
     for (const Member* member : members) terms.push_back(emitter_.value_of(*member));
     if (s_.team > 1) inside += inside.empty() ? "team.active" : " && team.active";
     if (!inside.empty()) emitter_.open("if (" + inside + ") {");
@@ -170,7 +173,7 @@ class RowWriter {
   const RowSchedule& s_;
   Emitter emitter_;
   bool resident_ = false;
-  std::vector<Expr> positions_;  // Of a resident member's parts.
+  std::vector<Expr> positions_;  // The parts that a thread takes, if it keeps them in registers.
 };
 
 std::string label_of(const Job& job, const RowSchedule& s) {

@@ -22,7 +22,7 @@ std::string pointer_name(const Operand& operand, size_t position) {
   return strformat("{}{}", kPrefixes.at(static_cast<size_t>(operand.role)), position);
 }
 
-// With room for a tile or a block past the end.
+// The margin leaves room for indices that run a tile or a block past the end.
 bool fits_32_bits(const Expr& expr) { return expr.lowest() > -(1 << 30) && expr.highest() < INT32_MAX - (1 << 20); }
 
 }  // namespace
@@ -51,14 +51,14 @@ std::string_view stored_type_name(const ir::Node& node) {
   return node.storage->quant ? name_of(*node.storage->quant) : type_name(node.storage->dtype);
 }
 
-void Code::line(std::string_view text) {
+void CodeBuffer::line(std::string_view text) {
   if (text.starts_with('}')) --depth_;
   if (!text.empty()) text_.append(2 * static_cast<size_t>(depth_), ' ').append(text);
   text_ += '\n';
   if (text.ends_with('{')) ++depth_;
 }
 
-void Code::append(const Code& other) {
+void CodeBuffer::append(const CodeBuffer& other) {
   for (std::string_view rest = other.text_; !rest.empty();) {
     const size_t end = rest.find('\n');
     line(rest.substr(0, end).substr(std::min(end, rest.find_first_not_of(' '))));
@@ -137,13 +137,13 @@ std::string Source::pointer_type(const Operand& operand) const {
                    stored_type_name(job_->graph[operand.value]));
 }
 
-// The host can't size a grid by what only the device knows. It launches a little more than is usually needed, and the
-// blocks take turns at the rest.
-Code Source::write_body(std::string_view call, Launch& launch) {
+// The host can't size a grid by a count that only the device knows. So it launches a few more blocks than are usually
+// needed, and a grid-stride loop covers the rest.
+CodeBuffer Source::write_body(std::string_view call, Launch& launch) {
   const Job& job = *job_;
   const Expr needed = launch.grid[0];
   const std::string blocks = job.on_device(needed) ? index(needed) : "";
-  Code body = prologue_;
+  CodeBuffer body = prologue_;
   if (!counts_.empty()) body.line("await_earlier_kernels();");
   for (size_t i = 0; i < counts_.size(); ++i) {
     body.line("args.count{} = *{};", i, pointer({counts_[i], Operand::Role::size}));
@@ -164,7 +164,7 @@ Code Source::write_body(std::string_view call, Launch& launch) {
   return body;
 }
 
-std::string Source::entry_point(std::string_view entry, const Code& body, const Launch& launch,
+std::string Source::entry_point(std::string_view entry, const CodeBuffer& body, const Launch& launch,
                                 int blocks_per_sm) const {
   std::vector<std::string> parameters;
   std::vector<std::string> values;
@@ -181,7 +181,7 @@ std::string Source::entry_point(std::string_view entry, const Code& body, const 
   for (size_t i = 0; i < maps_.size(); ++i)
     parameters.push_back(strformat("const __grid_constant__ TensorMap map{}", i));
 
-  Code code;
+  CodeBuffer code;
   if (job_->on_gpu()) {
     code.line("extern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{", launch.threads, blocks_per_sm, entry,
               join(parameters, ", "));
@@ -195,8 +195,8 @@ std::string Source::entry_point(std::string_view entry, const Code& body, const 
   return code.text();
 }
 
-// A short kernel would spend much of its time waiting for weights to come from memory. It starts early, so it has time
-// to fetch its own small ones into L2, and the next Gemm's large ones.
+// A short kernel would spend much of its time waiting for weights to come from memory. Under PDL it starts early, so it
+// has time to prefetch its own small weights into L2, and the next Gemm's large ones.
 void Source::write_prefetches() {
   constexpr int64_t kMostOwnBytes = 256 << 10;
   constexpr int64_t kMostLaterBytes = 12 << 20;
@@ -220,8 +220,8 @@ void Source::write_prefetches() {
 
 Candidate Source::finish(std::string_view header, std::string_view call, Launch launch, int blocks_per_sm) {
   write_prefetches();
-  const Code body = write_body(call, launch);
-  Code code;
+  const CodeBuffer body = write_body(call, launch);
+  CodeBuffer code;
   code.line("#include \"{}\"", header);
   code.line("");
   code.line("using namespace ingot;");

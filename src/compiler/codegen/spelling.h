@@ -8,7 +8,7 @@
 
 namespace ingot::codegen {
 
-// In the type that arithmetic on `dtype` is done in.
+// Spells a number in the type that arithmetic on `dtype` is done in.
 std::string literal(DType dtype, const ir::Scalar& value);
 
 // `from` is the dtype of the last operand. `fast` allows approximations that suit 16-bit results.

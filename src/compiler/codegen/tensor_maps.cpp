@@ -15,7 +15,8 @@ bool within_im2col_limits(const ir::WindowAxis& axis) {
 
 int row_elements(const GemmProblem& problem) { return problem.row_bytes() / size_of(problem.format.operand); }
 
-// A map over some axes of a strided tensor, given from the innermost outwards; -1 is an axis of size 1.
+// Makes a map over some axes of a strided tensor. They are listed from the innermost outwards, and -1 stands for an
+// axis of size 1.
 TensorMapArgument map_of(const GemmProblem& problem, const passes::Strided& layout, const Shape& shape,
                          const std::array<int, 4>& axes) {
   const int size = size_of(problem.format.operand);

@@ -5,11 +5,10 @@
 
 namespace ingot::codegen {
 
-// Each adds a parameter to the source, and returns its name. A box is one block of channels deep.
-
-// Whether add_data_map can follow the problem's window.
+// Whether TMA's im2col mode can follow the problem's window, if it has one.
 bool within_tma_limits(const GemmProblem& problem);
-// Loads this many rows of the product's left operand; for a convolution, one tap's.
+
+// Loads this many rows of the GEMM's left operand. For a convolution, it loads them for one tap.
 std::string add_data_map(const GemmProblem& problem, int rows, Source& source);
 // Loads a rectangle of a 2-D convolution's image.
 std::string add_patch_map(const GemmProblem& problem, int width, int height, Source& source);

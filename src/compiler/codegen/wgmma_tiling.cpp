@@ -5,37 +5,38 @@
 namespace ingot::codegen {
 namespace {
 
-// Each block also takes 1 KiB of its processor's shared memory for the system.
+// CUDA reserves 1 KiB of an SM's shared memory for each block.
 constexpr int kReservedBytes = 1024;
 
 int64_t tiles_of(const GemmProblem& problem, const WgmmaTiling& t) {
-  return problem.groups * divide_up(problem.rows, int64_t{t.rows()} * t.pair) * t.pair *
-         divide_up(problem.columns, t.columns) * t.split;
+  return problem.groups * divide_up(problem.rows, int64_t{t.block_m()} * t.multicast) * t.multicast *
+         divide_up(problem.columns, t.block_n) * t.split_k;
 }
 
-// Chooses the stages. Returns false if the tiling doesn't suit the problem.
+// Fills in the rest of the tiling, such as its number of stages. Returns false if it doesn't suit the problem.
 bool complete(const GemmProblem& problem, WgmmaTiling& t) {
   const Target& target = problem.job.target();
   const int64_t tiles = tiles_of(problem, t);
-  const int64_t processors = target.multiprocessors;
-  const int64_t steps = divide_up(problem.steps, t.split);
+  const int64_t sms = target.multiprocessors;
+  const int64_t steps = divide_up(problem.steps, t.split_k);
   t.row_bytes = problem.row_bytes();
-  t.carries = problem.outgrows_accumulators(t.split);
-  if (t.sums() > (t.carries ? 96 * t.warpgroups : 128)) return false;
-  if (t.columns >= problem.columns + 32 || (t.rows() > 64 && t.rows() >= problem.rows + 64)) return false;
-  if (t.split > 1 && (problem.taps * problem.channel_blocks.lowest() < int64_t{2} * t.split || tiles > 2 * processors))
+  t.fp8_promotion = problem.needs_fp8_promotion(t.split_k);
+  if (t.accumulators() > (t.fp8_promotion ? 96 * t.warpgroups : 128)) return false;
+  if (t.block_n >= problem.columns + 32 || (t.block_m() > 64 && t.block_m() >= problem.rows + 64)) return false;
+  if (t.split_k > 1 && (problem.taps * problem.channel_tiles.lowest() < int64_t{2} * t.split_k || tiles > 2 * sms))
     return false;
-  if (t.alternate && tiles <= processors) return false;
-  if (t.pair > 1 && (problem.rows < int64_t{4} * t.rows() || steps < 4 || 2 * tiles < processors)) return false;
+  if (t.ping_pong && tiles <= sms) return false;
+  if (t.multicast > 1 && (problem.rows < int64_t{4} * t.block_m() || steps < 4 || 2 * tiles < sms)) return false;
 
-  // Half a processor leaves room for a second block: of this kernel, or of the next one, loading its weights.
-  const bool one_small_tile = tiles <= processors && t.sums() <= 48 && t.split == 1;
-  t.resident = t.warpgroups == 1 || one_small_tile ? 2 : 1;
-  const int budget = (target.shared_bytes_per_block + kReservedBytes) / t.resident - kReservedBytes;
-  const int64_t useful = steps * (t.split > 1 ? 1 : divide_up(tiles, processors * t.resident));
-  t.stages = static_cast<int>(std::clamp<int64_t>(useful, 2, 12));
-  while (t.stages > 2 && t.shared_bytes() > budget) --t.stages;
-  return t.shared_bytes() <= budget && (t.stages > 2 || useful <= 2);
+  // Taking half of an SM leaves room for a second block, which is either this kernel's or the next kernel's, already
+  // loading its weights under PDL.
+  const bool one_small_tile = tiles <= sms && t.accumulators() <= 48 && t.split_k == 1;
+  t.blocks_per_sm = t.warpgroups == 1 || one_small_tile ? 2 : 1;
+  const int budget = (target.shared_bytes_per_block + kReservedBytes) / t.blocks_per_sm - kReservedBytes;
+  const int64_t useful = steps * (t.split_k > 1 ? 1 : divide_up(tiles, sms * t.blocks_per_sm));
+  t.num_stages = static_cast<int>(std::clamp<int64_t>(useful, 2, 12));
+  while (t.num_stages > 2 && t.shared_bytes() > budget) --t.num_stages;
+  return t.shared_bytes() <= budget && (t.num_stages > 2 || useful <= 2);
 }
 
 }  // namespace
@@ -44,7 +45,7 @@ HopperWork common_work(const GemmProblem& problem) {
   const int64_t elements = problem.groups * problem.rows * (problem.columns + problem.job.tuned(problem.channels));
   HopperWork work;
   work.row_bytes = problem.row_bytes();
-  work.mma_steps_k = problem.slices();
+  work.mma_steps_k = problem.mma_steps_k();
   work.k_steps = static_cast<double>(problem.steps);
   work.memory_elements = static_cast<double>(elements) / (problem.quant ? 2 : 1);
   return work;
@@ -52,36 +53,36 @@ HopperWork common_work(const GemmProblem& problem) {
 
 HopperWork work_of(const GemmProblem& problem, const WgmmaTiling& t) {
   const int64_t tiles = tiles_of(problem, t);
-  const int64_t processors = problem.job.target().multiprocessors;
+  const int64_t sms = problem.job.target().multiprocessors;
   HopperWork work = common_work(problem);
-  work.block_m = t.rows();
-  work.block_n = t.columns;
-  work.k_steps = static_cast<double>(divide_up(problem.steps, t.split));
-  work.waves = static_cast<double>(divide_up(tiles, processors));
-  work.busy_share = static_cast<double>(std::min(tiles, processors)) / static_cast<double>(processors);
-  work.num_stages = t.stages;
+  work.block_m = t.block_m();
+  work.block_n = t.block_n;
+  work.k_steps = static_cast<double>(divide_up(problem.steps, t.split_k));
+  work.waves = static_cast<double>(divide_up(tiles, sms));
+  work.busy_share = static_cast<double>(std::min(tiles, sms)) / static_cast<double>(sms);
+  work.num_stages = t.num_stages;
   work.warpgroups = t.warpgroups;
-  work.blocks_per_sm = tiles > processors ? t.resident : 1;
+  work.blocks_per_sm = tiles > sms ? t.blocks_per_sm : 1;
   work.im2col = problem.window.empty() ? 0 : 1;
-  work.ping_pong = t.alternate ? 1 : 0;
-  work.multicast = t.pair;
-  work.split_k = t.split;
-  work.fp8_promotion = t.carries ? 1 : 0;
+  work.ping_pong = t.ping_pong ? 1 : 0;
+  work.multicast = t.multicast;
+  work.split_k = t.split_k;
+  work.fp8_promotion = t.fp8_promotion ? 1 : 0;
   return work;
 }
 
 int WgmmaTiling::spare_registers() const {
-  // A block with one tile keeps track of less.
-  if (warpgroups == 2 && resident == 2) return 112 - 36 - sums();
+  // Such a block computes only one tile, so it needs fewer registers for bookkeeping.
+  if (warpgroups == 2 && blocks_per_sm == 2) return 112 - 36 - accumulators();
   constexpr int kBookkeeping = 64;
-  return (trades_registers() ? 232 : 168) - kBookkeeping - sums() / (fetches_late() ? 2 : 1);
+  return (reallocates_registers() ? 232 : 168) - kBookkeeping - accumulators() / (fetches_late() ? 2 : 1);
 }
 
 std::string to_string(const WgmmaTiling& t) {
-  std::string text = strformat("wgmma {}x{}", t.rows(), t.columns);
-  if (t.warpgroups == 2) text += t.alternate ? " alternating" : " shared";
-  if (t.pair > 1) text += " paired";
-  if (t.split > 1) text += strformat(" split {}", t.split);
+  std::string text = strformat("wgmma {}x{}", t.block_m(), t.block_n);
+  if (t.warpgroups == 2) text += t.ping_pong ? " ping-pong" : " cooperative";
+  if (t.multicast > 1) text += " multicast";
+  if (t.split_k > 1) text += strformat(" split-K {}", t.split_k);
   return text;
 }
 
@@ -90,19 +91,19 @@ std::vector<WgmmaTiling> propose_wgmma_tilings(const GemmProblem& problem, size_
   const auto consider = [&](WgmmaTiling tiling) {
     if (complete(problem, tiling)) tilings.push_back(tiling);
   };
-  for (const int columns : {32, 64, 96, 128, 192, 256}) {
-    for (const int split : {1, 2, 4, 8}) {
-      if (columns <= 128) consider({.columns = columns, .split = split});
+  for (const int block_n : {32, 64, 96, 128, 192, 256}) {
+    for (const int split_k : {1, 2, 4, 8}) {
+      if (block_n <= 128) consider({.block_n = block_n, .split_k = split_k});
     }
-    if (columns == 64) consider({.warpgroups = 2, .columns = columns, .split = 4});
-    if (columns <= 64) consider({.blocks = 2, .columns = columns});
-    for (const int pair : {1, 2}) {
-      consider({.warpgroups = 2, .columns = columns, .pair = pair});
-      if (columns > 128) continue;
-      consider({.warpgroups = 2, .blocks = 2, .columns = columns, .pair = pair});
-      consider({.warpgroups = 2, .blocks = 2, .columns = columns, .alternate = true, .pair = pair});
+    if (block_n == 64) consider({.warpgroups = 2, .block_n = block_n, .split_k = 4});
+    if (block_n <= 64) consider({.mma_tiles_m = 2, .block_n = block_n});
+    for (const int multicast : {1, 2}) {
+      consider({.warpgroups = 2, .block_n = block_n, .multicast = multicast});
+      if (block_n > 128) continue;
+      consider({.warpgroups = 2, .mma_tiles_m = 2, .block_n = block_n, .multicast = multicast});
+      consider({.warpgroups = 2, .mma_tiles_m = 2, .block_n = block_n, .ping_pong = true, .multicast = multicast});
     }
-    if (columns >= 128) consider({.warpgroups = 2, .columns = columns, .alternate = true});
+    if (block_n >= 128) consider({.warpgroups = 2, .block_n = block_n, .ping_pong = true});
   }
   return cheapest(tilings, most, [&](const WgmmaTiling& tiling) { return nanoseconds(work_of(problem, tiling)); });
 }

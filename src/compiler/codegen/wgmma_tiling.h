@@ -8,26 +8,29 @@ namespace ingot::codegen {
 // The fields are those of kernels/cuda/gemm_wgmma.cuh.
 struct WgmmaTiling {
   int warpgroups = 1;
-  int blocks = 1;
-  int columns = 64;
-  bool alternate = false;
-  int pair = 1;
-  int split = 1;
-  int stages = 2;
-  int resident = 1;  // Blocks on one processor.
+  int mma_tiles_m = 1;
+  int block_n = 64;
+  bool ping_pong = false;
+  int multicast = 1;
+  int split_k = 1;
+  int num_stages = 2;
+  int blocks_per_sm = 1;
   int row_bytes = 128;
-  bool carries = false;
+  bool fp8_promotion = false;
 
-  int rows() const { return 64 * blocks * (alternate ? 1 : warpgroups); }
-  int sums() const { return blocks * columns / 2 * (carries ? 2 : 1); }  // Registers in each thread.
-  // Nine warps get 168 registers each. Wider tiles take more from a whole producer warpgroup.
-  bool trades_registers() const { return warpgroups == 2 && sums() > 64; }
-  // The widest tiles have room for the epilogue's loads only once the last step has been carried.
-  bool fetches_late() const { return sums() > 128; }
+  int block_m() const { return 64 * mma_tiles_m * (ping_pong ? 1 : warpgroups); }
+  int accumulators() const { return mma_tiles_m * block_n / 2 * (fp8_promotion ? 2 : 1); }  // In each thread.
+  // With two consumer warpgroups and one producer warp, each thread gets 168 registers. A wider tile needs more, so it
+  // launches a whole producer warpgroup and takes that one's registers with setmaxnreg.
+  bool reallocates_registers() const { return warpgroups == 2 && accumulators() > 64; }
+  // With fp8 promotion, the widest tiles have registers for the epilogue's loads only after the main loop has ended.
+  bool fetches_late() const { return accumulators() > 128; }
   int spare_registers() const;
-  int threads() const { return 128 * warpgroups + (trades_registers() ? 128 : 32); }
-  int stage_bytes() const { return row_bytes * (rows() + columns); }
-  int shared_bytes() const { return stages * (stage_bytes() + 16) + 8 + (split > 1 ? 4 * rows() * columns : 0); }
+  int threads() const { return 128 * warpgroups + (reallocates_registers() ? 128 : 32); }
+  int stage_bytes() const { return row_bytes * (block_m() + block_n); }
+  int shared_bytes() const {
+    return num_stages * (stage_bytes() + 16) + 8 + (split_k > 1 ? 4 * block_m() * block_n : 0);
+  }
 };
 
 std::string to_string(const WgmmaTiling& tiling);

@@ -8,8 +8,8 @@
 namespace ingot::codegen {
 namespace {
 
-// Well under what an engine's loader takes.
-constexpr size_t kMostTerms = 1024;
+// This is well under the limit of the engine's loader.
+constexpr size_t kMostExprNodes = 1024;
 
 Expr bytes_of(const Job& job) {
   const auto bytes = [&](ir::Value value, bool whole) {
@@ -18,7 +18,8 @@ Expr bytes_of(const Job& job) {
     const Expr elements = product(node.shape);
     return (whole ? elements : min(elements, product(job.group.domain))) * size_of(node.storage->dtype);
   };
-  // Other kernels read no more than an element of each tensor for each of their own, as from an embedding.
+  // Any other kernel reads at most one element of each tensor for each element of its domain, so a lookup doesn't count
+  // the whole embedding.
   const bool reads_all = ir::is_contraction(job.anchor()) || job.anchor().is<ir::External>();
   Expr total;
   for (const ir::Value value : tensors_read(job.graph, job.fusion, job.group)) total = total + bytes(value, reads_all);
@@ -28,7 +29,7 @@ Expr bytes_of(const Job& job) {
   return total;
 }
 
-// Of the members, and of what is computed on the way to them.
+// Counts the operations of the members, and of the nodes that are inlined into them.
 Expr operations_of(const Job& job) {
   std::set<ir::Value> seen;
   for (const Member& member : job.group.members) seen.insert(member.value);
@@ -50,9 +51,9 @@ Expr operations_of(const Job& job) {
 Expr flops_of(const Job& job) {
   const ir::Node& node = job.anchor();
   if (const auto* gemm = node.as<ir::Gemm>()) {
-    Expr depth = job.graph[node.operands[ir::kData]].shape.back();
-    for (const ir::WindowAxis& axis : gemm->window) depth = depth * axis.size;
-    return 2 * product(node.shape) * depth;
+    Expr k = job.graph[node.operands[ir::kData]].shape.back();
+    for (const ir::WindowAxis& axis : gemm->window) k = k * axis.size;
+    return 2 * product(node.shape) * k;
   }
   const auto* attention = node.as<ir::Attention>();
   if (attention == nullptr) return operations_of(job);
@@ -70,19 +71,19 @@ Workload::Unit unit_of(const Job& job) {
   return format.operand == DType::f32 ? Unit::tf32 : (size_of(format.operand) == 2 ? Unit::bits16 : Unit::bits8);
 }
 
-size_t terms_of(const Expr& expr) {
+size_t nodes_in(const Expr& expr) {
   size_t count = 1;
-  for (const Expr& operand : expr.operands()) count += terms_of(operand);
+  for (const Expr& operand : expr.operands()) count += nodes_in(operand);
   return count;
 }
 
 }  // namespace
 
 std::optional<Workload> workload_of(const Job& job) {
-  // How many of its sources are missing depends on the data.
+  // A sparse GEMM's work depends on the data, which decides how many of its sources are missing.
   if (ir::is_sparse_gemm(job.anchor())) return std::nullopt;
   const Workload workload{bytes_of(job), flops_of(job), unit_of(job)};
-  if (terms_of(workload.bytes) + terms_of(workload.flops) > kMostTerms) return std::nullopt;
+  if (nodes_in(workload.bytes) + nodes_in(workload.flops) > kMostExprNodes) return std::nullopt;
   return workload;
 }
 

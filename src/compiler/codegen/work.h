@@ -1,12 +1,12 @@
-// What a kernel has to do at the least, to set its time against.
+// The least work that a kernel must do, in FLOPs and bytes, which places it on the roofline.
 #pragma once
 
 #include "compiler/codegen/candidate.h"
 
 namespace ingot::codegen {
 
-// A kernel with products counts only those as FLOPs; any other counts one for each element of each operation.
-// Nothing if the sizes are too involved for an engine to hold.
+// A kernel with matmuls counts only those as FLOPs. Any other counts one FLOP for each element of each operation.
+// Returns nothing if the work depends on the data, or if its expressions are too long for an engine to hold.
 std::optional<Workload> workload_of(const Job& job);
 
 // One line of JSON, at the tuned sizes: its `flops` and the `bytes` that it must move. A Gemm adds the shapes of its

@@ -1,4 +1,4 @@
-// The composites, each reduced to one matrix product. T is double, or uint64_t, whose wrapping suits every integer.
+// The composites, each evaluated as a plain matmul. T is double, or uint64_t, whose wrapping suits every integer type.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -16,7 +16,7 @@ template <class T>
 std::vector<T> multiply(const T* a, const T* b, int64_t m, int64_t k, int64_t n) {
   constexpr int64_t kRows = 16;  // A task's piece of the result stays in the first-level cache.
   constexpr int64_t kColumns = 192;
-  constexpr int64_t kWorthThreads = 1 << 22;  // Multiplications.
+  constexpr int64_t kWorthThreads = 1 << 22;  // This counts multiplications.
   std::vector<T> result(m * n);
   const auto multiply_rows = [&](size_t task) {
     const int64_t top = static_cast<int64_t>(task) * kRows;
@@ -47,7 +47,7 @@ constexpr int64_t kPadding = -1;
 struct Taps {
   int64_t count = 0;
   int64_t positions = 0;
-  int64_t pixels = 0;           // Of the image.
+  int64_t pixels = 0;           // The image's pixels.
   std::vector<int64_t> places;  // [count, positions]
 };
 
@@ -95,23 +95,23 @@ Tensor conv_as(const ir::Conv& conv, const Tensor& x, const Tensor& weights, con
   const Taps taps = taps_of(conv.window, x.dims(), dims);
   const int64_t inputs = weights.dims()[1];
   const int64_t outputs = dims[1] / conv.groups;
-  const int64_t depth = inputs * taps.count;
+  const int64_t k = inputs * taps.count;
   const std::vector<T> filters = load_all<T>(weights);
   std::vector<T> image(inputs * taps.pixels);
-  std::vector<T> columns(depth * taps.positions);
+  std::vector<T> columns(k * taps.positions);
   for (int64_t part = 0; part < dims[0] * conv.groups; ++part) {  // One group of one image.
     load<T>(x, part * inputs * taps.pixels, image);
     T* to = columns.data();
     for (int64_t channel = 0; channel < inputs; ++channel) {
       for (const int64_t place : taps.places) *to++ = place == kPadding ? 0 : image[channel * taps.pixels + place];
     }
-    const T* filter = filters.data() + part % conv.groups * outputs * depth;
-    store<T>(result, part * outputs * taps.positions, multiply(filter, columns.data(), outputs, depth, taps.positions));
+    const T* filter = filters.data() + part % conv.groups * outputs * k;
+    store<T>(result, part * outputs * taps.positions, multiply(filter, columns.data(), outputs, k, taps.positions));
   }
   return result;
 }
 
-// One group's blocked weights as a matrix [taps * channels, columns].
+// Unpacks one group's tiled weights into a matrix [taps * channels, columns].
 template <class T>
 std::vector<T> unpack(const Tensor& weights, int64_t group, bool interleaved, int64_t taps, int64_t channels,
                       int64_t columns) {
@@ -125,8 +125,8 @@ std::vector<T> unpack(const Tensor& weights, int64_t group, bool interleaved, in
     const int64_t j = interleaved ? column + 6 * (column / 2 % 4 - column / 8 % 4) : column;
     for (int64_t tap = 0; tap < taps; ++tap) {
       for (int64_t channel = 0; channel < channels; ++channel) {
-        const int64_t block = j / n * steps + tap * (steps / taps) + channel / c;
-        matrix[(tap * channels + channel) * columns + column] = packed[(block * n + j % n) * c + channel % c];
+        const int64_t tile = j / n * steps + tap * (steps / taps) + channel / c;
+        matrix[(tap * channels + channel) * columns + column] = packed[(tile * n + j % n) * c + channel % c];
       }
     }
   }
@@ -140,25 +140,25 @@ Tensor gemm_as(const ir::Gemm& gemm, const Tensor& data, const Tensor& weights, 
   const int64_t channels = data.dims().back();
   const int64_t columns = dims.back();
   const int64_t rows = dims[1] * taps.positions;
-  const int64_t depth = taps.count * channels;
+  const int64_t k = taps.count * channels;
   for (int64_t group = 0; group < dims[0]; ++group) {
-    std::vector<T> patches(rows * depth);
+    std::vector<T> patches(rows * k);
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t image = group * dims[1] + row / taps.positions;
       for (int64_t tap = 0; tap < taps.count; ++tap) {
         const int64_t place = taps.places[tap * taps.positions + row % taps.positions];
         if (place == kPadding) continue;
-        const auto patch = std::span(patches).subspan(row * depth + tap * channels, channels);
+        const auto patch = std::span(patches).subspan(row * k + tap * channels, channels);
         load<T>(data, (image * taps.pixels + place) * channels, patch);
       }
     }
     const std::vector<T> matrix = unpack<T>(weights, group, gemm.interleaved, taps.count, channels, columns);
-    store<T>(result, group * rows * columns, multiply(patches.data(), matrix.data(), rows, depth, columns));
+    store<T>(result, group * rows * columns, multiply(patches.data(), matrix.data(), rows, k, columns));
   }
   return result;
 }
 
-// Of rows [..., S, C] and sources [T, M]: [1, M, T * C].
+// Gathers from rows [..., S, C] by sources [T, M], and returns [1, M, T * C].
 Tensor rows_side_by_side(const Tensor& rows, const Tensor& sources) {
   const int64_t taps = sources.dims()[0];
   const int64_t count = sources.dims()[1];
@@ -202,11 +202,11 @@ Tensor evaluate_conv(const ir::Conv& conv, const Tensor& x, const Tensor& weight
 Tensor evaluate_sparse_conv(const Tensor& features, const Tensor& sources, const Tensor& weights, const Dims& dims) {
   const std::vector<double> rows = load_all<double>(rows_side_by_side(features, sources));
   const std::vector<double> filters = load_all<double>(weights);
-  const int64_t depth = std::ssize(filters) / dims[1];
+  const int64_t k = std::ssize(filters) / dims[1];
   std::vector<double> matrix(filters.size());
-  for (int64_t i = 0; i < std::ssize(filters); ++i) matrix[i % depth * dims[1] + i / depth] = filters[i];
+  for (int64_t i = 0; i < std::ssize(filters); ++i) matrix[i % k * dims[1] + i / k] = filters[i];
   Tensor result(features.dtype(), dims);
-  store<double>(result, 0, multiply(rows.data(), matrix.data(), dims[0], depth, dims[1]));
+  store<double>(result, 0, multiply(rows.data(), matrix.data(), dims[0], k, dims[1]));
   return result;
 }
 
@@ -223,18 +223,19 @@ Tensor evaluate_attention(const ir::Attention& attention, std::span<const Tensor
   const int64_t queries = dims[2];
   const int64_t width = dims[3];
   const int64_t keys = operands[ir::Attention::kKey].dims()[2];
-  const int64_t depth = operands[ir::Attention::kKey].dims()[3];
+  const int64_t head_dim = operands[ir::Attention::kKey].dims()[3];
   const int64_t sharing = dims[1] / operands[ir::Attention::kKey].dims()[1];
   const std::vector<double> q = load_all<double>(operands[ir::Attention::kQuery]);
   const std::vector<double> k = load_all<double>(operands[ir::Attention::kKey]);
   const std::vector<double> v = load_all<double>(operands[ir::Attention::kValue]);
-  std::vector<double> transposed(depth * keys);
+  std::vector<double> transposed(head_dim * keys);
   std::vector<double> bias(queries * keys);
   for (int64_t head = 0; head < dims[0] * dims[1]; ++head) {
     const int64_t key_head = head / sharing;
-    for (int64_t i = 0; i < depth * keys; ++i) transposed[i] = k[(key_head * keys + i % keys) * depth + i / keys];
+    for (int64_t i = 0; i < head_dim * keys; ++i) transposed[i] = k[(key_head * keys + i % keys) * head_dim + i / keys];
     if (attention.biased) load<double>(operands[ir::Attention::kBias], head * queries * keys, bias);
-    std::vector<double> scores = multiply(q.data() + head * queries * depth, transposed.data(), queries, depth, keys);
+    std::vector<double> scores =
+        multiply(q.data() + head * queries * head_dim, transposed.data(), queries, head_dim, keys);
     for (int64_t s = 0; s < queries; ++s) {
       const auto row = std::span(scores).subspan(s * keys, keys);
       for (int64_t t = 0; t < keys; ++t) {

@@ -11,7 +11,7 @@
 namespace ingot::interpreter {
 namespace {
 
-// The element types that C++ lacks, or would not read from any byte.
+// Wrappers for the element types that C++ lacks, and for booleans, since not every byte is a valid bool.
 struct Half {
   uint16_t bits;
 };

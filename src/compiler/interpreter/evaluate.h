@@ -23,7 +23,7 @@ Tensor evaluate_view(const ir::View& view, const Tensor& x, const Dims& dims);
 Tensor evaluate_concat(const ir::Concat& concat, std::span<const Tensor> parts, const Dims& dims);
 Tensor evaluate_gather(const ir::Gather& gather, std::span<const Tensor> operands, const Dims& dims);
 
-// These sum floats in double, and share no code with `decompose`, so that each can check the other.
+// These accumulate floats in double. They share no code with `decompose`, so that each can check the other.
 Tensor evaluate_matmul(const Tensor& a, const Tensor& b, const Dims& dims);
 Tensor evaluate_conv(const ir::Conv& conv, const Tensor& x, const Tensor& weights, const Dims& dims);
 Tensor evaluate_sparse_conv(const Tensor& features, const Tensor& sources, const Tensor& weights, const Dims& dims);

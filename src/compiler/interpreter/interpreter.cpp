@@ -79,7 +79,8 @@ class Interpreter {
   }
 
  private:
-  // Of the wanted values and all their ancestors. A map, since a constant's ancestors are few and the graph is large.
+  // Counts the uses of the wanted values and all their ancestors. It returns a map, since a constant has few ancestors
+  // and the graph is large.
   std::map<Value, int> count_uses(std::vector<Value> pending) const {
     std::map<Value, int> uses;
     while (!pending.empty()) {
@@ -145,7 +146,7 @@ class Interpreter {
     return x;
   }
 
-  // Leaves only coordinates, with the bounds of the actual result.
+  // Substitutes the sizes, so that only coordinates are left, and gives those the bounds of the actual result.
   std::vector<Expr> bound(std::vector<Expr> exprs, const Dims& dims) const {
     Substitution replacements(sizes_.begin(), sizes_.end());
     for (int axis = 0; axis < std::ssize(dims); ++axis) {
@@ -159,7 +160,7 @@ class Interpreter {
     using namespace interpreter;  // NOLINT(google-build-using-namespace)
     const ir::Node& node = graph_[value];
     const Dims dims = dims_of(node.shape);
-    // So the functions for the operations never meet an empty result.
+    // Returning here means that the functions for the operations never meet an empty result.
     if (element_count(dims) == 0 && !node.is<ir::Input>()) return {node.dtype, dims};
     return ir::match(node.op,
                      ir::Overloaded{
@@ -221,7 +222,7 @@ class Interpreter {
   const ir::Graph& graph_;
   SymbolValues& sizes_;
   std::map<Value, Tensor> inputs_;
-  std::map<Value, Tensors> results_;  // Of the control nodes.
+  std::map<Value, Tensors> results_;  // The results of the control nodes.
 };
 
 // Takes each dimension's size from the first input axis that is the whole of it.

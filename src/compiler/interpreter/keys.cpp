@@ -1,4 +1,4 @@
-// Looking keys up, and closing the gaps between them.
+// The lookup and the compaction of keys.
 #include <unordered_map>
 
 #include "base/error.h"

@@ -16,8 +16,8 @@ struct LinearAxis {
   std::vector<int64_t> slopes;  // One for each of ViewPlan::forms.
 };
 
-// A view as strided copies. The forms are evaluated once for each position of the leading axes, of which most views
-// have none, and are stepped along the others.
+// A plan that runs a view as strided copies. Its forms, which are expressions of the coordinates, are evaluated once
+// for each position of the leading axes and stepped by their slopes along the others. Most views have no leading axes.
 struct ViewPlan {
   std::vector<Expr> forms;      // The position in the operand, then each source coordinate that may leave its axis.
   std::vector<int64_t> limits;  // For each form, the extent that it must lie in.
@@ -75,7 +75,8 @@ class ViewCopier {
   }
 
   void copy_to(Tensor& result) {
-    // A transpose reads a cache line for each element of a row. In narrow bands the next rows find those lines cached.
+    // A transpose reads one cache line for each element of a row. Copying in narrow bands of columns lets the next rows
+    // find those lines still cached.
     constexpr int64_t kBand = 32;
     constexpr int64_t kFarStride = 64;
     const int64_t band = std::abs(plan_.row.slopes[0]) >= kFarStride ? kBand : plan_.row.extent;
@@ -139,7 +140,7 @@ class ViewCopier {
   const ViewPlan& plan_;
   const T* from_;
   std::optional<T> fill_;
-  std::vector<int64_t> values_;  // Of the forms, at column 0 of the current row.
+  std::vector<int64_t> values_;  // The forms' values at column 0 of the current row.
   T* row_ = nullptr;
 };
 

@@ -1,4 +1,4 @@
-// Sorting.
+// Sort and Merge, as stable sorts of positions.
 #include <algorithm>
 #include <cmath>
 

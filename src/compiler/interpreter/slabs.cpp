@@ -13,7 +13,7 @@ namespace {
 
 using ir::Value;
 
-// Of coordinates. `end` is past the last.
+// A box of coordinates. `end` is one past the last.
 struct Box {
   Dims first;
   Dims end;
@@ -23,7 +23,7 @@ struct Box {
     std::ranges::transform(end, first, dims.begin(), std::minus());
     return dims;
   }
-  // Those that the elements of a tensor which holds the box stand for.
+  // Maps the coordinates of a tensor that holds just this box to those of the whole value.
   std::vector<Expr> coordinates() const {
     std::vector<Expr> at;
     for (int axis = 0; axis < std::ssize(first); ++axis) {
@@ -67,7 +67,7 @@ std::vector<Expr> source_of(const ir::View& view, const Box& box) {
   return source;
 }
 
-// From the first element of the box to its last.
+// Returns the tensor's bytes from the box's first element to its last.
 Bytes span_of(const Tensor& tensor, const Box& box) {
   int64_t first = 0;
   int64_t last = 0;
@@ -120,11 +120,12 @@ class Cutter {
     return work;
   }
 
-  // The one whose slabs touch the least memory, with the parts of the constants that lie between those they read.
+  // Chooses the axis whose slabs touch the least memory. That counts the parts of a constant that lie between the
+  // elements that a slab reads.
   std::optional<int> choose_axis(int64_t most_elements) const {
     if (element_count(all_.end) <= most_elements) return std::nullopt;
     const int64_t whole_work = work_of(trace(all_));
-    std::map<int64_t, int> axes;  // By elements.
+    std::map<int64_t, int> axes;  // The key is the number of elements that a slab touches.
     for (int axis = 0; axis < std::ssize(all_.end); ++axis) {
       const int64_t step = thickness(axis, most_elements);
       const int64_t slabs = all_.end[axis] / step;
@@ -169,7 +170,7 @@ class Cutter {
 
   Boxes trace(const Box& wanted) const {
     Boxes boxes{{value_, wanted}};
-    for (const auto& [value, box] : boxes) {  // Operands are added further on.
+    for (const auto& [value, box] : boxes) {  // Operands are inserted ahead of this loop's position.
       if (!can_cut(value)) continue;
       for (const auto& [operand, need] : needs_of(graph_[value], box)) {
         boxes.try_emplace(operand, need).first->second.include(need);
@@ -205,7 +206,7 @@ class Cutter {
   const ir::Graph& graph_;
   const Value value_;
   const Box all_;
-  std::map<Value, Part> uncut_;  // Constants, and such results as a reduction's.
+  std::map<Value, Part> uncut_;  // These are evaluated whole, like constants and reductions.
 };
 
 void release_ancestors(const ir::Graph& graph, Value value) {

@@ -152,7 +152,8 @@ Values Builder::branch(Value condition, const std::function<Values()>& then, con
   return add_results(infer_and_add(op, std::move(operands)), op.results.size());
 }
 
-// The bound assumes that an axis keeps growing as it does in the first iteration. The run checks it.
+// A new dimension's bound assumes that the axis keeps growing as it does in the first iteration. The run checks that
+// bound.
 bool Builder::open_changing_axes(std::vector<Type>& carried, const Values& initial, std::span<const Shape> next,
                                  int64_t iterations) {
   SharedSizes shared;

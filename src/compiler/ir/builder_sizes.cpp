@@ -1,4 +1,4 @@
-// Where the builder needs two sizes equal, but their expressions differ.
+// How the builder handles two sizes that must be equal, but whose expressions differ.
 #include <algorithm>
 
 #include "base/error.h"
@@ -46,9 +46,11 @@ bool Builder::agree(const Expr& a, const Expr& b) {
       tuned[dimension.name] = dimension.opt;
       is_computed |= dimension.is_computed() && depends_on(gap, dimension.name);
     }
-    // An input's axis that must have one size is a mistake in its range, and kernels are timed at the tuned sizes.
+    // A condition that pins an input's axis to one size means that its range is a mistake, so it is refused. So is one
+    // that fails at the tuned sizes, because kernels are timed there.
     if (!is_computed && (a.is_constant() || b.is_constant() || evaluate(gap, tuned) != 0)) return false;
-    // A body may never run.
+    // A Condition is checked before the run starts, which is too early for a computed size, and wrong for a body that
+    // may never run. So the run measures the difference, which must be 0.
     if (is_computed || open_bodies_ > 0) {
       measure(index({}, gap), 0, 0, strformat("the difference of the sizes {} and {}", to_string(a), to_string(b)));
       return true;

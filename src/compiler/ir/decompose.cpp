@@ -112,7 +112,7 @@ Value decompose_attention(Builder& b, const Node& node, const Attention& attenti
   const Shape q = b.shape(operands[Attention::kQuery]);
   const Shape k = b.shape(operands[Attention::kKey]);
   const Shape scores_shape{q[0], q[1], q[2], k[2]};
-  // The query heads that share a key head become more rows of one product.
+  // The query heads that share a key head become more rows of one matmul.
   const Expr rows = q[1] == k[1] ? q[2] : floordiv(q[1], k[1]) * q[2];
 
   const Value queries = b.reshape(operands[Attention::kQuery], {q[0], k[1], rows, q[3]});

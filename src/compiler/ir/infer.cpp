@@ -407,7 +407,7 @@ class Rules {
                        weights[4]};
     if (weights != packed) fail("the weights should be {}, but are {}", to_string(packed), to_string(weights));
     if (gemm.interleaved && !provably_multiple(weights[3], 32)) {
-      fail("interleaved weights need blocks of a multiple of 32 columns, but have {}", to_string(weights[3]));
+      fail("interleaved weights need tiles of a multiple of 32 columns, but have {}", to_string(weights[3]));
     }
     // Operands may already be narrowed for tensor cores.
     const bool floats = is_float(operand(0).dtype) && is_float(operand(1).dtype) && is_float(node_.dtype);

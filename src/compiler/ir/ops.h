@@ -301,7 +301,7 @@ struct SparseConv {};
 
 // The implicit GEMM that MatMul, Conv and SparseConv become once their operands are arranged for a kernel. It takes
 //   data     [G, M, spatial..., C]
-//   weights  [G, ceil(N / n), taps * ceil(C / c), n, c]   in blocks of n columns by c channels, padded with zeros
+//   weights  [G, ceil(N / n), taps * ceil(C / c), n, c]   in tiles of n columns by c channels, padded with zeros
 // and gives [G, M, positions..., N]. A tap is a cell of the window, and taps are in row-major order. Without a window
 // this is a batch of G matmuls.
 struct Gemm {

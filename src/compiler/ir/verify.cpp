@@ -27,7 +27,8 @@ void check_symbols(const Graph& graph, const Expr& expr, const Shape& shape) {
   }
 }
 
-// Only a linear source is certain to reach its bounds. The interpreter catches the others.
+// Only a linear source is certain to reach its bounds, so only that can be checked here. The interpreter catches the
+// others.
 void check_inside(const Expr& source, const Expr& extent, const Shape& shape) {
   if (!extent.is_constant()) return;
   if (!std::ranges::all_of(shape, [](const Expr& size) { return size.is_constant() && size.value() > 0; })) return;

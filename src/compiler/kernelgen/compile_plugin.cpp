@@ -47,7 +47,12 @@ external::Plugin compile_plugin(const external::Contract& contract, const std::f
       plugin.code[name] = {ir::ExternalCode::Language::binary, binary.bytes, requirements_of(target)};
     }
   } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
+    // The templates' configs may change between releases.
+    const bool uses_templates = std::ranges::any_of(kernel_headers(), [&](const Header& header) {
+      return source.find(strformat("#include \"{}\"", header.name)) != std::string::npos;
+    });
+    fail("{}: {}{}", path.string(), error.what(),
+         uses_templates ? "\nIf an earlier release generated this source, run `ingot kernelgen` again." : "");
   }
   return plugin;
 }

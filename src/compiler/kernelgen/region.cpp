@@ -1,4 +1,4 @@
-// The region's neighbours are played by two External nodes without launches: one gives its inputs, and the other takes
+// Two External nodes without launches stand in for the region's neighbours: one gives its inputs, and the other takes
 // its outputs. The passes then treat its edges as tensors inside an engine, not as the caller's memory.
 #include "compiler/kernelgen/region.h"
 
@@ -30,7 +30,7 @@ void check_generable(const ir::Graph& graph) {
   if (!graph.checks.empty()) fail("the value of an input decides a shape, so kernelgen can't generate the region");
 }
 
-Tensor made_up(const ir::Node& node) {
+Tensor synthetic(const ir::Node& node) {
   Dims dims;
   for (const Expr& extent : node.shape) dims.push_back(extent.value());
   std::vector<double> values(element_count(dims));
@@ -38,8 +38,9 @@ Tensor made_up(const ir::Node& node) {
   return Tensor::from_doubles(node.dtype, dims, values);
 }
 
-// For each input, the constant that stands in for it. A weight gets none, and is read at run time like data, if a pass
-// would write what follows from it into a kernel, or if a contract can't derive that.
+// Returns the synthetic constant that stands in for each weight. A weight gets none, and is read at run time like data,
+// if a pass would write something computed from it into a kernel's source, or if a contract can't express that
+// computation.
 std::vector<std::optional<Tensor>> stand_ins_for(const Region& region) {
   ir::Graph graph = region.graph;
   std::vector<std::optional<Tensor>> stand_ins(graph.inputs.size());
@@ -47,7 +48,7 @@ std::vector<std::optional<Tensor>> stand_ins_for(const Region& region) {
   for (size_t i = region.inputs.size(); i < graph.inputs.size(); ++i) {
     ir::Node& node = graph.nodes[graph.inputs[i]];
     if (product(node.shape) == 0) continue;
-    node.op = ir::Constant{stand_ins[i].emplace(made_up(node))};
+    node.op = ir::Constant{stand_ins[i].emplace(synthetic(node))};
     weights_behind[graph.inputs[i]] = {i};
   }
   passes::Constants constants;
@@ -124,7 +125,8 @@ bool LoweredRegion::lower(const Region& region, const std::vector<std::optional<
     if (!stand_ins[i]) before.tensors.push_back(tensor);
   }
   before.outputs = before.tensors.size();
-  // The inputs go to the second neighbour too, so that none can pass for an output as it is.
+  // The inputs are also passed to the second neighbour, so that an output can never turn out to be an input's own
+  // memory.
   ir::ExternalKernel after{.name = kAfter, .fingerprint = kAfter, .tensors = before.tensors};
   ir::Values handed_on = ir::add_external(builder, before, {});
 

@@ -14,7 +14,7 @@ struct Edge {
 
 struct Region {
   ir::Graph graph;           // Its inputs are the data, then the weights.
-  std::vector<Edge> inputs;  // Of the data.
+  std::vector<Edge> inputs;  // There is one for each input that is data and not a weight.
   std::vector<Edge> outputs;
   std::string signature;
 };
@@ -26,25 +26,26 @@ class LoweredRegion {
 
   const ir::Graph& graph() const { return graph_; }
 
-  // Weights of several elements that its kernels take as they are, and work on at every run, where `compile` would not.
+  // The weights of several elements that these kernels process on every run, though `compile` would have done so once.
   const std::vector<std::string>& unpacked_weights() const { return unpacked_weights_; }
 
   // Up to `most` candidates for each of its kernels.
   std::vector<tuning::Choices> choices(size_t most) const;
 
-  // The contract that launches these, one from each of the choices, by their `entry`.
+  // Returns the contract that launches these kernels by their `entry`. There must be one from each of the choices.
   external::Variant variant(std::span<const codegen::Candidate> kernels) const;
 
  private:
-  // False if an output turns out to need a kernel that copies it, which it will get next time.
+  // Returns false if an output turns out to need a kernel that copies it. That is noted in `copied`, for the next
+  // attempt.
   bool lower(const Region& region, const std::vector<std::optional<Tensor>>& stand_ins, std::vector<bool>& copied);
 
   passes::Formats formats_;
   ir::Graph graph_;
   codegen::Fusion fusion_;
   std::vector<std::string> unpacked_weights_;
-  external::Variant ports_;                 // With only the inputs, the outputs and the conditions.
-  std::map<ir::Value, std::string> names_;  // Of those inputs and outputs.
+  external::Variant ports_;                 // It has only the inputs, the outputs and the conditions.
+  std::map<ir::Value, std::string> names_;  // The names of those inputs and outputs.
 };
 
 }  // namespace ingot::kernelgen

@@ -19,7 +19,7 @@ constexpr double kMillisecondsForEachTiming = 20;
 
 // Adds the weights as constants, after the data that `site` has.
 ir::Values add_plugin(ir::Builder& builder, const external::Plugin& plugin, const SampledRegion& sampled,
-                      external::Site site) {
+                      external::PluginNode site) {
   const ir::Graph& graph = sampled.region.graph;
   for (const Value weight : std::span(graph.inputs).subspan(site.inputs.size())) {
     site.inputs.push_back(builder.constant(*find_tensor(sampled.sample, graph[weight].as<ir::Input>()->name)));
@@ -41,7 +41,7 @@ NamedTensors run_plugin(const external::Plugin& plugin, const SampledRegion& sit
   const ir::Graph& region = site.region.graph;
   ir::Graph graph{.dimensions = region.dimensions};
   ir::Builder builder(graph);
-  external::Site node;
+  external::PluginNode node;
   for (const Value x : std::span(region.inputs).first(site.region.inputs.size())) {
     node.inputs.push_back(builder.input(region[x].as<ir::Input>()->name, region[x].dtype, region[x].shape));
   }
@@ -57,7 +57,7 @@ PluginTimer::PluginTimer(const external::Plugin& plugin, const SampledRegion& si
   const ir::Graph& region = site.region.graph;
   ir::Graph graph{.dimensions = region.dimensions};
   ir::Builder builder(graph);
-  external::Site node;
+  external::PluginNode node;
   for (size_t i = 0; i < site.region.inputs.size(); ++i) {
     const external::TensorSpec& spec = plugin.contract.variants[0].inputs[i];
     const std::vector<int>& order = site.region.inputs[i].order;

@@ -86,7 +86,7 @@ class Writer {
     return variant_.derived.emplace_back(std::move(spec)).tensor.name;
   }
 
-  // What it can't derive depends on no weight.
+  // A value that a contract can't derive depends on no weight, so it is written out as a constant.
   external::DerivedSpec constant(Value value) const {
     const Tensor tensor = evaluate_constant(graph_, value);
     external::DerivedSpec spec{{.shape = formulas_of(graph_[value].shape)}, "constant", {}, tensor.dtype()};

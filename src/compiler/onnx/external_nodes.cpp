@@ -63,11 +63,11 @@ external::Expected parse_expected(std::string_view text) {
   return expected;
 }
 
-Items instantiate(Call& call, const external::Plugin& plugin, external::Site site) {
-  for (size_t i = 0; i < call.input_count(); ++i) site.inputs.push_back(call.input(i).value());
-  site.outputs = call.output_count();
+Items instantiate(Call& call, const external::Plugin& plugin, external::PluginNode node) {
+  for (size_t i = 0; i < call.input_count(); ++i) node.inputs.push_back(call.input(i).value());
+  node.outputs = call.output_count();
   Items outputs;
-  for (const ir::Value value : external::instantiate(call.builder(), plugin, site))
+  for (const ir::Value value : external::instantiate(call.builder(), plugin, node))
     outputs.emplace_back(Term(call.builder(), value));
   return outputs;
 }
@@ -125,21 +125,21 @@ std::string why_unresolved(const NodeProto& node, std::span<const external::Plug
 }
 
 Items call_plugin(Call& call, const NodeProto& node, const external::Plugin& plugin) {
-  external::Site site{.signature = std::string(call.text("ingot_signature", ""))};
-  for (const std::string_view text : texts(call, "ingot_outputs")) site.expected.push_back(parse_expected(text));
-  if (!site.expected.empty() && site.expected.size() != call.output_count()) {
-    fail("'ingot_outputs' describes {} outputs, but there are {}", site.expected.size(), call.output_count());
+  external::PluginNode plugin_node{.signature = std::string(call.text("ingot_signature", ""))};
+  for (const std::string_view text : texts(call, "ingot_outputs")) plugin_node.expected.push_back(parse_expected(text));
+  if (!plugin_node.expected.empty() && plugin_node.expected.size() != call.output_count()) {
+    fail("'ingot_outputs' describes {} outputs, but there are {}", plugin_node.expected.size(), call.output_count());
   }
   for (const AttributeProto& attribute : node.attributes) {
     const std::string name(attribute.name);
     call.ignore(name);
     if (name == "plugin_version" || name == "plugin_namespace" || name.starts_with("ingot_") || !call.has(name))
       continue;
-    std::optional<ir::Scalar>& value = site.attributes[name];
+    std::optional<ir::Scalar>& value = plugin_node.attributes[name];
     if (attribute.type == AttributeProto::Type::integer) value = call.integer(name);
     if (attribute.type == AttributeProto::Type::real) value = call.real(name);
   }
-  return instantiate(call, plugin, std::move(site));
+  return instantiate(call, plugin, std::move(plugin_node));
 }
 
 }  // namespace ingot::onnx

@@ -63,7 +63,8 @@ std::vector<bool> find_summands(const ir::Graph& graph) {
     const ir::Node& node = graph[value];
     const bool squares = is_map(node, ir::MapOp::mul) && node.operands[0] == node.operands[1];
     const bool grows = squares || is_map(node, ir::MapOp::pow, ir::MapOp::exp);
-    // What follows a square may be an activation again, such as a GELU, which windows would compute many times over.
+    // What follows a square may be an ordinary activation again, such as a GELU. If pooling windows read it, leaving it
+    // unstored would compute it many times over, so it doesn't count.
     const bool follows = node.is<ir::Map>() && std::ranges::any_of(node.operands, [&](Value x) { return summands[x]; });
     summands[value] =
         (grows && leads[value] != Leads::elsewhere) || (follows && leads[value] == Leads::into_reductions);

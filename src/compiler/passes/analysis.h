@@ -31,8 +31,8 @@ bool is_map(const ir::Node& node, std::same_as<ir::MapOp> auto... ops) {
 // Whether the node's storage says that it must be in memory.
 bool is_required(const ir::Node& node);
 
-// Which values are squares, powers or exponentials on their way into a reduction, and nowhere else. They may be far
-// larger than any activation, so they must never be stored in 16 bits.
+// Finds the squares, powers and exponentials that are used only on the way into a reduction. They may be far larger
+// than any activation, so they must never be stored in 16 bits.
 std::vector<bool> find_summands(const ir::Graph& graph);
 
 // These give each dimension the size that kernels are tuned for, or its largest size.

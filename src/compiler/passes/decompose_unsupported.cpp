@@ -30,7 +30,7 @@ ir::Node with_whole_vectors(ir::Builder& b, ir::Node node, int64_t lanes) {
 }  // namespace
 
 ir::Graph decompose_unsupported(const ir::Graph& graph, const Formats& formats) {
-  // These go first, since they decompose into products.
+  // Sparse convolutions and attention go first, since they decompose into matmuls that may need decomposing in turn.
   const ir::Graph plain = rewrite(graph, [&](ir::Builder& b, const ir::Node& node, Value) -> std::optional<Value> {
     if (node.is<ir::SparseConv>() && !Formats::has_gemm(b.graph(), node)) return ir::decompose(b, node, node.operands);
     if (!node.is<ir::Attention>() || formats.has_fused_attention(b.graph(), node)) return std::nullopt;

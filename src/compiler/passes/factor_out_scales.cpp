@@ -13,7 +13,8 @@ using ir::MapOp;
 using ir::ReduceOp;
 using ir::Value;
 
-// For each element of a product, the sum of the weights that meet data and not padding. It broadcasts to the result.
+// The zero point's correction needs, for each element of the result, the sum of the weights that meet data and not
+// padding. What this returns broadcasts to the result.
 Value weight_sums(ir::Builder& b, const ir::Node& node, Value weights, const Shape& column_shape) {
   const auto* conv = node.as<ir::Conv>();
   if (conv == nullptr) {
@@ -28,7 +29,8 @@ Value weight_sums(ir::Builder& b, const ir::Node& node, Value weights, const Sha
   Shape plane = b.shape(node.operands[ir::kData]);
   plane[0] = plane[1] = 1;
   const std::vector operands{b.broadcast(b.scalar(DType::f32, 1.0), plane), b.reduce(ReduceOp::sum, weights, {1})};
-  // In primitives, which keep these large sums in fp32 even where the image's size varies.
+  // The convolution is decomposed, because primitives keep these large sums in fp32 even if the image's size varies and
+  // they are computed at run time.
   const Value table = b.conv(operands[0], operands[1], {conv->window});
   return ir::decompose(b, b.graph()[table], operands);
 }
@@ -38,7 +40,7 @@ Value factor(ir::Builder& b, const ir::Node& node, const ScaledMatMul& scaled) {
   const Value data = b.view(scaled.data.values.value, b.shape(node.operands[ir::kData]), scaled.data.values.at);
   const Value weights =
       b.view(scaled.weights.values.value, b.shape(node.operands[ir::kWeights]), scaled.weights.values.at);
-  const Value sums = conv != nullptr ? b.conv(data, weights, *conv) : b.matmul(data, weights);
+  const Value accumulators = conv != nullptr ? b.conv(data, weights, *conv) : b.matmul(data, weights);
 
   Shape column_shape(conv != nullptr ? node.rank() - 1 : 1, 1);
   column_shape[0] = conv != nullptr ? node.shape[1] : node.shape.back();
@@ -48,7 +50,7 @@ Value factor(ir::Builder& b, const ir::Node& node, const ScaledMatMul& scaled) {
   const Value data_scale = by_column(scaled.data.scale);
   const Value scale = b.mul(data_scale, by_column(scaled.weights.scale));
 
-  Value result = b.mul(sums, scale);
+  Value result = b.mul(accumulators, scale);
   if (scaled.data.zero) {
     const Value shift = b.mul(b.map(MapOp::neg, {by_column(*scaled.data.zero)}), scale);
     result = b.add(result, b.mul(weight_sums(b, node, weights, column_shape), shift));
@@ -56,7 +58,8 @@ Value factor(ir::Builder& b, const ir::Node& node, const ScaledMatMul& scaled) {
   return b.cast(result, node.dtype);
 }
 
-// A division costs an epilogue more than all else in it. The product differs only next to a tie.
+// Quantises by multiplying with the scale's reciprocal, because a division would cost more than all the rest of an
+// epilogue. The result differs only next to a tie.
 std::optional<Value> round_by_reciprocal(ir::Builder& b, Constants& constants, const ir::Node& node) {
   const ir::Node quotient = b.graph()[node.operands[0]];
   if (!is_map(quotient, MapOp::div)) return std::nullopt;

@@ -8,7 +8,8 @@ namespace {
 using ir::MapOp;
 using ir::Value;
 
-// A constant that varies only along the channels, as a tensor of shape [channels, 1, 1, ...] and the given rank.
+// If the term is a constant that varies only along the channels, returns it with the shape [channels, 1, 1, ...] and
+// the given rank.
 std::optional<Value> per_channel(ir::Builder& b, Constants& constants, Value term, int rank) {
   const Access access = look_through_views(b.graph(), term);
   if (b.rank(term) < 3) return std::nullopt;
@@ -64,7 +65,7 @@ ir::Graph fold_scales(const ir::Graph& graph, const WeightUses& uses) {
   };
   Constants constants;
   return rewrite(graph, [&](ir::Builder& b, const ir::Node& node, Value old) -> std::optional<Value> {
-    // A narrower model's weights would be rounded again.
+    // Only fp32 is folded, because a 16-bit model's weights would be rounded a second time.
     const bool scales = is_map(node, MapOp::mul);
     if ((!scales && !is_map(node, MapOp::add)) || node.dtype != DType::f32) return std::nullopt;
     for (const int side : {0, 1}) {

@@ -8,11 +8,13 @@
 namespace ingot::passes {
 namespace {
 
-// A shallower product is cheap as primitives, and there keeps fp32: it is often geometry or positions, not learning.
-constexpr int64_t kLeastDepth = 8;
-// With fewer channels in a group, as in a depthwise convolution, a matrix kernel would multiply mostly padding.
+// A matmul with a smaller K is cheap as primitives, where it also stays in fp32. That matters, because such a matmul
+// often computes geometry or positions and is not a learned layer.
+constexpr int64_t kLeastK = 8;
+// With fewer channels in a group, as in a depthwise convolution, a GEMM kernel would multiply mostly padding.
 constexpr int64_t kLeastGroupChannels = 8;
-// One row times this many weights is a short reduction, which starts sooner than a tiled kernel and needs no padding.
+// A matrix-vector product with up to this many weights is a short reduction, which starts sooner than a tiled kernel
+// and needs no padding.
 constexpr int64_t kMostRowWeights = 1 << 16;
 
 constexpr std::array kNarrowestFirst{Precision::int8, Precision::fp8,  Precision::fp16,
@@ -50,7 +52,7 @@ bool Formats::has_gemm(const ir::Graph& graph, const ir::Node& node) {
     return false;
   const Expr columns = node.is<ir::MatMul>() ? node.shape.back() : node.shape[1];
   if (product(node.shape) == columns && product(right).highest() <= kMostRowWeights) return false;
-  if (node.is<ir::MatMul>()) return right.end()[-2].highest() >= kLeastDepth;
+  if (node.is<ir::MatMul>()) return right.end()[-2].highest() >= kLeastK;
   const ir::Conv& conv = *node.as<ir::Conv>();
   if (product(graph[node.operands[ir::kData]].shape) == 0) return false;
   return conv.groups == 1 || right[1].highest() >= kLeastGroupChannels;
@@ -79,7 +81,7 @@ GemmFormat Formats::gemm(const ir::Graph& graph, const ir::Node& node) const {
   const auto for_tensor_cores = [](DType operand) {
     return GemmFormat{operand, true, 16 / size_of(operand), 128 / size_of(operand)};
   };
-  // Elsewhere codes are multiplied as floats, any of which holds them exactly.
+  // Without 8-bit tensor cores, quantised values are multiplied as floats, and every float type holds them exactly.
   const bool is_sparse = node.is<ir::SparseConv>() || ir::is_sparse_gemm(node);
   const std::optional<ir::QuantType> quant = is_sparse ? std::nullopt : matmul_quant_type(graph, node);
   if (quant && has_tensor_cores(precision_for(*quant))) return for_tensor_cores(DType::u8);
@@ -87,12 +89,13 @@ GemmFormat Formats::gemm(const ir::Graph& graph, const ir::Node& node) const {
   return tensor_cores_take(node) ? for_tensor_cores(narrowed(node)) : GemmFormat{DType::f32, false, 4, 1};
 }
 
-Expr Formats::column_block(const GemmFormat& format, const Expr& columns) const {
+Expr Formats::column_tile(const GemmFormat& format, const Expr& columns) const {
   if (target.backend == Backend::cuda) {
     const int multiple = format.tensor_cores ? 32 : 4;
     return ceildiv(columns, multiple) * multiple;
   }
-  // Six rows of sums must leave registers for the operands: AVX-512 and NEON have 32, the others 16.
+  // Six rows of accumulators must leave vector registers for the operands. AVX-512 and NEON have 32 registers, and the
+  // others have 16.
   const int64_t width = target.vector_bytes / 4;
   const int64_t most = target.vector_bytes == 64 || target.processor == "aarch64" ? 4 : 2;
   const int64_t vectors = (columns.highest() + width - 1) / width;

@@ -14,7 +14,7 @@ struct GemmFormat {
   bool tensor_cores = false;   // If set, the weights' columns are interleaved.
   // The data's channels are padded to a multiple of this, and its rows are aligned to it.
   int channel_multiple = 1;
-  int channel_block = 1;  // The number of channels in one block of packed weights.
+  int channel_tile = 1;  // The number of channels in one tile of packed weights.
 };
 
 Precision precision_for(ir::QuantType quant);
@@ -33,8 +33,8 @@ struct Formats {
   static bool has_gemm(const ir::Graph& graph, const ir::Node& node);
   // The node is a MatMul, a Conv, a SparseConv or a Gemm.
   GemmFormat gemm(const ir::Graph& graph, const ir::Node& node) const;
-  // The columns in one block of weights.
-  Expr column_block(const GemmFormat& format, const Expr& columns) const;
+  // Returns the number of columns in one tile of packed weights.
+  Expr column_tile(const GemmFormat& format, const Expr& columns) const;
 
   bool has_tensor_cores(Precision of) const;
   bool has_fused_attention(const ir::Graph& graph, const ir::Node& attention) const;

@@ -1,11 +1,11 @@
-// Recognises a product whose right operand is one matrix for the whole batch, as in a linear layer.
+// Recognises a matmul whose right operand is one matrix for the whole batch, as in a linear layer.
 #pragma once
 
 #include "compiler/passes/analysis.h"
 
 namespace ingot::passes {
 
-// The element of the shared matrix at the coordinates [$0, $1], if there is one such matrix.
+// If the whole batch shares one matrix, returns that matrix's element at the coordinates [$0, $1].
 inline std::optional<Access> shared_matrix(const ir::Graph& graph, ir::Value right) {
   const Shape& shape = graph[right].shape;
   const int batch_axes = graph[right].rank() - 2;

@@ -1,4 +1,5 @@
-// A thread runs each of these operations' kernels sequentially, so long axes are cut up until there is enough to share.
+// The kernels of Scan, Merge and Scatter do sequential work in each thread, so this pass cuts long axes up until there
+// are enough threads.
 #include <limits>
 
 #include "base/error.h"
@@ -12,7 +13,7 @@ namespace {
 using ir::Value;
 
 constexpr int64_t kLongestScan = 256;
-constexpr int64_t kScanBlock = 64;
+constexpr int64_t kScanTile = 64;
 // Up to this many updates, looking at each is cheaper than sorting them.
 constexpr int64_t kMostUnsortedUpdates = 16;
 
@@ -26,22 +27,22 @@ ir::MapOp map_of(ir::ReduceOp op) {
   fail("internal error: unknown reduction");
 }
 
-// Each block is scanned alone, and then takes in the scanned totals of the blocks before it.
-Value scan_in_blocks(ir::Builder& b, ir::ReduceOp op, Value x, int axis) {
+// A hierarchical scan. Each tile is scanned alone, and is then combined with the scanned totals of the tiles before it.
+Value scan_in_tiles(ir::Builder& b, ir::ReduceOp op, Value x, int axis) {
   Shape shape = b.shape(x);
   const Expr length = shape[axis];
   if (length.highest() <= kLongestScan) return b.scan(op, x, axis);
   const DType dtype = b.dtype(x);
   const ir::Scalar identity = identity_of(op, ir::arithmetic_dtype(dtype));
-  const Expr count = ceildiv(length, kScanBlock);
-  Shape blocked = shape;
-  blocked[axis] = kScanBlock;
-  blocked.insert(blocked.begin() + axis, count);
-  shape[axis] = count * kScanBlock;
+  const Expr count = ceildiv(length, kScanTile);
+  Shape tiled = shape;
+  tiled[axis] = kScanTile;
+  tiled.insert(tiled.begin() + axis, count);
+  shape[axis] = count * kScanTile;
 
   const Value padded = b.pad(b.cast(x, ir::arithmetic_dtype(dtype)), axis, 0, shape[axis] - length, identity);
-  const Value inner = b.scan(op, b.reshape(padded, blocked), axis + 1);
-  const Value totals = scan_in_blocks(b, op, b.slice(inner, axis + 1, kScanBlock - 1, 1), axis);
+  const Value inner = b.scan(op, b.reshape(padded, tiled), axis + 1);
+  const Value totals = scan_in_tiles(b, op, b.slice(inner, axis + 1, kScanTile - 1, 1), axis);
   const Value whole = b.map(map_of(op), {b.pad(totals, axis, 1, -1, identity), inner});
   return b.cast(b.slice(b.reshape(whole, shape), axis, 0, length), dtype);
 }
@@ -50,7 +51,8 @@ Value scan_in_blocks(ir::Builder& b, ir::ReduceOp op, Value x, int axis) {
 Value sort_by_merging(ir::Builder& b, Value keys, const Expr& count, bool descending) {
   const Expr rows = b.shape(keys)[0];
   const Expr length = b.shape(keys)[1];
-  // An odd run is paired with one that points at this extra key, which no other sorts after.
+  // With an odd number of runs, the last is paired with a run that points at this extra key, which sorts after all the
+  // others.
   ir::Scalar last = identity_of(descending ? ir::ReduceOp::max : ir::ReduceOp::min, b.dtype(keys));
   if (is_float(b.dtype(keys)) && !descending) last = std::numeric_limits<double>::quiet_NaN();
   const int64_t extra = length.highest();
@@ -89,7 +91,7 @@ ir::Graph lower_ordered(const ir::Graph& graph) {
   Constants constants;
   return rewrite(graph, [&](ir::Builder& b, const ir::Node& node, Value old) -> std::optional<Value> {
     if (constants.contains(graph, old)) return std::nullopt;
-    if (const auto* scan = node.as<ir::Scan>()) return scan_in_blocks(b, scan->op, node.operands[0], scan->axis);
+    if (const auto* scan = node.as<ir::Scan>()) return scan_in_tiles(b, scan->op, node.operands[0], scan->axis);
     if (const auto* sort = node.as<ir::Sort>()) {
       if (product(node.shape) == 0) return b.broadcast(b.scalar(DType::i32, int64_t{0}), node.shape);
       return sort_by_merging(b, node.operands[0], node.shape[1], sort->descending);

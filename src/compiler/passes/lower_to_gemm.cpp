@@ -22,23 +22,23 @@ Value gemm(ir::Builder& b, const Formats& formats, const ir::Node& node, Value d
     shape[2 + axis] = ir::window_positions(window[axis], shape[2 + axis]);
   }
   shape.back() = b.shape(weights)[1];
-  weights = pack_weights(b, weights, channels, formats.column_block(format, shape.back()), format);
+  weights = pack_weights(b, weights, channels, formats.column_tile(format, shape.back()), format);
   return b.add_node(ir::Gemm{window, format.tensor_cores}, {data, weights}, node.dtype, shape);
 }
 
 Value lower_matmul(ir::Builder& b, const Formats& formats, const ir::Node& node) {
-  const Expr depth = b.shape(node.operands[ir::kData]).back();
+  const Expr k = b.shape(node.operands[ir::kData]).back();
   const Expr& columns = node.shape.back();
   Value right = node.operands[ir::kWeights];
   Expr groups = product(std::span(node.shape).first(node.rank() - 2));
   Expr rows = node.shape.end()[-2];
   if (const std::optional<Access> matrix = shared_matrix(b.graph(), right)) {
-    right = b.view(matrix->value, {depth, columns}, matrix->at);
+    right = b.view(matrix->value, {k, columns}, matrix->at);
     rows = groups * rows;
     groups = 1;
   }
-  const Value weights = as_weights(b, right, groups, depth, columns);
-  return b.reshape(gemm(b, formats, node, b.reshape(node.operands[ir::kData], {groups, rows, depth}), weights, {}),
+  const Value weights = as_weights(b, right, groups, k, columns);
+  return b.reshape(gemm(b, formats, node, b.reshape(node.operands[ir::kData], {groups, rows, k}), weights, {}),
                    node.shape);
 }
 
@@ -79,12 +79,11 @@ Value lower_sparse_conv(ir::Builder& b, const Formats& formats, const ir::Node& 
   const GemmFormat format = formats.gemm(b.graph(), node);
   const Shape kernel = b.shape(node.operands[ir::kWeights]);
   const Expr channels = ceildiv(kernel[2], format.channel_multiple) * format.channel_multiple;
-  const Expr depth = kernel[1] * channels;
+  const Expr k = kernel[1] * channels;
   const Value rows = b.pad(node.operands[ir::kData], 1, 0, channels - kernel[2], 0.0);
   const Value data = b.reshape(rows, {1, b.shape(rows)[0], channels});
-  Value weights =
-      b.reshape(b.pad(node.operands[ir::kWeights], 2, 0, channels - kernel[2], 0.0), {1, kernel[0], depth, 1});
-  weights = pack_weights(b, weights, depth, formats.column_block(format, kernel[0]), format);
+  Value weights = b.reshape(b.pad(node.operands[ir::kWeights], 2, 0, channels - kernel[2], 0.0), {1, kernel[0], k, 1});
+  weights = pack_weights(b, weights, k, formats.column_tile(format, kernel[0]), format);
   const Value result =
       b.add_node(ir::Gemm{.interleaved = format.tensor_cores, .sparse = true},
                  {data, weights, node.operands[ir::kSources]}, node.dtype, {1, node.shape[0], node.shape[1]});

@@ -45,9 +45,10 @@ class MaskFinder {
  private:
   bool is_constant(Value value) { return constants_.contains(graph_, value); }
 
-  // A huge bound of a clamp is only ever reached by a value that was huge already, and an embedding table is no mask.
+  // Returns the operands through which a mask can reach the node. A clamp's huge bound doesn't count, because only a
+  // value that was already huge reaches it. Nor does a large constant table, which is an embedding.
   ir::Values passed_on(const Node& node) {
-    ir::Values operands = operands_that_show(node);
+    ir::Values operands = magnitude_operands(node);
     std::erase_if(operands, [&](Value x) {
       if (!is_map(node, MapOp::min, MapOp::max) && !node.is<ir::Gather>()) return false;
       const Value source = look_through_views(graph_, x).value;
@@ -68,7 +69,8 @@ class MaskFinder {
     const auto* reduce = node.as<ir::Reduce>();
     const bool picks = ir::category_of(node) == ir::Category::sorting ||
                        (reduce != nullptr && (reduce->op == ir::ReduceOp::max || reduce->op == ir::ReduceOp::min));
-    // A product with anything but one number, as in a normalisation, is the start of the scores.
+    // Multiplying by a single number only scales the scores. Multiplying by a tensor, as a normalisation does, is where
+    // they begin.
     const bool scales = is_map(node, MapOp::mul, MapOp::div) && std::ranges::any_of(node.operands, [&](Value x) {
                           return uniform_value(graph_, x).has_value();
                         });
@@ -98,16 +100,17 @@ class MaskFinder {
 
   const ir::Graph& graph_;
   Constants constants_;
-  std::vector<bool>
-      mixed_in_;              // Its size shows in an activation. The weights of products, which are many, are not read.
-  std::vector<bool> scores_;  // It is on its way into a maximum, a minimum, a sort or an attention's softmax.
-  std::vector<bool> learned_;  // It descends from a product or an embedding.
+  // Whether the value's magnitude can reach an activation. Only such constants are searched for huge numbers, which
+  // spares reading the matmuls' many weights.
+  std::vector<bool> mixed_in_;
+  std::vector<bool> scores_;   // It is on its way into a maximum, a minimum, a sort or an attention's softmax.
+  std::vector<bool> learned_;  // It descends from a matmul or an embedding.
   std::vector<bool> masked_;
 };
 
 }  // namespace
 
-ir::Values operands_that_show(const Node& node) {
+ir::Values magnitude_operands(const Node& node) {
   if (is_map(node, MapOp::div) || node.is<ir::Gather>()) return {node.operands[0]};
   const ir::Category category = ir::category_of(node);
   const bool passes = category == ir::Category::movement || category == ir::Category::reduction ||

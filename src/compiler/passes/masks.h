@@ -11,9 +11,9 @@
 
 namespace ingot::passes {
 
-// The operands whose huge values would make the node's result huge too. A product's don't count, nor does a copy's,
-// which is made for a product.
-ir::Values operands_that_show(const ir::Node& node);
+// Returns the operands whose huge values would make the node's result huge too. A matmul's operands don't count, and
+// nor does a copy's, because copies are made only to feed matmuls.
+ir::Values magnitude_operands(const ir::Node& node);
 
 // For each value, whether it may hold a mask's huge numbers. Those come from the model's own constants, or from an
 // input that is added to scores on their way into a softmax or a maximum.

@@ -14,17 +14,18 @@ namespace {
 using ir::Value;
 using Users = std::vector<std::vector<Value>>;
 
-// A product with constant weights, and the scale and the bias that follow it. They are merged too: applied after the
-// slices that take the merged result apart, they would need a kernel of their own.
+// A matmul with constant weights, and the scale and the bias that follow it. Those are merged too, because after the
+// slices that take the merged result apart they would need a kernel of their own.
 struct Linear {
-  Value product = 0;
+  Value matmul = 0;
   Value result = 0;
   Access weights;
-  std::optional<Access> scale;  // At [$0]. Only if the weights are codes.
-  std::optional<Access> bias;   // At [$0].
+  std::optional<Access> scale;  // It is indexed by $0. Only quantised weights have one.
+  std::optional<Access> bias;   // It is indexed by $0.
 };
 
-// If all that happens to `value` is this operation with a constant for each column, gives that, and moves on.
+// If the only user of `value` applies `op` with a constant for each column, this returns the constant and advances
+// `value` to that user.
 std::optional<Access> take_columns(const ir::Graph& graph, Constants& constants, const Users& users, ir::MapOp op,
                                    Value& value) {
   const Value user = users[value].size() == 1 ? users[value][0] : kOutside;
@@ -56,7 +57,7 @@ std::optional<Linear> find_linear(const ir::Graph& graph, Constants& constants, 
   return linear;
 }
 
-// Constants move to the front, so that a merged product can use those of siblings that came later.
+// Moves the constants to the front, so that a merged matmul can use those of siblings that came later.
 ir::Graph constants_first(const ir::Graph& graph) {
   Constants constants;
   ir::Graph result = ir::empty_like(graph);
@@ -76,20 +77,20 @@ ir::Graph constants_first(const ir::Graph& graph) {
 Value merge(ir::Builder& b, const ir::Graph& old, Value data, const std::vector<Linear>& siblings) {
   std::vector<int> origins;
   for (const Linear& linear : siblings) {
-    origins = merge_origins(origins, merge_origins(old[linear.product].origins, old[linear.result].origins));
+    origins = merge_origins(origins, merge_origins(old[linear.matmul].origins, old[linear.result].origins));
   }
   b.set_origins(origins);
   std::vector<Value> weights;
   for (const Linear& linear : siblings) {
     weights.push_back(
-        b.view(linear.weights.value, {b.shape(data).back(), old[linear.product].shape.back()}, linear.weights.at));
+        b.view(linear.weights.value, {b.shape(data).back(), old[linear.matmul].shape.back()}, linear.weights.at));
   }
   Value result = b.matmul(data, b.concat(weights, 1));
   const auto apply = [&](ir::MapOp op, std::optional<Access> Linear::*member, double neutral) {
     if (std::ranges::none_of(siblings, [&](const Linear& linear) { return (linear.*member).has_value(); })) return;
     std::vector<Value> parts;
     for (const Linear& linear : siblings) {
-      const Shape shape{old[linear.product].shape.back()};
+      const Shape shape{old[linear.matmul].shape.back()};
       const std::optional<Access>& term = linear.*member;
       parts.push_back(term ? b.view(term->value, shape, term->at) : b.broadcast(b.scalar_like(data, neutral), shape));
     }
@@ -123,15 +124,15 @@ ir::Graph merge_sibling_matmuls(const ir::Graph& unordered, const Formats& forma
   const ir::Graph graph = constants_first(unordered);
   const Users users = find_users(graph);
   Constants constants;
-  const auto family_of = [&](const ir::Node& product) {
-    return std::tuple(product.operands[ir::kData], formats.precision_of(product), matmul_quant_type(graph, product));
+  const auto family_of = [&](const ir::Node& matmul) {
+    return std::tuple(matmul.operands[ir::kData], formats.precision_of(matmul), matmul_quant_type(graph, matmul));
   };
   std::map<decltype(family_of({})), std::vector<Linear>> families;
   std::map<std::string, int> uses;
   for (Value value = 0; value < graph.size(); ++value) {
     const std::optional<Linear> linear = find_linear(graph, constants, users, value);
     if (linear) ++uses[key_of(linear->weights)];
-    // An activation or a gate fuses into a product of its own, but not into a slice of a merged one.
+    // An activation or a gate fuses into its own matmul's epilogue, but couldn't fuse into a slice of a merged one.
     const auto elementwise = [&](Value user) { return user != kOutside && graph[user].is<ir::Map>(); };
     if (linear && std::ranges::none_of(users[linear->result], elementwise)) {
       families[family_of(graph[value])].push_back(*linear);
@@ -143,10 +144,10 @@ ir::Graph merge_sibling_matmuls(const ir::Graph& unordered, const Formats& forma
     Value merged;
     Expr first_column;
   };
-  std::map<Value, Part> parts;  // By the result that they replace.
+  std::map<Value, Part> parts;  // The key is the result that the part replaces.
   return rewrite(graph, [&](ir::Builder& b, const ir::Node& node, Value old) -> std::optional<Value> {
     const auto family = node.is<ir::MatMul>() ? families.find(family_of(graph[old])) : families.end();
-    if (family != families.end() && family->second.size() > 1 && family->second[0].product == old) {
+    if (family != families.end() && family->second.size() > 1 && family->second[0].matmul == old) {
       Part part{merge(b, graph, node.operands[ir::kData], family->second), 0};
       for (const Linear& linear : family->second) {
         parts.emplace(linear.result, part);

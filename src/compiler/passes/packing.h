@@ -10,11 +10,11 @@ namespace ingot::passes {
 // Reshapes matrices [G, K, N] to the [G, N, K, 1] that `pack_weights` takes.
 ir::Value as_weights(ir::Builder& b, ir::Value matrices, const Expr& groups, const Expr& depth, const Expr& columns);
 
-// Takes [G, N, C, taps] to blocks of `n` columns, with the channels padded to `channels`.
+// Takes [G, N, C, taps] to tiles of `n` columns, with the channels padded to `channels`.
 ir::Value pack_weights(ir::Builder& b, ir::Value weights, const Expr& channels, const Expr& n,
                        const GemmFormat& format);
 
-// The inverse for one matrix. It gives a view [N, C] of the blocks.
+// The inverse for one matrix. It gives a view [N, C] of the tiles.
 ir::Value unpack_weights(ir::Builder& b, ir::Value packed, const Shape& shape, const GemmFormat& format);
 
 }  // namespace ingot::passes

@@ -7,35 +7,36 @@
 
 namespace ingot::passes {
 
-// Merges equal nodes, computes work before a broadcast instead of after it, turns gathers of known positions into
-// views, and folds constants that are one number.
-// Other constant work is left in the graph until the weights are written, to keep memory low.
+// Eliminates common subexpressions, computes work before a broadcast instead of after it, turns gathers of known
+// positions into views, and folds constants that are a single number. Other constant work is left in the graph until
+// the weights are written, to keep memory low.
 ir::Graph simplify(const ir::Graph& graph);
 
 // Turns softmax(Q K^T + bias) V, spelled in primitives, into Attention where there is a kernel for it, and a
 // constant causal mask into Attention's flag.
 ir::Graph recognize_attention(const ir::Graph& graph, const Formats& formats);
 
-// Turns a product of codes that are scaled into a product of the codes, whose sums are scaled.
+// Turns a matmul of dequantised operands into a matmul of the quantised values, whose accumulators are then scaled.
 ir::Graph factor_out_scales(const ir::Graph& graph, const Formats& formats);
 
-// Moves a constant factor or term for each channel, such as a batch norm's, into the convolution's weights and bias.
-// Weights that are codes stay as they are, and the factor joins their scale.
+// Folds a constant per-channel scale or shift, such as a batch norm's, into the convolution's weights and bias.
+// Quantised or shared weights stay as they are, and the factor is applied to the result.
 ir::Graph fold_scales(const ir::Graph& graph, const WeightUses& uses);
 
-// Makes one wide product of several that multiply the same tensor by constants, such as Q, K and V.
+// Fuses matmuls horizontally: several that multiply the same tensor by constants, such as Q, K and V, become one wide
+// matmul.
 ir::Graph merge_sibling_matmuls(const ir::Graph& graph, const Formats& formats);
 
-// Spells in primitives the composites that the target has no kernel for, or that are too thin to gain from one.
+// Decomposes the composites that the target has no kernel for, or that are too thin to gain from one.
 ir::Graph decompose_unsupported(const ir::Graph& graph, const Formats& formats);
 
-// Reduces one axis first where a reduction, such as a global pooling, has too few results to fill a GPU.
+// Splits a reduction into two kernels where it has too few results to fill a GPU, as a global pooling may.
 ir::Graph split_long_reductions(const ir::Graph& graph, const Formats& formats);
 
-// Rewrites a convolution over very few channels as one over many, so that it fills the tensor cores' rows.
+// Uses space-to-depth to turn a convolution over very few channels into one that fills the tensor cores' K.
 ir::Graph widen_thin_convolutions(const ir::Graph& graph, const Formats& formats);
 
-// Cuts long scans into blocks, turns Sort into a chain of Merges, and sorts the updates of a large Scatter.
+// Cuts long scans into tiles, turns Sort into a chain of Merges, and sorts the updates of a large Scatter.
 ir::Graph lower_ordered(const ir::Graph& graph);
 
 // Turns MatMul, Conv and SparseConv into Gemm, with the weights packed as the kernel reads them.

@@ -14,7 +14,8 @@ using ir::MapOp;
 using ir::QuantType;
 using ir::Value;
 
-// The code that the end of a calibrated range gets. A float loses nothing by leaving room for larger values.
+// Returns the quantised value that the top of a calibrated range maps to. fp8 leaves headroom for larger values, since
+// that costs a float type no precision.
 float top_of_range(QuantType quant) {
   return quant == QuantType::int8 ? 127 : (quant == QuantType::uint8 ? 255 : 448 / 4);
 }
@@ -52,25 +53,25 @@ std::vector<bool> find_non_negative(const ir::Graph& graph) {
 struct Rounding {
   QuantType quant = QuantType::int8;
   float scale = 1;
-  std::vector<float> shares;  // If any, each channel is first divided by its own, which the weights make up for.
+  std::vector<float> smoothing;  // SmoothQuant's factors, if the layer has any.
 
   bool operator<(const Rounding& other) const {
-    return std::tie(quant, scale, shares) < std::tie(other.quant, other.scale, other.shares);
+    return std::tie(quant, scale, smoothing) < std::tie(other.quant, other.scale, other.smoothing);
   }
 };
 
 class Quantizer {
  public:
-  Quantizer(const ir::Graph& old, const Formats& formats, std::span<const Product> products)
+  Quantizer(const ir::Graph& old, const Formats& formats, std::span<const QuantizationChoice> layers)
       : old_(old), formats_(formats), users_(find_users(old)), graph_(ir::empty_like(old)), b_(graph_) {
     const std::vector<bool> non_negative = find_non_negative(old);
-    for (const Product& product : products) {
-      if (!product.range) continue;
-      QuantType quant = non_negative[product.source] ? QuantType::uint8 : QuantType::int8;
-      if (product.layer.precision == Precision::fp8) quant = QuantType::e4m3;
-      const Rounding rounding{quant, *product.range / top_of_range(quant), product.shares};
-      products_.emplace(product.value, std::pair(product.source, rounding));
-      if (quant == QuantType::uint8 && old[product.value].is<ir::Conv>()) residuals_.emplace(product.source, rounding);
+    for (const QuantizationChoice& layer : layers) {
+      if (!layer.range) continue;
+      QuantType quant = non_negative[layer.source] ? QuantType::uint8 : QuantType::int8;
+      if (layer.layer.precision == Precision::fp8) quant = QuantType::e4m3;
+      const Rounding rounding{quant, *layer.range / top_of_range(quant), layer.smoothing};
+      layers_.emplace(layer.value, std::pair(layer.source, rounding));
+      if (quant == QuantType::uint8 && old[layer.value].is<ir::Conv>()) residuals_.emplace(layer.source, rounding);
     }
     for (Value value = 0; value < old.size(); ++value) add(value);
     ir::copy_ports(old, renamed_, graph_);
@@ -82,12 +83,12 @@ class Quantizer {
   void add(Value value) {
     ir::Node node = old_[value];
     for (Value& operand : node.operands) {
-      // Where a residual connection takes the rounded tensor too, that is all that has to be stored.
+      // If a residual connection reads the quantised tensor too, the unquantised one need not be stored at all.
       const auto shared = is_map(node, MapOp::add) ? residuals_.find(operand) : residuals_.end();
       const bool rounded = shared != residuals_.end() && formats_.precision_of(node) == Precision::int8;
       operand = rounded ? scaled(operand, shared->second) : renamed_[operand];
     }
-    if (const auto found = products_.find(value); found != products_.end()) {
+    if (const auto found = layers_.find(value); found != layers_.end()) {
       const auto& [source, rounding] = found->second;
       node.operands[ir::kData] = through_views(old_[value].operands[ir::kData], source, scaled(source, rounding));
       b_.set_origins(node.origins);
@@ -108,8 +109,8 @@ class Quantizer {
   }
 
   Value factor_of(const Rounding& rounding) {
-    if (rounding.shares.empty()) return number(1 / rounding.scale);
-    std::vector<float> factors = rounding.shares;
+    if (rounding.smoothing.empty()) return number(1 / rounding.scale);
+    std::vector<float> factors = rounding.smoothing;
     for (float& factor : factors) factor = 1 / (factor * rounding.scale);
     return numbers(factors, {std::ssize(factors)});
   }
@@ -122,22 +123,22 @@ class Quantizer {
     return b_.add_node(node.op, {operand}, b_.dtype(operand), node.shape);
   }
 
-  Value codes(Value x, const Rounding& rounding) {
+  Value quantized(Value x, const Rounding& rounding) {
     const ir::Node& node = old_[x];
     const MapOp round = ir::rounding_to(rounding.quant);
-    // Rounding keeps the order, so it can come before a max pooling, whose input is then stored narrow.
-    if (is_maximum(node) && rounding.shares.empty()) {
+    // Rounding is monotonic, so it can move ahead of a max pooling, whose input is then stored in 8 bits.
+    if (is_maximum(node) && rounding.smoothing.empty()) {
       Value cells = node.operands[0];
       while (users_[cells].size() == 1 && old_[cells].is<ir::View>()) cells = old_[cells].operands[0];
       if (users_[cells].size() == 1 && cells != node.operands[0] && formats_.narrowed(old_[cells]) == DType::f16) {
-        const Value inner = codes(cells, rounding);
+        const Value inner = quantized(cells, rounding);
         b_.set_origins(node.origins);
         const Value windows = through_views(node.operands[0], cells, inner);
         return b_.map(round, {b_.add_node(node.op, {windows}, DType::f32, node.shape)});
       }
     }
     b_.set_origins(node.origins);
-    // Saturating does a ReLU's work.
+    // Saturating to uint8 already clamps at zero, so a ReLU can be dropped.
     const bool relu = rounding.quant == QuantType::uint8 && is_map(node, MapOp::max) &&
                       uniform_value(old_, node.operands[1]) == ir::Scalar(0.0);
     const Value exact = b_.cast(renamed_[relu ? node.operands[0] : x], DType::f32);
@@ -147,30 +148,30 @@ class Quantizer {
   Value scaled(Value x, const Rounding& rounding) {
     const auto [entry, added] = scaled_.try_emplace({x, rounding});
     if (added) {
-      const Value rounded = codes(x, rounding);
+      const Value rounded = quantized(x, rounding);
       entry->second = b_.cast(b_.mul(rounded, number(rounding.scale)), old_[x].dtype);
     }
     return entry->second;
   }
 
-  // Each column's largest weight gets the largest code.
-  Value rounded_weights(const ir::Node& product, const Rounding& data) {
+  // Quantises the weights symmetrically, with a scale for each output channel.
+  Value rounded_weights(const ir::Node& layer, const Rounding& data) {
     const QuantType quant = data.quant == QuantType::e4m3 ? QuantType::e4m3 : QuantType::int8;
-    Value weights = product.operands[ir::kWeights];
+    Value weights = layer.operands[ir::kWeights];
     const Shape shape = b_.shape(weights);
-    std::vector<int> depth{0};
-    if (product.is<ir::Conv>()) {
-      depth = ir::axes_between(1, b_.rank(weights));
+    std::vector<int> k_axes{0};
+    if (layer.is<ir::Conv>()) {
+      k_axes = ir::axes_between(1, b_.rank(weights));
     } else if (const std::optional<Access> matrix = shared_matrix(graph_, weights)) {
       weights = b_.view(matrix->value, {shape.end() - 2, shape.end()}, matrix->at);
     }
     weights = b_.cast(weights, DType::f32);
-    if (!data.shares.empty()) weights = b_.mul(weights, numbers(data.shares, {std::ssize(data.shares), 1}));
-    Value largest = b_.reduce(ir::ReduceOp::max, b_.map(MapOp::abs, {weights}), depth);
+    if (!data.smoothing.empty()) weights = b_.mul(weights, numbers(data.smoothing, {std::ssize(data.smoothing), 1}));
+    Value largest = b_.reduce(ir::ReduceOp::max, b_.map(MapOp::abs, {weights}), k_axes);
     largest = b_.map(MapOp::max, {largest, b_.scalar(DType::f32, 1e-30)});
     const Value scale = b_.div(largest, b_.scalar(DType::f32, quant == QuantType::e4m3 ? 448.0 : 127.0));
     const Value rounded = b_.map(ir::rounding_to(quant), {b_.div(weights, scale)});
-    return b_.broadcast(b_.cast(b_.mul(rounded, scale), product.dtype), shape);
+    return b_.broadcast(b_.cast(b_.mul(rounded, scale), layer.dtype), shape);
   }
 
   const ir::Graph& old_;
@@ -179,8 +180,8 @@ class Quantizer {
   ir::Graph graph_;
   ir::Builder b_;
   std::vector<Value> renamed_;
-  // These three go by the old graph's values.
-  std::map<Value, std::pair<Value, Rounding>> products_;  // With their data's source.
+  // The keys of these three are the old graph's values.
+  std::map<Value, std::pair<Value, Rounding>> layers_;  // Each has its data's source.
   std::map<Value, Rounding> residuals_;
   std::map<std::pair<Value, Rounding>, Value> scaled_;
 };
@@ -189,7 +190,7 @@ class Quantizer {
 
 ir::Graph quantize(ir::Graph graph, const Formats& formats, const Ranges& ranges) {
   if (ranges.empty()) return graph;
-  return Quantizer(graph, formats, find_products(graph, formats, ranges)).take();
+  return Quantizer(graph, formats, choose_quantization(graph, formats, ranges)).take();
 }
 
 }  // namespace ingot::passes

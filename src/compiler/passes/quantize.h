@@ -1,4 +1,5 @@
-// Chooses the products that run in 8 bits, and rounds their operands. It works on an imported graph, by its names.
+// Post-training quantisation. It chooses the layers that run in 8 bits, and rounds their operands. It works on an
+// imported graph, because calibrated ranges go by the model's tensor names.
 #pragma once
 
 #include "compiler/passes/formats.h"
@@ -6,18 +7,21 @@
 
 namespace ingot::passes {
 
-// The operands become codes times a scale, for factor_out_scales to take apart.
+// Inserts quantise and dequantise pairs on the layers' operands. factor_out_scales later moves the scales behind the
+// matmuls.
 ir::Graph quantize(ir::Graph graph, const Formats& formats, const Ranges& ranges);
 
-// A product, and what is to become of it.
-struct Product {
+// A matmul, a convolution or an attention, and how it is to be quantised.
+struct QuantizationChoice {
   ir::Value value = 0;
   Layer layer;
-  ir::Value source = 0;        // What its data is a reshape or a transposition of.
-  std::optional<float> range;  // If it is to be rounded.
-  // If the channels of its data differ widely: the share of the range that each is rounded to.
-  std::vector<float> shares;
+  ir::Value source = 0;        // The value that its data is a reshape or a transposition of.
+  std::optional<float> range;  // It is set only if the layer is to be quantised.
+  // SmoothQuant's factor for each channel of the data, if the channels' ranges differ widely. The data is divided by
+  // it, and the weights are multiplied by it.
+  std::vector<float> smoothing;
 };
-std::vector<Product> find_products(const ir::Graph& graph, const Formats& formats, const Ranges& ranges);
+std::vector<QuantizationChoice> choose_quantization(const ir::Graph& graph, const Formats& formats,
+                                                    const Ranges& ranges);
 
 }  // namespace ingot::passes

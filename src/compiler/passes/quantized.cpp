@@ -20,7 +20,8 @@ std::optional<Scaled> as_scaled(const ir::Graph& graph, Constants& constants, ir
   const auto operand = [&](int position) {
     return look_through_views(graph, {graph[access.value].operands[position], access.at});
   };
-  // A 16-bit model rounds the scaled values, which isn't worth repeating.
+  // A 16-bit model casts the dequantised values to its own type. That extra rounding isn't worth reproducing, so the
+  // cast is skipped.
   if (is_map(graph[access.value], MapOp::cast) && is_float(graph[access.value].dtype)) access = operand(0);
   if (!is_map(graph[access.value], MapOp::mul) || graph[access.value].dtype != DType::f32) return std::nullopt;
   Scaled scaled{operand(0), operand(1)};

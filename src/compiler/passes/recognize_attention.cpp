@@ -15,14 +15,15 @@ using ir::Value;
 // A masked score at or below this absorbs any real one, so replacing a score by it is the same as adding it.
 constexpr double kAbsorbing = -1e30;
 
-// Works backwards from the second product. Nothing that it adds to the graph survives a failed match.
+// Matches backwards from the second matmul. If the match fails, the nodes that it added are dead, and the rewriter
+// drops them.
 class Matcher {
  public:
   explicit Matcher(ir::Builder& builder) : b_(builder), graph_(builder.graph()) {}
 
-  std::optional<Value> match(const ir::Node& product) {
-    origins_ = product.origins;
-    const std::optional<Value> scores = softmax_operand(without_nan_guard(product.operands[ir::kData]));
+  std::optional<Value> match(const ir::Node& matmul) {
+    origins_ = matmul.origins;
+    const std::optional<Value> scores = softmax_operand(without_nan_guard(matmul.operands[ir::kData]));
     if (!scores || graph_[*scores].rank() < 3) return std::nullopt;
     const std::optional<Value> first = peel_scores(*scores);
     if (!first || graph_[*first].shape != graph_[*scores].shape) return std::nullopt;
@@ -34,7 +35,7 @@ class Matcher {
     for (const Value term : biases_) bias = bias ? b_.add(*bias, term) : term;
     if (bias) bias = as_heads(*bias);
     const Value keys = b_.transpose(as_heads(k), {0, 1, 3, 2});
-    return b_.attention(as_heads(q), keys, as_heads(product.operands[ir::kWeights]), bias, {scale_});
+    return b_.attention(as_heads(q), keys, as_heads(matmul.operands[ir::kWeights]), bias, {scale_});
   }
 
  private:
@@ -50,7 +51,7 @@ class Matcher {
     return std::get<double>(*scalar);
   }
 
-  // [batch..., rows, columns] as [batch, heads, rows, columns].
+  // Reshapes [batch..., rows, columns] to [batch, heads, rows, columns].
   Value as_heads(Value x) {
     const Shape shape = b_.shape(x);
     const auto heads = shape.end() - 3;
@@ -102,17 +103,17 @@ class Matcher {
     return value;
   }
 
-  bool leads_to_product(Value value, int depth = 4) const {
+  bool leads_to_matmul(Value value, int depth = 4) const {
     if (graph_[value].is<ir::MatMul>()) return true;
     if (depth == 0 || !graph_[value].is<ir::Map>()) return false;
-    return std::ranges::any_of(graph_[value].operands, [&](Value x) { return leads_to_product(x, depth - 1); });
+    return std::ranges::any_of(graph_[value].operands, [&](Value x) { return leads_to_matmul(x, depth - 1); });
   }
 
-  // Takes off the biases and masks, then the scale, and returns the product under them.
+  // Peels off the biases and masks, and then the scale, and returns the matmul under them.
   std::optional<Value> peel_scores(Value value) {
     while (is(value, MapOp::add) || is(value, MapOp::select)) {
       std::vector<Value> x = graph_[value].operands;
-      const int inner = static_cast<int>(x.size()) - (leads_to_product(x.end()[-2]) ? 2 : 1);
+      const int inner = static_cast<int>(x.size()) - (leads_to_matmul(x.end()[-2]) ? 2 : 1);
       if (is(value, MapOp::add)) {
         biases_.push_back(x[1 - inner]);
       } else {

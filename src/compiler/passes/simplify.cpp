@@ -76,7 +76,7 @@ class Simplifier {
     }
   }
 
-  // A view that stays within one part of a concatenation, as when stacked indices are taken apart again.
+  // Simplifies a view that stays within one part of a concatenation, as when stacked indices are taken apart again.
   std::optional<Value> view_of_one_part(const Node& node) {
     const ir::View& outer = *node.as<ir::View>();
     if (outer.fill || is_float(node.dtype)) return std::nullopt;
@@ -160,7 +160,7 @@ class Simplifier {
         {node.op, {half(node.operands.begin(), middle), half(middle, node.operands.end())}, node.dtype, node.shape});
   }
 
-  // The node's shape, with 1 for each axis along which it would compute the same thing again.
+  // Returns the node's shape, with 1 for each axis along which it would only repeat the same computation.
   Shape distinct_shape(const Node& node) const {
     Shape shape = node.shape;
     const auto* gather = node.as<ir::Gather>();
@@ -178,7 +178,7 @@ class Simplifier {
     return shape;
   }
 
-  // A broadcast, with 1 for some of the axes that it repeats along.
+  // Returns the same broadcast in a smaller shape, which has 1 for some of the axes that it repeats along.
   Value narrowed(Value broadcast, const Shape& shape) {
     const ir::View wide = *graph_[broadcast].as<ir::View>();
     return view(graph_[broadcast].operands[0], shape, wide.source, wide.fill);
@@ -197,7 +197,7 @@ class Simplifier {
   Value fold(Value value) {
     const Node& node = graph_[value];
     if (node.is<ir::Constant>() || !constants_.contains(graph_, value) || uniform_value(graph_, value)) return value;
-    // A view of a single number is as plain as it gets.
+    // A broadcast of a single number is already folded.
     if (node.is<ir::View>() && graph_[node.operands[0]].is<ir::Constant>() && graph_[node.operands[0]].rank() == 0 &&
         !node.as<ir::View>()->fill) {
       return value;

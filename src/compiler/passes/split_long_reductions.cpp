@@ -6,7 +6,8 @@ namespace ingot::passes {
 
 ir::Graph split_long_reductions(const ir::Graph& graph, const Formats& formats) {
   if (formats.target.backend != Backend::cuda) return graph;
-  // A block takes at least 16 neighbouring results, and a second launch costs as much as a few thousand elements each.
+  // A block takes at least 16 neighbouring results, so this many results give each SM two blocks. A second launch costs
+  // about as much as reducing a few thousand elements for each result, so a shorter reduction isn't split.
   const int64_t enough_results = int64_t{32} * formats.target.multiprocessors;
   constexpr int64_t kLeastLength = 2048;
   const SymbolValues sizes = tuned_sizes(graph);

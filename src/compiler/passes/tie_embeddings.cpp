@@ -21,7 +21,7 @@ ir::Graph tie_embeddings(const ir::Graph& graph, const Formats& formats, const W
     // These are the steps that lower_to_gemm and assign_buffers take, so the weight store finds the two to be one.
     const ir::Value weights = as_weights(b, b.view(matrix.value, shape, matrix.at), 1, shape[0], shape[1]);
     const Expr channels = ceildiv(shape[0], format.channel_multiple) * format.channel_multiple;
-    const ir::Value packed = pack_weights(b, weights, channels, formats.column_block(format, shape[1]), format);
+    const ir::Value packed = pack_weights(b, weights, channels, formats.column_tile(format, shape[1]), format);
     data = unpack_weights(b, b.map(ir::MapOp::copy, {packed}), table, format);
     return b.add_node(std::move(node.op), std::move(node.operands), node.dtype, std::move(node.shape));
   });

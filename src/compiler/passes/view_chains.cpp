@@ -5,12 +5,12 @@
 namespace ingot::passes {
 namespace {
 
-// The operations, symbols and numbers of all of an element's coordinates, as they are written out.
+// The limit on the operations, symbols and numbers in all of an element's coordinates, as they would be written out.
 constexpr int kMostParts = 1024;
 // A broadcast or a window may be far larger than its source, so it is stored only past this many times the limits.
 constexpr int kSlackWhenLarger = 8;
 
-// It stops counting once the budget is spent.
+// Whether the expressions have more parts than the budget. It stops counting once the budget is spent.
 bool exceeds(std::span<const Expr> exprs, int& budget) {
   return std::ranges::any_of(exprs, [&](const Expr& expr) { return --budget < 0 || exceeds(expr.operands(), budget); });
 }
@@ -34,7 +34,7 @@ bool ends_long_chain(const ir::Graph& graph, ir::Value value) {
   if (std::ssize(views) > kMostChainedViews * slack) return true;
   std::vector<Expr> at = ir::coordinates(graph[value].shape);
   for (const ir::View* view : views) {
-    // Nothing but a kernel reads through padding, and that keeps large coordinates in variables.
+    // Only a kernel composes coordinates through padding, and the emitter keeps large ones in variables.
     if (view->fill) break;
     at = at_coordinates(view->source, at);
     if (int budget = kMostParts * slack; exceeds(at, budget)) return true;

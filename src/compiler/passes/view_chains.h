@@ -8,7 +8,8 @@
 
 namespace ingot::passes {
 
-// This bounds a chain whose views cancel, too, which would otherwise be walked again from each of them.
+// This limit also applies to a chain whose views cancel, because such a chain would otherwise be walked again from each
+// of its views.
 constexpr int kMostChainedViews = 64;
 
 // Whether these coordinates are too large to be substituted into others. Those of ordinary models are far smaller.

@@ -1,5 +1,5 @@
 // An image's three channels would fill 6 of the 128 bytes that a tensor-core kernel reads for each window cell. So:
-//  1. Each stride x stride patch of the padded image becomes one pixel with more channels, and the stride becomes 1.
+//  1. Space-to-depth turns each stride x stride patch of the padded image into one pixel, and the stride becomes 1.
 //  2. In the stored result a window's row is contiguous, so an overlapping view makes it the channels of one cell.
 // A 7x7 stride 2 convolution of 3 channels becomes a 4x1 convolution of 64.
 #include "compiler/passes/analysis.h"
@@ -16,7 +16,7 @@ constexpr int64_t kMostThinChannels = 8;
 struct Patches {
   ir::WindowAxis y;
   ir::WindowAxis x;
-  Expr channels;  // Of the image, padded so that a patch is a whole number of 16-byte pieces.
+  Expr channels;  // The image's channels, padded so that a patch is a multiple of 16 bytes.
 
   Expr size() const { return channels * y.stride * x.stride; }
 

@@ -14,10 +14,12 @@ struct ArchSpec {
   std::optional<std::string> processor;  // "x86_64" or "aarch64".
   std::optional<std::string> cpu_level;  // As in Requirements.
   std::optional<int> cuda;               // In cuDriverGetVersion's units.
-  int ubuntu = 0;  // As 2204: a part's, else the one that the JetPack is made from. 0 if there is neither.
+  // The release, such as 2204, that the spec names, or else the one that its JetPack is based on. It is 0 if there is
+  // neither.
+  int ubuntu = 0;
 };
 
-// Any spec but "native". Errors leave it to the caller to name the spec.
+// Parses any spec but "native". Its errors don't name the spec, which is left to the caller.
 ArchSpec parse_arch_spec(std::string_view text);
 
 // The spec that chooses an x86-64 level: "cpu-avx2" for "x86-64-v3". A level below them all gets the lowest.

@@ -54,7 +54,8 @@ std::optional<Bytes> cache_load(std::string_view section, std::string_view key) 
   }
   const std::optional<std::string_view> content = content_of_entry(entry.text());
   if (!content) return std::nullopt;
-  return Bytes::copy_of(*content);  // A process may hold more entries than it may have mappings.
+  // The entry is copied, because a process may hold more entries than it may have memory mappings.
+  return Bytes::copy_of(*content);
 }
 
 void cache_store(std::string_view section, std::string_view key, std::string_view bytes, Reporter& reporter) {

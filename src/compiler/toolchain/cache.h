@@ -14,7 +14,7 @@ namespace ingot {
 
 inline constexpr std::array<std::string_view, 2> kCacheSections{"kernels", "timings"};
 
-// Nothing if the environment names none.
+// Returns nothing if the environment names no folder.
 std::optional<std::filesystem::path> cache_folder();
 
 // What the file of an entry holds, or nothing if it is damaged.
@@ -22,7 +22,7 @@ std::optional<std::string_view> content_of_entry(std::string_view entry);
 
 // `key` is a content hash. A corrupt entry counts as a missing one.
 std::optional<Bytes> cache_load(std::string_view section, std::string_view key);
-// A cache that can't be written is worth one note, not an error.
+// If the cache can't be written, this gives one note and no error.
 void cache_store(std::string_view section, std::string_view key, std::string_view bytes, Reporter& reporter);
 
 }  // namespace ingot

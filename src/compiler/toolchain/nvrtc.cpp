@@ -69,7 +69,7 @@ std::vector<fs::path> search_folders(int major) {
   std::vector<fs::path> folders;
   if (const auto named = environment_variable("INGOT_NVRTC_DIR")) {
     const fs::path& folder = folders.emplace_back(*named);
-    // It may hold only one of the two.
+    // A folder may hold only one of the two major versions.
     if (std::error_code ignored;
         !exists(folder / "libnvrtc.so.13", ignored) && !exists(folder / "libnvrtc.so.12", ignored)) {
       fail("INGOT_NVRTC_DIR is '{}', which holds neither libnvrtc.so.13 nor libnvrtc.so.12", *named);
@@ -138,7 +138,8 @@ void turn_off_cache(const Library& library, std::vector<std::string>& options) {
   if (std::pair(library.major, library.minor) >= std::pair(12, 9)) options.emplace_back("--no-cache");
 }
 
-// For users' sources. The folders are where a toolkit and the wheels of CUDA 13 have them, and then those of CUDA 12.
+// Adds the CUDA headers, for users' sources. The folders are where a toolkit and the wheels of CUDA 13 have them, and
+// then those of CUDA 12.
 std::vector<std::string> with_cuda_headers(const Library& library, std::vector<std::string> options) {
   for (const char* folder : {"../include", "../include/cccl", "../../cuda_runtime/include"}) {
     options.push_back("-I" + (library.folder / folder).string());

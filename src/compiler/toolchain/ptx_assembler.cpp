@@ -13,8 +13,8 @@ namespace {
 
 constexpr int kPtxInput = 2;  // NVJITLINK_INPUT_PTX
 
-// Where a toolkit and the wheels of CUDA 13 have it, then those of CUDA 12, then wherever the loader finds it.
-// It is never unloaded.
+// Looks where a toolkit and the wheels of CUDA 13 have the library, then where those of CUDA 12 do, and then leaves the
+// search to the loader. It is never unloaded.
 void* open_library(const Target& target) {
   const std::filesystem::path beside = nvrtc_folder(target);
   const std::string name = strformat("libnvJitLink.so.{}", target.cuda_major);

@@ -18,9 +18,10 @@ class Instruction {
  public:
   bool is_cs2r() const { return (low_ & 0xfff) == 0x805; }
   bool is_predicated() const { return (low_ >> 12 & 7) != 7; }
-  // One without a destination may seem to have any, which costs a few cycles at worst.
+  // An instruction without a destination has other bits here, which may look like any register. That costs a few cycles
+  // at worst.
   unsigned destination_pair() const { return low_ >> 17 & 0x7f; }
-  // Otherwise a scoreboard makes its readers wait, and for longer.
+  // An instruction without a fixed latency sets a scoreboard, which makes its readers wait long enough anyway.
   bool has_fixed_latency() const { return (high_ >> 46 & 7) == 7; }
   unsigned stall() const { return high_ >> 41 & 15; }
   void stall_longer(unsigned cycles) { high_ += uint64_t{cycles} << 41; }

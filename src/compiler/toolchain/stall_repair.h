@@ -1,4 +1,4 @@
-// Mends a fault in the scheduling of NVIDIA's assembler.
+// Works around a scheduling bug in NVIDIA's assembler.
 //
 // The hardware doesn't track results of a fixed latency: each instruction says how many cycles to stall after it. CS2R,
 // which zeroes a pair of registers, takes seven. If a quicker, predicated instruction writes the pair next, ptxas 13.0
@@ -10,7 +10,8 @@
 
 namespace ingot {
 
-// The cubin, in which each such CS2R has finished before the predicated write. Only stall counts change, and upwards.
+// Returns the cubin with stalls that let each such CS2R finish before the predicated write. Only stall counts change,
+// and they only grow.
 Bytes repair_stalls(const Bytes& cubin);
 
 }  // namespace ingot

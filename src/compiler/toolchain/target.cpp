@@ -24,10 +24,10 @@ constexpr Features kBlackwell = kRtxBlackwell.with({Feature::tcgen05});
 struct Architecture {
   int sm;
   Features features;
-  int multiprocessors;  // Of the GPU named beside it.
+  int multiprocessors;  // The SMs of the GPU that the row's comment names.
   int shared_kibibytes;
   int oldest_cuda;             // The oldest driver that runs what Ingot generates for it.
-  bool is_integrated = false;  // Only ever part of an arm64 chip.
+  bool is_integrated = false;  // It only ever comes as part of an arm64 chip.
 };
 
 constexpr std::array<Architecture, 11> kArchitectures{{
@@ -36,7 +36,7 @@ constexpr std::array<Architecture, 11> kArchitectures{{
     {86, kAmpere, 84, 99, 12000},               // A40
     {87, kAmpere, 16, 163, 12000, true},        // Jetson AGX Orin
     {89, kAda, 128, 99, 12000},                 // RTX 4090
-    {90, kHopper, 132, 227, 12030},             // H100. Graphs have had dependent launch since 12.3.
+    {90, kHopper, 132, 227, 12030},             // H100. CUDA graphs have had PDL since 12.3.
     {100, kBlackwell, 148, 227, 12080},         // B200
     {103, kBlackwell, 148, 227, 12090},         // B300
     {110, kBlackwell, 20, 227, 13000, true},    // Jetson Thor

@@ -37,7 +37,7 @@ std::optional<Binary> load_cached(std::string_view key) {
 
 struct Toolchain::State {
   std::unique_ptr<SourceCompiler> compiler;
-  std::string settings_hash;  // Of all that goes into a key but the source.
+  std::string settings_hash;  // The hash of all that goes into a key but the source.
 };
 
 Toolchain::Toolchain(const Target& target, std::span<const Header> headers) : state_(std::make_unique<State>()) {

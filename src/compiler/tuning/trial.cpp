@@ -30,8 +30,9 @@ std::optional<ir::QuantType> quant_type_of(const ir::Graph& graph, const Operand
   return storage ? storage->quant : std::nullopt;
 }
 
-// Each dimension is tuned at a size of its own, and no real run need have those together: a loop's counter may lie past
-// the end of the sequence that it indexes. So what a kernel reads gets all the room that it has in the engine.
+// Each dimension is tuned at a size of its own, and no real run need have those sizes together: a loop's counter may
+// lie past the end of the sequence that it indexes. So every buffer that a kernel reads gets its full capacity, as in
+// the engine.
 std::vector<int64_t> sizes_of(const ir::Graph& graph, const std::vector<Operand>& operands) {
   const SymbolValues sizes = passes::tuned_sizes(graph);
   std::vector<int64_t> bytes;
@@ -50,13 +51,13 @@ std::vector<int64_t> sizes_of(const ir::Graph& graph, const std::vector<Operand>
   return bytes;
 }
 
-// Of the data that fills a buffer, over and over. It is prime, so that a wrong address reads another value.
+// The period of the pattern that fills a buffer. It is prime, so that a wrong address is likely to read another value.
 constexpr int64_t kLength = 16381;
 // Every byte of a result is this before the kernel runs.
 constexpr char kUnwritten = 'k';
 
-// Small multiples of 1/32 have exact sums of products in any order, so that candidates agree even where the epilogue
-// is ill-conditioned. Codes are smaller still, for the few bits in which fp8 products are added.
+// Small multiples of 1/32 have exact sums of products in any order, so candidates agree even where the epilogue is
+// ill-conditioned. Quantised values are smaller still, because fp8 is accumulated in so few bits.
 Bytes pattern(DType dtype, std::optional<ir::QuantType> quant, unsigned seed) {
   std::minstd_rand random(seed);
   std::vector<double> values(kLength);
@@ -64,12 +65,14 @@ Bytes pattern(DType dtype, std::optional<ir::QuantType> quant, unsigned seed) {
     const auto number = static_cast<float>(random() % (quant ? 5 : 17));
     value = quant ? ir::encode(*quant, quant == ir::QuantType::uint8 ? number : number - 2) : (number - 8) / 32;
   }
-  if (!quant) values[0] = 0.25;  // It may be a scale, which must leave something to compare.
+  // The buffer may be a single scale, and a scale of zero would leave nothing to compare.
+  if (!quant) values[0] = 0.25;
   return Tensor::from_doubles(dtype, {kLength}, values).bytes();
 }
 
-// If a sparse convolution takes its sources from this tensor, half of them are missing, as in a LiDAR sweep.
-std::optional<Bytes> made_up_sources(const ir::Graph& graph, ir::Value value) {
+// If a sparse convolution takes its sources from this tensor, returns synthetic ones. Half are missing, as in a LiDAR
+// sweep.
+std::optional<Bytes> synthetic_sources(const ir::Graph& graph, ir::Value value) {
   const auto user = std::ranges::find_if(graph.nodes, [&](const ir::Node& node) {
     return ir::is_sparse_gemm(node) && passes::look_through_views(graph, node.operands[ir::kSources]).value == value;
   });
@@ -85,11 +88,12 @@ bool agree(const Tensor& a, const Tensor& b, std::optional<ir::QuantType> quant)
   const auto at = [&](const Tensor& tensor, int64_t i) {
     return quant ? ir::decode(*quant, tensor.values<uint8_t>()[i]) : tensor.double_at(i);
   };
-  // The gap to the next code.
+  // The distance to the next quantised value.
   const auto step = [&](double y) { return quant == ir::QuantType::e4m3 ? std::abs(y) / 8 + 0x1p-9 : (quant ? 1 : 0); };
   if (a.bytes().text() == b.bytes().text()) return true;
-  // Products agree exactly, but attention and reductions round in an order that depends on their tiles, and an
-  // epilogue with a threshold may magnify that now and then. A misplaced element is off by a typical one's size.
+  // GEMMs agree exactly, but attention and reductions round in an order that depends on their tiles, and an epilogue
+  // with a threshold may magnify that now and then. A misplaced element is off by about a typical element's size, so
+  // the tolerance is a small fraction of that.
   const int64_t size = size_of(a.dtype());
   const std::string_view x_bytes = a.bytes().text();
   const std::string_view y_bytes = b.bytes().text();
@@ -132,7 +136,7 @@ Trial::Trial(const ir::Graph& graph, const codegen::Candidate& reference, const 
     // Other integers stay zero, which is a valid index.
     if (is_float(graph[operand.value].dtype)) {
       workbench_.fill(buffer, pattern(dtype_of(graph, operand), quant_type_of(graph, operand), buffer + 1));
-    } else if (const std::optional<Bytes> sources = made_up_sources(graph, operand.value)) {
+    } else if (const std::optional<Bytes> sources = synthetic_sources(graph, operand.value)) {
       workbench_.fill(buffer, *sources);
     }
   }
@@ -152,7 +156,7 @@ std::vector<Tensor> Trial::results_of(const codegen::Candidate& candidate, const
   for (int buffer = 0; buffer < std::ssize(operands_); ++buffer) {
     if (operands_[buffer].role == Operand::Role::written) written.push_back(buffer);
   }
-  // So that an element that is never written shows.
+  // The outputs are filled with junk first, so that an element that is never written shows up.
   for (const int buffer : written) workbench_.fill(buffer, Bytes::copy_of(std::string(1 << 16, kUnwritten)));
   workbench_.run({candidate.entry, binary}, launch_of(candidate));
   std::vector<Tensor> results;

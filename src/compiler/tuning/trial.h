@@ -1,4 +1,4 @@
-// Runs one group's candidates on made-up operands.
+// Runs one group's candidates on synthetic data.
 #pragma once
 
 #include <optional>
@@ -23,7 +23,7 @@ class Trial {
   const ir::Graph& graph_;
   std::vector<codegen::Operand> operands_;  // One for each of the workbench's buffers.
   std::vector<Tensor> expected_;
-  int repeats_ = 0;  // In a chain; the same for all candidates.
+  int repeats_ = 0;  // The launches in one timed chain. It is the same for all candidates.
   cuda::Workbench workbench_;
 };
 

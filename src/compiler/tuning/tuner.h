@@ -1,4 +1,4 @@
-// Picks the fastest of a kernel's candidates, by running them on the GPU.
+// The autotuner. It picks the fastest of a kernel's candidates by running them on the GPU.
 #pragma once
 
 #include "compiler/codegen/candidate.h"

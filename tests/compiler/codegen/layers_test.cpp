@@ -1,4 +1,4 @@
-// Products, convolutions and attention against the interpreter, at sizes that leave tiles ragged.
+// Matmuls, convolutions and attention against the interpreter, at sizes that leave partial tiles.
 #include <limits>
 
 #include "compiler/codegen/harness.h"

@@ -59,11 +59,11 @@ PrecisionChoices calibrate(ir::Graph& graph) {
   return choices;
 }
 
-// What a kernel multiplies with.
+// Returns the instruction that a kernel should multiply with.
 std::string instruction_for(const Launch& launch, const Target& target, Precision precision) {
   if (!launch.label.starts_with("attention") && !launch.label.starts_with("gemm")) return "";
   if (precision == Precision::fp32) return " FFMA";
-  const auto takes = [&](std::string_view code) { return launch.label.find(code) != std::string::npos; };
+  const auto takes = [&](std::string_view type) { return launch.label.find(type) != std::string::npos; };
   if (takes("int8")) return target.sm == 90 ? " IGMMA." : " IMMA.";
   if (takes("e4m3")) return target.sm == 90 ? " QGMMA." : " QMMA.";
   return target.sm == 90 ? " HGMMA." : " HMMA.";
@@ -83,9 +83,9 @@ void check_promotion(const std::string& code) {
     const std::regex instruction(pattern);
     return std::distance(std::sregex_iterator(code.begin(), code.end(), instruction), std::sregex_iterator());
   };
-  const auto products = count(" QMMA\\.");
+  const auto gemms = count(" QMMA\\.");
   const auto chains = count(" QMMA\\.[^;]*, RZ ;");
-  EXPECT_LE(products, 4 * chains);
+  EXPECT_LE(gemms, 4 * chains);
   EXPECT_GE(count(" FADD "), 4 * chains);
 }
 
@@ -101,8 +101,8 @@ TEST_P(MachineCode, UsesTensorCoresAndNeverSpills) {
   if (is_quantized(build.precision)) options.choices = calibrate(m.graph);
   const Plan plan = compile(m.graph, options, silent);
 
-  int products = 0;
-  int narrow_products = 0;
+  int gemms = 0;
+  int narrow_gemms = 0;
   int attentions = 0;
   for (const Launch& launch : plan.main().launches) {
     SCOPED_TRACE(launch.label);
@@ -117,14 +117,14 @@ TEST_P(MachineCode, UsesTensorCoresAndNeverSpills) {
     if (launch.dependent) check_dependent_launch(code);
     if (contains(" QMMA.")) check_promotion(code);
     EXPECT_LE(launch.shared_bytes, target.shared_bytes_per_block);
-    products += launch.label.starts_with("gemm") ? 1 : 0;
-    narrow_products += contains(" IGMMA.") || contains(" IMMA.") || contains(" QGMMA.") || contains(" QMMA.") ? 1 : 0;
+    gemms += launch.label.starts_with("gemm") ? 1 : 0;
+    narrow_gemms += contains(" IGMMA.") || contains(" IMMA.") || contains(" QGMMA.") || contains(" QMMA.") ? 1 : 0;
     attentions += launch.label.starts_with("attention") ? 1 : 0;
   }
   const bool fused = build.precision != Precision::fp32 && build.precision != Precision::tf32;
   EXPECT_EQ(attentions, fused ? 1 : 0);
-  EXPECT_EQ(products, fused ? 6 : 8);
-  EXPECT_EQ(narrow_products, is_quantized(build.precision) ? 5 : 0);
+  EXPECT_EQ(gemms, fused ? 6 : 8);
+  EXPECT_EQ(narrow_gemms, is_quantized(build.precision) ? 5 : 0);
 }
 
 TEST(OrderedMachineCode, WaitsFirstAndUsesNoAtomics) {
@@ -157,7 +157,7 @@ TEST(SparseMachineCode, WaitsFirstAndUsesTensorCores) {
     const Target target = parse_target(spec);
     const Plan plan = compile(m.graph, {.target = target, .precision = Precision::fp16, .tune = false}, silent);
     EXPECT_TRUE(plan.main().steps.empty());
-    int products = 0;
+    int gemms = 0;
     for (const Launch& launch : plan.main().launches) {
       SCOPED_TRACE(launch.label);
       const std::string code = disassemble(plan.kernels[launch.kernel]);
@@ -166,13 +166,13 @@ TEST(SparseMachineCode, WaitsFirstAndUsesTensorCores) {
       if (launch.dependent) check_dependent_launch(code);
       if (!launch.label.starts_with("sparse gemm")) continue;
       EXPECT_NE(code.find(target.sm == 90 ? " HGMMA." : " HMMA."), std::string::npos);
-      ++products;
+      ++gemms;
     }
-    EXPECT_EQ(products, 3);
+    EXPECT_EQ(gemms, 3);
   }
 }
 
-// NVRTC 13.0 schedules this product's loads wrongly.
+// NVRTC 13.0 schedules this GEMM's loads wrongly.
 TEST(SparseMachineCode, HasItsStallsRepaired) {
   Model m;
   const Value keys = positive_keys(m, m.input({2, ir::Compact::kWidth}, DType::i64, 50), 64);

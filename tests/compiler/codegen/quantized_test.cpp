@@ -33,7 +33,7 @@ class Calibrated : public Model {
     return origin;
   }
 
-  // For the data of the next layer. A normal value passes this range now and then.
+  // Gives the next layer's data a range, which a normal value exceeds now and then.
   Value ranged(Value x, float range = 3.5) {
     graph.tensors.push_back({strformat("t{}", x), x});
     choices.ranges[graph.tensors.back().name].peak = range;
@@ -41,8 +41,8 @@ class Calibrated : public Model {
     return x;
   }
 
-  // Weights of one magnitude have nearly exact sums in the few bits that Hopper keeps of fp8 products. With others,
-  // what it drops tips roundings in the next layer, each by a whole step.
+  // Weights of one magnitude have nearly exact sums in the few bits of Hopper's fp8 accumulators. With other weights,
+  // the dropped bits would tip roundings in the next layer, each by a whole quantisation step.
   Value conv_of_signs(Value x, int64_t channels, const ir::WindowAxis& axis = {}) {
     const int64_t inputs = b.shape(x)[1].value();
     const Value normal = weights({channels, inputs, axis.size, axis.size});
@@ -68,7 +68,7 @@ class Calibrated : public Model {
 
 class Quantized : public OnBackend {
  protected:
-  // Against the interpreter, which multiplies the rounded and scaled operands as floats.
+  // Compares with the interpreter, which multiplies the dequantised operands as floats.
   void check_rounded(Calibrated& m, const std::vector<SymbolValues>& sizes = {{}}) {
     options_.choices = m.choices;
     const Plan plan = build(m);
@@ -97,7 +97,7 @@ TEST_P(Quantized, ALongSumKeepsItsLowBits) {
   check_rounded(m);
 }
 
-// The tuner fails unless they all agree. Some split the depth, and the others carry their sums.
+// The tuner fails unless all the tilings agree. Some use split-K, and the others use fp8 promotion.
 TEST_P(Quantized, EveryTilingOfADeepProduct) {
   Calibrated m;
   m.output(m.linear(m.ranged(m.input({100, 2320})), 200));
@@ -132,7 +132,8 @@ TEST_P(Quantized, SiblingsKeepTheirOwnScales) {
   check_rounded(m);
 }
 
-// Every code, the ties between them, and values out of range, stored in bytes and read back by another kernel.
+// Every quantised value, the ties between them, and values out of range are stored in bytes and read back by another
+// kernel.
 TEST_P(Quantized, RoundingIsExact) {
   std::vector<double> values{NAN, INFINITY, -INFINITY, 1e9, -1e9, 464, 0x1p-10, -0x1p-11};
   for (int byte = 0; byte < 256; ++byte) {
@@ -146,12 +147,12 @@ TEST_P(Quantized, RoundingIsExact) {
   const Value x = m.input({count});
   for (const QuantType quant : {QuantType::int8, QuantType::uint8, QuantType::e4m3}) {
     for (const int64_t length : {count, count - 4, count - 2, count - 1}) {
-      // The reduction's kernel stores the codes, and the concatenation's reads them.
+      // The reduction's kernel stores the quantised values, and the concatenation's reads them.
       const Value pairs = m.b.broadcast(m.b.reshape(m.b.slice(x, 0, 0, length), {length, 1}), {length, 2});
       const Value same = m.b.reshape(m.b.reduce(ir::ReduceOp::max, pairs, {1}), {length});
-      const Value codes = m.b.map(ir::rounding_to(quant), {same});
-      m.output(codes);
-      m.output(m.b.concat({codes, codes}, 0));
+      const Value quantized = m.b.map(ir::rounding_to(quant), {same});
+      m.output(quantized);
+      m.output(m.b.concat({quantized, quantized}, 0));
     }
   }
   const NamedTensors inputs{{"x0", Tensor::from_doubles(DType::f32, {count}, values)}};
@@ -186,7 +187,7 @@ INSTANTIATE_TEST_SUITE_P(, Quantized,
                                          Setting{"GpuFp8WithoutWgmma", Precision::fp8, false}),
                          name_of_setting);
 
-TEST(Codes, E4m3HasTheValuesOfItsSpecification) {
+TEST(QuantTypes, E4m3HasTheValuesOfItsSpecification) {
   EXPECT_EQ(ir::decode(QuantType::e4m3, 0x7e), 448);
   EXPECT_EQ(ir::decode(QuantType::e4m3, 0x08), 0x1p-6F);
   EXPECT_EQ(ir::decode(QuantType::e4m3, 0x87), -0.875F * 0x1p-6F);

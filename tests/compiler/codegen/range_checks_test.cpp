@@ -90,7 +90,7 @@ TEST_P(Narrow, AnInfinityOfTheModelsOwnNeitherIsAnOverflowNorHidesOne) {
     for (const bool divides : {false, true}) {
       Model m;
       const Value x = m.input({2, rows, 64});
-      // Each half of the input goes through a product, so that it is stored narrow.
+      // Each half of the input goes through a matmul, so that it is stored in 16 bits.
       const Value data = m.b.slice(x, 0, 0, 1);
       const Value other = m.b.add(m.linear(m.b.map(MapOp::tanh, {data}), 64), m.b.slice(x, 0, 1, 1));
       const Value scale = m.b.scalar_like(x, 1e3);

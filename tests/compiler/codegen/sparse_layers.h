@@ -1,4 +1,4 @@
-// Sparse layers over made-up sites.
+// Sparse layers over synthetic sites.
 #pragma once
 
 #include <cmath>
@@ -7,7 +7,7 @@
 
 namespace ingot::test {
 
-// Of [rows, Compact::kWidth] natural numbers, those from 20 up, less 20.
+// Takes non-negative numbers [rows, Compact::kWidth], keeps those from 20 up, and subtracts 20 from them.
 inline ir::Value positive_keys(Model& m, ir::Value numbers, int64_t usual) {
   ir::Builder& b = m.b;
   const ir::Value keys = b.sub(numbers, b.scalar(DType::i64, 20));

@@ -36,7 +36,7 @@ TEST_P(Keys, FindsInATableOfConstants) {
 
 TEST_P(Keys, ComputesOnACountWithoutTheHost) {
   Model m;
-  // Tuned for few, so that on a GPU each block takes several turns.
+  // It is tuned for few sites, so that on a GPU each block goes round its grid-stride loop several times.
   const Value keys = positive_keys(m, m.input({m.dimension("n", 0, 2, 700), ir::Compact::kWidth}, DType::i64, 50), 10);
   const Value numbers = m.b.cast(keys, DType::f32);
   m.output(keys);

@@ -12,7 +12,7 @@ namespace ingot::test {
 namespace {
 
 using Words = std::array<uint64_t, 2>;
-using Code = std::vector<Words>;
+using Instructions = std::vector<Words>;
 
 // As NVRTC 13.0 wrote them for sm90, in a kernel that then followed a null pointer on an H100.
 constexpr Words kZero{0x0000000000107805, 0x000fe4000001ff00};      // CS2R R16, SRZ; stall 2
@@ -25,7 +25,7 @@ constexpr Words kMultiplyIntoR18{0x0000000419122825, kMultiply[1]};
 constexpr Words kMultiplyAlways{0x0000000419107825, kMultiply[1]};
 constexpr Words kLoad{0x000000061410c981, 0x0004e2000c1e1900};  // @!P4 LDG.E R16, desc[UR6][R20.64]
 
-Code repaired(const Code& code, Elf64_Xword flags = SHF_ALLOC | SHF_EXECINSTR) {
+Instructions repaired(const Instructions& code, Elf64_Xword flags = SHF_ALLOC | SHF_EXECINSTR) {
   const size_t bytes = code.size() * sizeof(Words);
   Elf64_Ehdr header{};
   header.e_machine = EM_CUDA;
@@ -42,23 +42,25 @@ Code repaired(const Code& code, Elf64_Xword flags = SHF_ALLOC | SHF_EXECINSTR) {
   std::memcpy(cubin.mutable_data() + section.sh_offset, code.data(), bytes);
   std::memcpy(cubin.mutable_data() + header.e_shoff, &section, sizeof section);
 
-  Code result(code.size());
+  Instructions result(code.size());
   std::memcpy(result.data(), repair_stalls(cubin).data() + section.sh_offset, bytes);
   return result;
 }
 
 TEST(StallRepair, TheZeroArrivesBeforeAPredicatedWrite) {
-  EXPECT_EQ(repaired({kZero, kMultiply, kCompare}), (Code{kZeroThatWaits, kMultiply, kCompare}));
-  EXPECT_EQ(repaired({kZero, kMultiplyIntoR18, kMultiply}), (Code{kZeroWithStall4, kMultiplyIntoR18, kMultiply}));
+  EXPECT_EQ(repaired({kZero, kMultiply, kCompare}), (Instructions{kZeroThatWaits, kMultiply, kCompare}));
+  EXPECT_EQ(repaired({kZero, kMultiplyIntoR18, kMultiply}),
+            (Instructions{kZeroWithStall4, kMultiplyIntoR18, kMultiply}));
 }
 
 TEST(StallRepair, LeavesAllElseAlone) {
-  for (const Code& code : {Code{kZeroThatWaits, kMultiply, kCompare}, Code{kZero, kMultiplyIntoR18},
-                           Code{kZero, kMultiplyAlways, kCompare}, Code{kZero, kLoad}, Code{kMultiply, kZero},
-                           Code{kZero, kMultiplyIntoR18, kMultiplyIntoR18, kMultiply}}) {
+  for (const Instructions& code :
+       {Instructions{kZeroThatWaits, kMultiply, kCompare}, Instructions{kZero, kMultiplyIntoR18},
+        Instructions{kZero, kMultiplyAlways, kCompare}, Instructions{kZero, kLoad}, Instructions{kMultiply, kZero},
+        Instructions{kZero, kMultiplyIntoR18, kMultiplyIntoR18, kMultiply}}) {
     EXPECT_EQ(repaired(code), code);
   }
-  const Code data{kZero, kMultiply, kCompare};
+  const Instructions data{kZero, kMultiply, kCompare};
   EXPECT_EQ(repaired(data, SHF_ALLOC), data);
 }
 

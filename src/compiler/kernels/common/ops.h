@@ -5,7 +5,8 @@
 
 namespace ingot {
 
-// Index arithmetic. The first two take no negative number and no zero divisor: unsigned division is the cheaper one.
+// Index arithmetic. The first two use unsigned division, which is cheaper, so they take no negative number and no zero
+// divisor.
 template <class T>
 INGOT_INLINE T quot(T a, T b) {
   if constexpr (sizeof(T) == 4) return static_cast<u32>(a) / static_cast<u32>(b);
@@ -34,7 +35,8 @@ INGOT_INLINE T most(T a, T b) {
   return a > b ? a : b;
 }
 
-// Counts a negative index from the end. One that is out of range raises the fault, and is made harmless.
+// Counts a negative index from the end. An index that is out of range becomes 0, so that the load is harmless, and
+// raises the run-time error if the element is used, which `counts` says.
 template <class Index>
 INGOT_INLINE Index checked_index(i64 index, Index extent, bool counts, u32* fault) {
   if (index < 0) index += extent;
@@ -49,7 +51,7 @@ INGOT_INLINE T checked(T value, bool holds, u32* fault) {
   return value;
 }
 
-// The same, for a fault whose message ends in a number.
+// This does the same for a run-time error whose message ends in a number.
 template <class T>
 INGOT_INLINE T checked(T value, bool holds, u32* fault, i64 number) {
   if (!holds) *static_cast<volatile u32*>(fault) = static_cast<u32>(least<i64>(number, 0xfffffffe) + 1);
@@ -138,7 +140,7 @@ INGOT_INLINE T shift_right(T a, T b) {
   return static_cast<u64>(b) >= 8 * sizeof(T) ? 0 : static_cast<T>((static_cast<u64>(a) & kMask) >> b);
 }
 
-// Float to integer.
+// Converts a float to an integer. It truncates and saturates, and a NaN becomes 0.
 template <class To, class From>
 INGOT_INLINE To truncate(From a) {
   constexpr u64 kHighest = ~0ULL >> (64 - 8 * sizeof(To) + kSigned<To>);
@@ -148,7 +150,8 @@ INGOT_INLINE To truncate(From a) {
   return a <= static_cast<From>(kLowest) ? kLowest : static_cast<To>(a);
 }
 
-// The functions of the C library. Each back end says how they are named, and defines the four below for f32 itself.
+// These wrap the C library's functions, which the two back ends name differently. Each back end defines exp, tanh, erf
+// and sigmoid for f32 itself.
 #define INGOT_MATH(name, c_name)                                 \
   INGOT_INLINE f32 name(f32 a) { return INGOT_C(c_name##f)(a); } \
   INGOT_MATH_F64(name, c_name)

@@ -1,11 +1,12 @@
-// Searching and merging, by one thread. Elements come from functors, so that their loads can be fused.
+// Binary search and merge-path merging, each by one thread. Elements come from functors, so that their loads can be
+// fused.
 #pragma once
 
 #include "common/ops.h"
 
 namespace ingot {
 
-// The first place in [low, high) where `holds` doesn't, or `high`. Once it has failed, it never holds again.
+// Returns the first place in [low, high) where `holds` is false, or `high`. It must be false from there on.
 template <class Index, class Holds>
 INGOT_INLINE Index first_failing(Index low, Index high, Holds holds) {
   while (low < high) {
@@ -40,10 +41,10 @@ INGOT_INLINE bool precedes(T a, T b) {
   return (a < b) | ((a == a) & (b != b));
 }
 
-// Emits places [first, end) of the stable merge of two runs of `width` positions each: sides 0 and 1.
+// Emits the places [first, end) of the stable merge of two runs, side 0 and side 1, of `width` positions each.
 template <bool kDescending, class Index, class PositionAt, class KeyOf, class Emit>
 INGOT_INLINE void merge_runs(Index width, Index first, Index end, PositionAt position_at, KeyOf key_of, Emit emit) {
-  // How many of the first `first` places the left run fills.
+  // Search the merge path for how many of the places before `first` the left run fills.
   Index left = first_failing<Index>(most<Index>(0, first - width), least(first, width), [&](Index taken) {
     return !precedes<kDescending>(key_of(position_at(1, first - 1 - taken)), key_of(position_at(0, taken)));
   });

@@ -1,5 +1,5 @@
-// Goes ahead of a plugin's source. INGOT_DESCRIBE(kernel) leaves the types of a kernel's parameters in its binary,
-// where external/parameters.cpp finds them by their label.
+// This is included ahead of a plugin's source. INGOT_DESCRIBE(kernel) leaves the types of a kernel's parameters in its
+// binary, where external/parameters.cpp finds them by their label.
 #pragma once
 
 namespace ingot_plugin {
@@ -68,7 +68,7 @@ struct Description<kLength, void(P...)> {
 #else
 #define INGOT_KEPT const
 
-// A kernel may take the slots themselves, as Ingot's own do.
+// A CPU kernel may take the raw array of 64-bit argument slots, as Ingot's own kernels do.
 using TakesSlots = void(const long long*, long long, long long);
 
 template <int kLength>

@@ -1,4 +1,4 @@
-// Raises a fault word when a value doesn't survive the narrow type that it is given.
+// Overflow checks. They raise a run-time error when a value doesn't fit the narrow type that it is stored in.
 //
 // An infinity or a NaN of the model's own is stored as what it is, so only a finite value can overflow.
 #pragma once
@@ -18,7 +18,8 @@ INGOT_INLINE void check_for_nan(f32 value, u32* fault) { check_for_nan(splat<1>(
 
 template <class T>
 INGOT_INLINE bool overflows(f32 value) {
-  constexpr u32 kLeastBits = kSame<T, f16> ? 0x477ff000 : 0x7f7f8000;  // Of a float32 that rounds to infinity in T.
+  // The least float32 that rounds to infinity in T.
+  constexpr u32 kLeastBits = kSame<T, f16> ? 0x477ff000 : 0x7f7f8000;
   constexpr u32 kInfinityBits = 0x7f800000;
   return (bit_cast<u32>(value) & 0x7fffffff) - kLeastBits < kInfinityBits - kLeastBits;
 }
@@ -38,40 +39,41 @@ struct Pairs {
   INGOT_INLINE static u32 at(const Vec<T, kCount>& values, int position) {
     return bit_cast<Vec<u32, kCount / 2>>(values)[position];
   }
-  // A finite value stays finite.
+  // Converts toward zero, so that a finite value stays finite.
   INGOT_INLINE static u32 truncated(f32 low, f32 high) {
     u32 pair;
     INGOT_PAIR_ASM("cvt.rz", ".f32 %0, %2, %1;", "=r"(pair) : "f"(low), "f"(high))
     return pair;
   }
-  // `pair` where `witness` is finite, and NaN elsewhere.
+  // Returns `pair` where `witness` is finite, and NaN elsewhere, by computing witness * 0 + pair.
   INGOT_INLINE static u32 where_finite(u32 witness, u32 pair) {
     INGOT_PAIR_ASM("fma.rn", " %0, %1, %2, %0;", "+r"(pair) : "r"(witness), "r"(0))
     return pair;
   }
-  // Zeros stay zeros only if all the values are finite.
+  // Makes `zeros` NaN if any of the values is not finite, and leaves it zero otherwise.
   template <int kCount>
   INGOT_INLINE static void taint(u32& zeros, const Vec<T, kCount>& values) {
     INGOT_LANES(kCount / 2) zeros = where_finite(at(values, lane), zeros);
   }
-  // It ignores a NaN.
+  // Returns the larger magnitude in each half. A NaN in `pair` is ignored.
   INGOT_INLINE static u32 larger_magnitude(u32 peak, u32 pair) {
     INGOT_PAIR_ASM("abs", " %0, %0;", "+r"(pair))
     INGOT_PAIR_ASM("max", " %0, %0, %1;", "+r"(peak) : "r"(pair))
     return peak;
   }
-  // Not 0 if a magnitude is infinite: only an exponent of all ones carries into the sign.
+  // Returns non-zero if either magnitude is infinite, since only an exponent of all ones carries into the sign bit.
   INGOT_INLINE static u32 infinities(u32 peak) {
     return (peak + (kSame<T, f16> ? 0x04000400 : 0x00800080)) & 0x80008000;
   }
 #undef INGOT_PAIR_ASM
 };
 
-// The two halves of a cheaper check, for a GEMM's epilogue that makes no infinity out of finite values. On Hopper it
-// takes two instructions for eight values, and tests once for all that a thread has of a row.
+// track_peak and check_peak are a cheaper check, for a GEMM's epilogue that never makes an infinity out of finite
+// values. On Hopper it takes two instructions for eight values, and one test for all of a thread's values in a row.
 //
-// An infinity of the model's own then comes from a tensor that the epilogue reads, such as a residual, or from the
-// GEMM's data. One in the data makes every accumulator of its row infinite or NaN, so any of them is a witness.
+// An infinity that is no overflow must then come from a tensor that the epilogue reads, such as a residual, or from the
+// GEMM's data. An infinity in the data makes every accumulator of its row infinite or NaN, so testing one of them is
+// enough to tell.
 template <class T, int kCount, class... Read>
 INGOT_INLINE void track_peak(u32& peak, const Vec<T, kCount>& stored, const Read&... read) {
   INGOT_LANES(kCount / 2) {
@@ -88,7 +90,8 @@ INGOT_INLINE void check_peak(u32 peak, f32 accumulator, u32* fault) {
 }
 #endif
 
-// Nearly always all that a thread stores is finite. A GPU sees that quickly, and with one branch for all of it.
+// Almost always, everything that a thread stores is finite. This tests for that with one branch, so that the exact
+// check is seldom run.
 template <class... T, int... kCount>
 INGOT_INLINE bool needs_check([[maybe_unused]] const Vec<T, kCount>&... stored) {
 #if __CUDA_ARCH__ >= 800

@@ -1,4 +1,5 @@
-// A hash table with linear probing. A slot holds a position in the keys, so that one 32-bit atomic claims it.
+// An open-addressing hash table with linear probing. A slot holds a key's position and not the key, so that one 32-bit
+// compare-and-swap claims it.
 //
 // Which slot a key gets depends on the order in which threads arrive, but the position that is found for it doesn't.
 #pragma once
@@ -17,7 +18,7 @@ INGOT_INLINE u32 first_slot(i64 key, u32 slots) {
 
 INGOT_INLINE u32 next_slot(u32 slot, u32 slots) { return slot + 1 < slots ? slot + 1 : 0; }
 
-// Returns what was there.
+// An atomic compare-and-swap, which returns the old value.
 INGOT_INLINE i32 swap_if_equal(i32* place, i32 expected, i32 value) {
 #ifdef __CUDACC__
   return atomicCAS(place, expected, value);
@@ -27,7 +28,7 @@ INGOT_INLINE i32 swap_if_equal(i32* place, i32 expected, i32 value) {
 #endif
 }
 
-// Of equal keys, the table keeps the first position.
+// Where several keys are equal, the table keeps the lowest position.
 INGOT_INLINE void insert_key(i32* table, u32 slots, const i64* keys, i32 position) {
   const i64 key = keys[position];
   if (key < 0) return;

@@ -12,7 +12,7 @@
 #define INGOT_UNROLL _Pragma("GCC unroll 32")
 #define INGOT_UNROLL_SOME
 #define INGOT_ROLLED _Pragma("GCC unroll 1")
-// Left rolled, which is the form that the vectoriser recognises.
+// This loop is left rolled, because that is the form that the vectoriser recognises.
 #define INGOT_LANES(count) INGOT_ROLLED for (int lane = 0; lane < (count); ++lane)
 #endif
 

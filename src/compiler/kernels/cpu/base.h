@@ -1,7 +1,7 @@
 // What all CPU kernels use: memory access, conversions, and f32 functions that the compiler can vectorise.
 #pragma once
 
-#include "common/codes.h"
+#include "common/quant_types.h"
 #include "common/range_checks.h"
 #include "common/table.h"
 
@@ -70,10 +70,10 @@ INGOT_INLINE Vec<T, kCount> narrow(const Vec<f32, kCount>& a) {
 
 namespace op {
 
-// Adding it changes no number, but since it isn't constant, no compiler knows that.
+// Adding this changes no number. It isn't a constant, so the compiler can't optimise the addition away.
 inline f32 minus_zero = -0.0F;
 
-// A product that is never fused into the multiply-add of its reader, because it has one of its own.
+// A multiplication that is never contracted into its reader's FMA, because it is already part of an FMA of its own.
 template <class T>
 INGOT_INLINE T unfused_mul(T a, T b) {
   return a * b + minus_zero;
@@ -85,9 +85,10 @@ INGOT_INLINE f32 exp(f32 a) {
   const f32 x = a < -105 ? -105 : (a > 89 ? 89 : a);
   const f32 shifted = x * 1.44269504F + kRounder;
   const f32 n = shifted - kRounder;
-  const f32 r = (x - n * 0.693359375F) + n * 2.12194440e-4F;  // ln 2 in two parts, the first with an exact product.
+  // ln 2 is split in two, so that the product with the first part is exact.
+  const f32 r = (x - n * 0.693359375F) + n * 2.12194440e-4F;
   const f32 p = 0.499999934F + r * (0.166665206F + r * (0.041668388F + r * (0.00836871792F + r * 0.00138146099F)));
-  // 2^n as two factors, since one would not reach the subnormals or infinity.
+  // 2^n is applied as two factors, since a single one couldn't reach the subnormals or infinity.
   const i32 power = bit_cast<i32>(shifted) - bit_cast<i32>(kRounder);
   const i32 half = power >> 1;
   return (1 + (r + r * r * p)) * bit_cast<f32>((half + 127U) << 23) * bit_cast<f32>((power - half + 127U) << 23);

@@ -1,9 +1,12 @@
-// Matrix products and convolutions, with a block of sums held in vector registers. Rows are read where they lie,
-// through the generated `pixel`, so a convolution's windows are never copied out.
+// A register-blocked implicit GEMM for the CPU. The microkernel holds a tile of accumulators in vector registers. It
+// reads rows in place through the generated `pixel`, so a convolution needs no im2col buffer.
 //
-// Config, besides the epilogue's: Operand; kWidth floats in a register; a block of kRows rows by kVectors registers;
-// kBlocksPerTask; kTaps, channels(args), pixel(args, group, row, tap); and weight_panel(args, group, panel), a matrix
-// of depth by kVectors * kWidth.
+// Config, besides the epilogue's:
+//   Operand, kTaps, channels(args), pixel(args, group, row, tap)
+//   kWidth                            the floats in a vector register
+//   kRows, kVectors                   the microkernel's tile is kRows rows by kVectors registers
+//   kTilesPerTask                     the tiles, one below the other, in one task of the thread pool
+//   weight_panel(args, group, panel)  a packed matrix of K rows by kVectors * kWidth columns
 #pragma once
 
 #include "common/epilogue.h"
@@ -11,7 +14,7 @@
 
 namespace ingot {
 
-// Spelled out for each width, because GCC drops a vector_size that depends on a template parameter.
+// This is spelled out for each width, because GCC drops a vector_size that depends on a template parameter.
 template <int kWidth>
 struct Simd;
 template <>
@@ -34,14 +37,14 @@ class Gemm {
 
   // Neighbouring tasks share a panel of weights, which then stays in the cache.
   static void run(const Args& args, i64 first_task, i64 end_task) {
-    constexpr int kTaskRows = kRows * Config::kBlocksPerTask;
+    constexpr int kTaskRows = kRows * Config::kTilesPerTask;
     const int rows = Config::rows(args);
     const int row_tasks = (rows + kTaskRows - 1) / kTaskRows;
     const int panels = (Config::columns(args) + kColumns - 1) / kColumns;
     for (i64 task = first_task; task < end_task; ++task) {
       const int first_row = task % row_tasks * kTaskRows;
       for (int row = first_row; row < least(first_row + kTaskRows, rows); row += kRows) {
-        block(args, task / row_tasks / panels, row, task / row_tasks % panels);
+        microkernel(args, task / row_tasks / panels, row, task / row_tasks % panels);
       }
     }
   }
@@ -52,7 +55,9 @@ class Gemm {
   static constexpr int kWidth = Config::kWidth;
   static constexpr int kVectors = Config::kVectors;
   static constexpr int kColumns = kVectors * kWidth;
-  static constexpr int kRun = 256;  // Channels at a time: the length of the zeros and of the widened rows.
+  // The channels that are taken at a time. It is the length of the row of zeros and of the rows that are widened to
+  // f32.
+  static constexpr int kRun = 256;
   using Register = typename Simd<kWidth>::Type;
 
   INGOT_INLINE static Register load_register(const T* from) {
@@ -85,10 +90,10 @@ class Gemm {
     }
   }
 
-  static void block(const Args& args, int group, int first_row, int panel) {
+  static void microkernel(const Args& args, int group, int first_row, int panel) {
     const int channels = Config::channels(args);
     const T* weights = Config::weight_panel(args, group, panel);
-    Register sums[kRows][kVectors] = {};
+    Register acc[kRows][kVectors] = {};
     f32 scratch[kRows][kRun];
     for (int tap = 0; tap < Config::kTaps; ++tap) {
       for (int start = 0; start < channels; start += kRun) {
@@ -105,16 +110,17 @@ class Gemm {
           for (int j = 0; j < kVectors; ++j) b[j] = load_register(weights + j * kWidth);
           INGOT_UNROLL
           for (int i = 0; i < kRows * kVectors; ++i) {
-            sums[i / kVectors][i % kVectors] += data[i / kVectors][k] * b[i % kVectors];
+            acc[i / kVectors][i % kVectors] += data[i / kVectors][k] * b[i % kVectors];
           }
         }
       }
     }
 
-    // Going through memory keeps the sums in registers above, and the epilogue's code to one copy.
+    // Passing the results through memory lets the accumulators stay in registers above, and keeps the epilogue's code
+    // to one copy.
     Vec<f32, kWidth> results[kRows * kVectors];
     INGOT_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) store_register(results[i].lanes, sums[i / kVectors][i % kVectors]);
+    for (int i = 0; i < kRows * kVectors; ++i) store_register(results[i].lanes, acc[i / kVectors][i % kVectors]);
     INGOT_ROLLED
     for (int i = 0; i < kRows * kVectors; ++i) {
       const int row = first_row + i / kVectors;

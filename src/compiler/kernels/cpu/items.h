@@ -1,4 +1,4 @@
-// Independent items of sequential work. A task is kItems of them.
+// A parallel loop over independent items, each of which is sequential work. A task is kItems of them.
 #pragma once
 
 #include "common/ordered.h"

@@ -5,7 +5,7 @@
 
 namespace ingot {
 
-// The team that generated code expects, of one.
+// Generated code expects a team of threads for each row. On the CPU the team has one member.
 struct Team {
   static constexpr int member = 0;
   static constexpr bool active = true;

@@ -1,12 +1,17 @@
-// Attention in one kernel. Each warp owns 16 queries and passes once over the keys, rescaling what it has
-// summed whenever a row's maximum rises, so the scores never leave registers.
+// FlashAttention (the forward pass, with FlashAttention-2's division of work). Each warp owns 16 queries and passes
+// once over the keys. An online softmax rescales the accumulators whenever a row's maximum rises, so the scores never
+// leave registers.
 //
-// Config, besides the epilogue's (a group is one head of one batch item, a row is a query):
-//   Operand (f16 or bf16), kWarps, kKeys (in a tile), kKeyWidth and kValueWidth (multiples of 8), kScale, kCausal
-//   kSides, 2 to load the next tile of keys during this one's work, or 1 if there is only one tile
-//   keys(args); query, key and value(args, group, row), each giving a row's first element
-//   kBiasLanes (0 without a bias, else 1 or 2) and bias(args, group, row, chunk)
-// Products lays tiles out in shared memory and multiplies them: see attention_mma.cuh and attention_wgmma.cuh.
+// Config, besides the epilogue's (where a group is one head of one batch item, and a row is a query):
+//   Operand                   f16 or bf16
+//   kWarps, kBlockN           a block takes 16 * kWarps queries, and kBlockN keys at a time
+//   kHeadDim, kValueDim       multiples of 8
+//   kNumStages                2 to double-buffer the keys and values, or 1 if they are all in one tile
+//   kScale, kCausal, keys(args)
+//   query, key and value(args, group, row)    each gives a row's first element
+//   kBiasLanes, bias(args, group, row, chunk)  kBiasLanes is 0 without a bias, and otherwise 1 or 2
+//
+// `Matmuls` lays tiles out in shared memory and multiplies them. See attention_mma.cuh and attention_wgmma.cuh.
 #pragma once
 
 #include "common/epilogue.h"
@@ -14,7 +19,7 @@
 
 namespace ingot {
 
-template <class Config, class Products>
+template <class Config, class Matmuls>
 class Attention {
  public:
   using Args = typename Config::Args;
@@ -26,21 +31,21 @@ class Attention {
 
  private:
   using T = typename Config::Operand;
-  static constexpr int kQueries = 16 * Config::kWarps;
-  static constexpr int kKeys = Config::kKeys;
-  static constexpr int kKeyWidth = Products::kKeyWidth;  // With padding.
-  static constexpr int kValueWidth = Products::kValueWidth;
-  // Without a bias, scaling the scores costs nothing: it joins the exponential's own factor.
+  static constexpr int kBlockM = 16 * Config::kWarps;
+  static constexpr int kBlockN = Config::kBlockN;
+  static constexpr int kHeadDim = Matmuls::kHeadDim;  // These two include padding.
+  static constexpr int kValueDim = Matmuls::kValueDim;
+  // Without a bias, scaling the scores is free, because the scale joins the factor that turns exp into exp2.
   static constexpr bool kScaleLate = Config::kBiasLanes == 0 && Config::kScale > 0;
 
   // Register 4j + 2h + e belongs to the lane's row h (l / 4 + 8h), at column 8j + 2(l % 4) + e.
-  using Scores = f32[kKeys / 2];
+  using Scores = f32[kBlockN / 2];
 
   INGOT_INLINE Attention(const Args& args, u32 shared) : args_(args), shared_(shared) {
-    const int tiles = quot(Config::rows(args) + kQueries - 1, kQueries);
+    const int tiles = quot(Config::rows(args) + kBlockM - 1, kBlockM);
     group_ = quot(static_cast<int>(blockIdx.x), tiles);
-    // The last queries go first: under a causal mask they have the most to do.
-    first_query_ = (tiles - 1 - (blockIdx.x - group_ * tiles)) * kQueries;
+    // The last queries are scheduled first, because under a causal mask they have the most work.
+    first_query_ = (tiles - 1 - (blockIdx.x - group_ * tiles)) * kBlockM;
   }
 
   INGOT_INLINE static f32 minus_infinity() { return bit_cast<f32>(0xff800000U); }
@@ -48,19 +53,20 @@ class Attention {
     return first_query_ + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * half;
   }
 
-  // Shared memory holds the queries, then each side's keys and values.
-  INGOT_INLINE u32 keys_at(int side) const {
-    constexpr int kKeyBytes = Products::row_bytes(kKeyWidth);
-    return shared_ + kQueries * kKeyBytes + side * kKeys * (kKeyBytes + Products::row_bytes(kValueWidth));
+  // Shared memory holds the queries, and then each stage's keys and values.
+  INGOT_INLINE u32 keys_at(int stage) const {
+    constexpr int kKeyBytes = Matmuls::row_bytes(kHeadDim);
+    return shared_ + kBlockM * kKeyBytes + stage * kBlockN * (kKeyBytes + Matmuls::row_bytes(kValueDim));
   }
-  INGOT_INLINE u32 values_at(int side) const { return keys_at(side) + kKeys * Products::row_bytes(kKeyWidth); }
+  INGOT_INLINE u32 values_at(int stage) const { return keys_at(stage) + kBlockN * Matmuls::row_bytes(kHeadDim); }
 
   // Rows past `count`, and columns past `width`, become zeros.
   template <int kRows, int kPaddedWidth, class Row>
   INGOT_INLINE void copy_tile(u32 to, int first, int count, int width, Row source) const {
     constexpr u32 kPieces = kPaddedWidth / 8;
     constexpr u32 kThreads = 32 * Config::kWarps;
-    // Where whole rows fit a pass, a thread keeps its piece, and its addresses differ by constants.
+    // If one pass of the threads copies whole rows, each thread always has the same 16-byte piece of a row, so its
+    // addresses differ by constants.
     constexpr bool kRegular = kThreads % kPieces == 0;
     const u32 thread = threadIdx.x % kThreads;
     INGOT_UNROLL
@@ -70,20 +76,20 @@ class Attention {
       if (kRows * kPieces % kThreads != 0 && row >= kRows) break;
       const bool present = count % kRows == 0 || first + row < count;
       const T* from = source(args_, group_, present ? first + row : 0) + (piece * 8 < width ? piece * 8 : 0);
-      mma::copy(to + Products::offset(kRows, kPaddedWidth, row, piece), from, present && piece * 8 < width);
+      mma::copy(to + Matmuls::offset(kRows, kPaddedWidth, row, piece), from, present && piece * 8 < width);
     }
   }
 
-  INGOT_INLINE void copy_keys(int first_key, int side) const {
+  INGOT_INLINE void copy_keys(int first_key, int stage) const {
     const int count = Config::keys(args_);
-    copy_tile<kKeys, kKeyWidth>(keys_at(side), first_key, count, Config::kKeyWidth, Config::key);
-    copy_tile<kKeys, kValueWidth>(values_at(side), first_key, count, Config::kValueWidth, Config::value);
+    copy_tile<kBlockN, kHeadDim>(keys_at(stage), first_key, count, Config::kHeadDim, Config::key);
+    copy_tile<kBlockN, kValueDim>(values_at(stage), first_key, count, Config::kValueDim, Config::value);
   }
 
   INGOT_INLINE void load_bias(Scores& bias, int first_key) const {
     constexpr int kLanes = Config::kBiasLanes;
     INGOT_UNROLL
-    for (int i = 0; i < kKeys / 2; i += kLanes) {
+    for (int i = 0; i < kBlockN / 2; i += kLanes) {
       const int key = least<int>(first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2, Config::keys(args_) - kLanes);
       const Vec<f32, kLanes> v =
           Config::bias(args_, group_, least<int>(row(i / 2 % 2), Config::rows(args_) - 1), quot(key, kLanes));
@@ -92,34 +98,36 @@ class Attention {
   }
 
   INGOT_INLINE void hide_unseen_keys(Scores& scores, int first_key) const {
-    const bool ragged = Config::keys(args_) % kKeys != 0 && first_key + kKeys > Config::keys(args_);
-    if (!ragged && !(Config::kCausal && first_key + kKeys - 1 > first_query_)) return;
+    const bool ragged = Config::keys(args_) % kBlockN != 0 && first_key + kBlockN > Config::keys(args_);
+    if (!ragged && !(Config::kCausal && first_key + kBlockN - 1 > first_query_)) return;
     INGOT_UNROLL
-    for (int i = 0; i < kKeys / 2; ++i) {
+    for (int i = 0; i < kBlockN / 2; ++i) {
       const int key = first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
       if (key >= Config::keys(args_) || (Config::kCausal && key > row(i / 2 % 2))) scores[i] = minus_infinity();
     }
   }
 
-  // Turns scores into weights relative to the row's maximum so far, and brings the older sums to that scale.
+  // One step of the online softmax. It turns scores into weights relative to the row's running maximum, and rescales
+  // the accumulators to that maximum.
   INGOT_INLINE void exponentiate(Scores& scores, int half) {
-    f32 peak = peak_[half];
-    INGOT_LANES(kKeys / 4) peak = ::fmaxf(peak, scores[lane / 2 * 4 + 2 * half + lane % 2]);
-    peak = ::fmaxf(peak, exchange(peak, 1));
-    peak = ::fmaxf(peak, exchange(peak, 2));
-    const f32 base = peak == minus_infinity() ? 0 : peak;
+    f32 row_max = row_max_[half];
+    INGOT_LANES(kBlockN / 4) row_max = ::fmaxf(row_max, scores[lane / 2 * 4 + 2 * half + lane % 2]);
+    row_max = ::fmaxf(row_max, exchange(row_max, 1));
+    row_max = ::fmaxf(row_max, exchange(row_max, 2));
+    const f32 base = row_max == minus_infinity() ? 0 : row_max;
     constexpr f32 kFactor = (kScaleLate ? Config::kScale : 1) * fast::kLog2E;
-    if constexpr (Config::kSides > 1) {
-      const f32 rescale = fast::exp2((peak_[half] - base) * kFactor);
-      peak_[half] = peak;
-      total_[half] *= rescale;
-      INGOT_LANES(kValueWidth / 4) sums_[lane / 2 * 4 + 2 * half + lane % 2] *= rescale;
+    if constexpr (Config::kNumStages > 1) {
+      const f32 rescale = fast::exp2((row_max_[half] - base) * kFactor);
+      row_max_[half] = row_max;
+      row_sum_[half] *= rescale;
+      INGOT_LANES(kValueDim / 4) acc_[lane / 2 * 4 + 2 * half + lane % 2] *= rescale;
     }
-    INGOT_LANES(kKeys / 4) {
+    INGOT_LANES(kBlockN / 4) {
       f32& score = scores[lane / 2 * 4 + 2 * half + lane % 2];
-      // A mask may have made the base so large that its own product would overflow.
+      // A mask may have made the maximum so large that multiplying it by the factor would overflow, so with a bias it
+      // is subtracted first.
       score = fast::exp2(kScaleLate ? score * kFactor - base * kFactor : (score - base) * kFactor);
-      total_[half] += score;
+      row_sum_[half] += score;
     }
   }
 
@@ -140,48 +148,48 @@ class Attention {
   }
 
   INGOT_INLINE void finish(int half) const {
-    f32 total = total_[half] + exchange(total_[half], 1);
+    f32 total = row_sum_[half] + exchange(row_sum_[half], 1);
     total += exchange(total, 2);
     const f32 scale = total == 0 ? 0 : fast::reciprocal(total);
     INGOT_UNROLL
-    for (int slab = 0; slab < (Config::kValueWidth + 31) / 32; ++slab) {
+    for (int slab = 0; slab < (Config::kValueDim + 31) / 32; ++slab) {
       const int column = 32 * slab + threadIdx.x % 4 * 8;
       Strip<Config, 8> strip;
       strip.fetch(args_, group_, row(half), column);
       Vec<f32, 8> v;
-      INGOT_LANES(8) v[lane] = scale * sums_[16 * slab + lane / 2 * 4 + 2 * half + lane % 2];
+      INGOT_LANES(8) v[lane] = scale * acc_[16 * slab + lane / 2 * 4 + 2 * half + lane % 2];
       gather_strip(v);
       strip.finish(args_, group_, row(half), column, v);
     }
   }
 
   INGOT_INLINE void compute() {
-    const int end = Config::kCausal ? least<int>(Config::keys(args_), first_query_ + kQueries) : Config::keys(args_);
+    const int end = Config::kCausal ? least<int>(Config::keys(args_), first_query_ + kBlockM) : Config::keys(args_);
     await_earlier_kernels();
-    copy_tile<kQueries, kKeyWidth>(shared_, first_query_, Config::rows(args_), Config::kKeyWidth, Config::query);
+    copy_tile<kBlockM, kHeadDim>(shared_, first_query_, Config::rows(args_), Config::kHeadDim, Config::query);
     copy_keys(0, 0);
     mma::commit_copies();
     INGOT_ROLLED
-    for (int first_key = 0, side = 0; first_key < end; first_key += kKeys, side ^= 1) {
-      if (first_key > 0) __syncthreads();  // No warp still reads the other side.
-      if (Config::kSides > 1 && first_key + kKeys < end) copy_keys(first_key + kKeys, side ^ 1);
+    for (int first_key = 0, stage = 0; first_key < end; first_key += kBlockN, stage ^= 1) {
+      if (first_key > 0) __syncthreads();  // No warp is still reading the other stage.
+      if (Config::kNumStages > 1 && first_key + kBlockN < end) copy_keys(first_key + kBlockN, stage ^ 1);
       mma::commit_copies();
       Scores bias{};
       if constexpr (Config::kBiasLanes > 0) load_bias(bias, first_key);
       mma::await_copies<1>();
-      Products::publish_copies();
-      __syncthreads();  // This side has landed.
+      Matmuls::publish_copies();
+      __syncthreads();  // This stage's copies have landed.
 
       Scores scores;
-      Products::score(scores, shared_, keys_at(side));
-      if constexpr (!kScaleLate) INGOT_LANES(kKeys / 2) scores[lane] = scores[lane] * Config::kScale + bias[lane];
+      Matmuls::score(scores, shared_, keys_at(stage));
+      if constexpr (!kScaleLate) INGOT_LANES(kBlockN / 2) scores[lane] = scores[lane] * Config::kScale + bias[lane];
       hide_unseen_keys(scores, first_key);
       exponentiate(scores, 0);
       exponentiate(scores, 1);
-      mma::Fragments weights[kKeys / 16];
-      INGOT_LANES(kKeys / 4) weights[lane / 4][lane % 4] = pack<T>(scores[2 * lane], scores[2 * lane + 1]);
-      Products::accumulate(sums_, weights, values_at(side));
-      if constexpr (Config::kSides == 1) break;
+      mma::Fragments weights[kBlockN / 16];
+      INGOT_LANES(kBlockN / 4) weights[lane / 4][lane % 4] = pack<T>(scores[2 * lane], scores[2 * lane + 1]);
+      Matmuls::accumulate(acc_, weights, values_at(stage));
+      if constexpr (Config::kNumStages == 1) break;
     }
     finish(0);
     finish(1);
@@ -191,9 +199,9 @@ class Attention {
   u32 shared_;
   int group_;
   int first_query_;
-  f32 peak_[2] = {minus_infinity(), minus_infinity()};
-  f32 total_[2] = {};  // This lane's part of the row's sum of weights.
-  f32 sums_[kValueWidth / 2] = {};
+  f32 row_max_[2] = {minus_infinity(), minus_infinity()};
+  f32 row_sum_[2] = {};  // This lane's part of the row's sum of weights.
+  f32 acc_[kValueDim / 2] = {};
 };
 
 }  // namespace ingot

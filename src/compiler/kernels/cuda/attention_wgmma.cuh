@@ -1,4 +1,5 @@
-// Attention's two products on wgmma. Each warpgroup multiplies its own 64 queries.
+// FlashAttention's two matmuls, Q K^T and P V, on wgmma. Each warpgroup multiplies its own 64 queries, and P stays in
+// registers.
 #pragma once
 
 #include "cuda/attention.cuh"
@@ -7,53 +8,53 @@
 namespace ingot {
 
 template <class Config>
-struct WarpgroupProducts {
+struct WarpgroupMatmuls {
   using T = typename Config::Operand;
-  static constexpr int kKeys = Config::kKeys;
-  static constexpr int kKeyWidth = (Config::kKeyWidth + 15) / 16 * 16;
-  static constexpr int kValueWidth = (Config::kValueWidth + 63) / 64 * 64;
+  static constexpr int kBlockN = Config::kBlockN;
+  static constexpr int kHeadDim = (Config::kHeadDim + 15) / 16 * 16;
+  static constexpr int kValueDim = (Config::kValueDim + 63) / 64 * 64;
 
-  // A tile is panels of 64 columns, each in the 128-byte swizzle.
+  // A tile is made of panels of 64 columns, each in the 128-byte swizzle.
   INGOT_INLINE static constexpr int row_bytes(int width) { return (width + 63) / 64 * 128; }
   INGOT_INLINE static u32 offset(int rows, int /*width*/, u32 row, u32 piece) {
     return (piece / 8 * rows + row) * 128 + (piece % 8 ^ row % 8) * 16;
   }
   INGOT_INLINE static void publish_copies() { wgmma::publish_operands(); }
 
-  INGOT_INLINE static void score(f32 (&scores)[kKeys / 2], u32 queries, u32 keys) {
+  INGOT_INLINE static void score(f32 (&scores)[kBlockN / 2], u32 queries, u32 keys) {
     const u64 a = wgmma::descriptor(queries + __shfl_sync(~0U, threadIdx.x / 128, 0) * 64 * 128);
     const u64 b = wgmma::descriptor(keys);
     wgmma::begin();
     INGOT_UNROLL
-    for (int k = 0; k < kKeyWidth / 16; ++k) {
-      wgmma::multiply<T>(scores, a + offset(16 * Config::kWarps, 0, 0, 2 * k) / 16, b + offset(kKeys, 0, 0, 2 * k) / 16,
-                         k > 0);
+    for (int k = 0; k < kHeadDim / 16; ++k) {
+      wgmma::multiply<T>(scores, a + offset(16 * Config::kWarps, 0, 0, 2 * k) / 16,
+                         b + offset(kBlockN, 0, 0, 2 * k) / 16, k > 0);
     }
     wgmma::commit();
     wgmma::wait<0>();
     wgmma::pin(scores);
   }
 
-  INGOT_INLINE static void accumulate(f32 (&sums)[kValueWidth / 2], mma::Fragments (&weights)[kKeys / 16], u32 values) {
-    // Every register that the products read must be written before they begin.
-    INGOT_LANES(kKeys / 4) asm volatile("" : "+r"(weights[lane / 4][lane % 4]));
-    wgmma::pin(sums);
+  INGOT_INLINE static void accumulate(f32 (&acc)[kValueDim / 2], mma::Fragments (&weights)[kBlockN / 16], u32 values) {
+    // Every register that the wgmma instructions read must be written before the first of them starts.
+    INGOT_LANES(kBlockN / 4) asm volatile("" : "+r"(weights[lane / 4][lane % 4]));
+    wgmma::pin(acc);
     const u64 b = wgmma::descriptor(values);
     wgmma::begin();
     INGOT_UNROLL
-    for (int k = 0; k < kKeys / 16; ++k) {
+    for (int k = 0; k < kBlockN / 16; ++k) {
       INGOT_UNROLL
-      for (int panel = 0; panel < kValueWidth / 64; ++panel) {
-        wgmma::multiply_transposed<T>(&sums[32 * panel], weights[k], b + offset(kKeys, 0, 16 * k, 8 * panel) / 16);
+      for (int panel = 0; panel < kValueDim / 64; ++panel) {
+        wgmma::multiply_transposed<T>(&acc[32 * panel], weights[k], b + offset(kBlockN, 0, 16 * k, 8 * panel) / 16);
       }
     }
     wgmma::commit();
     wgmma::wait<0>();
-    wgmma::pin(sums);
+    wgmma::pin(acc);
   }
 };
 
 template <class Config>
-using AttentionKernel = Attention<Config, WarpgroupProducts<Config>>;
+using AttentionKernel = Attention<Config, WarpgroupMatmuls<Config>>;
 
 }  // namespace ingot

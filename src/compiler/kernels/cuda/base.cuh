@@ -1,30 +1,30 @@
-// What all GPU kernels use: memory access, conversions, f32 functions and dependent launch.
+// What all GPU kernels use: memory access, conversions, f32 functions and programmatic dependent launch (PDL).
 #pragma once
 
-#include "common/codes.h"
+#include "common/quant_types.h"
 #include "common/range_checks.h"
 #include "common/table.h"
 
 namespace ingot {
 
-// With dependent launch a kernel starts while the one before it still runs. Until this call it may read weights, but
-// must not touch an activation. No pointer may be __restrict__: the compiler would move its loads above the wait.
-// Only then may the next kernel start, or waiting blocks would crowd the processors.
+// With PDL, a kernel starts while the one before it is still running. Before this call it may read weights, but must
+// not touch an activation. No pointer may be __restrict__, because the compiler would then move its loads above the
+// wait. The next kernel is released only after the wait, or blocks that can only wait would pile up on the SMs.
 INGOT_INLINE void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
-// For a kernel that is too short to hide the next one's start, and takes little room. It must still call the above,
-// since the next kernel waits only for this one.
+// Releases the next kernel early. This suits a kernel that is too short to hide the next one's start, and takes few of
+// an SM's resources. It must still call await_earlier_kernels, since the next kernel waits only for this one.
 INGOT_INLINE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-// Has the grid's blocks fetch a share each of some weights into L2, while they would otherwise only wait.
+// Prefetches weights into L2 while the kernel would otherwise only wait. Each block of the grid fetches a share.
 INGOT_INLINE void prefetch_weights(const void* weights, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
   const u32 share = bytes / gridDim.x / 2048 * 2048 + 2048;
@@ -42,7 +42,8 @@ INGOT_INLINE u32 shared_address(const void* pointer) {
   return address;
 }
 
-// The words that a vector moves in. Left to itself, the compiler splits a copy of 16-bit structs into halves.
+// The type in which a vector is loaded and stored. Without it, the compiler splits a copy of 16-bit structs into 16-bit
+// accesses.
 template <int kBytes>
 struct Words {
   using Type = Vec<u32, kBytes / 4>;
@@ -76,7 +77,7 @@ INGOT_INLINE f32 widen(f16 a) {
 }
 INGOT_INLINE f32 widen(bf16 a) { return bit_cast<f32>(static_cast<u32>(a.bits) << 16); }
 
-// Two values of type T in one word, the first in the low half.
+// Rounds two values to the 16-bit type T and packs them into one word, with the first in the low half.
 template <class T>
 INGOT_INLINE u32 pack(f32 low, f32 high) {
   u32 pair;
@@ -102,9 +103,10 @@ INGOT_INLINE u32 pack(f32 low, f32 high) {
   return pair;
 }
 
-// Two codes in the low half of a word, the first lowest, below the two in the low half of `higher`.
+// Quantises two values into the low two bytes of a word, with the first lowest. The low half of `higher` becomes the
+// word's high half.
 template <class T>
-INGOT_INLINE u32 pack_codes(f32 low, f32 high, u32 higher) {
+INGOT_INLINE u32 pack_quantized(f32 low, f32 high, u32 higher) {
   u32 word;
   if constexpr (kSame<T, int8>) {
     asm("cvt.pack.sat.s8.s32.b32 %0, %2, %1, %3;"
@@ -129,7 +131,7 @@ INGOT_INLINE u32 pack_codes(f32 low, f32 high, u32 higher) {
 template <class T>
 INGOT_INLINE T narrow(f32 a) {
   if constexpr (sizeof(T) == 1) {
-    return {static_cast<u8>(pack_codes<T>(a, 0, 0))};
+    return {static_cast<u8>(pack_quantized<T>(a, 0, 0))};
   } else {
     return {static_cast<u16>(pack<T>(a, 0))};
   }
@@ -141,8 +143,8 @@ INGOT_INLINE Vec<f32, kCount> widen(Vec<T, kCount> a) {
   if constexpr (sizeof(T) == 2) {
     const auto pairs = bit_cast<Vec<u32, kCount / 2>>(a);
     INGOT_LANES(kCount) result[lane] = widen(T{static_cast<u16>(pairs[lane / 2] >> lane % 2 * 16)});
-  } else if constexpr (kWhole<T> && kCount >= 4) {
-    // A byte becomes the low bits of 2^23, which is far quicker than a conversion.
+  } else if constexpr (kInteger<T> && kCount >= 4) {
+    // Placing a byte in the low mantissa bits of 2^23 and subtracting 2^23 is far faster than a conversion instruction.
     constexpr u32 kOffset = kSame<T, int8> ? 0x80 : 0;
     const auto words = bit_cast<Vec<u32, kCount / 4>>(a);
     INGOT_LANES(kCount) {
@@ -161,16 +163,17 @@ INGOT_INLINE Vec<T, kCount> narrow(Vec<f32, kCount> a) {
   if constexpr (sizeof(T) == 2) {
     INGOT_LANES(kCount / 2) words[lane] = pack<T>(a[2 * lane], a[2 * lane + 1]);
   } else if constexpr (kCount == 2) {
-    words = pack_codes<T>(a[0], a[1], 0);
+    words = pack_quantized<T>(a[0], a[1], 0);
   } else {
     INGOT_LANES(kCount / 4) {
-      words[lane] = pack_codes<T>(a[4 * lane], a[4 * lane + 1], pack_codes<T>(a[4 * lane + 2], a[4 * lane + 3], 0));
+      words[lane] =
+          pack_quantized<T>(a[4 * lane], a[4 * lane + 1], pack_quantized<T>(a[4 * lane + 2], a[4 * lane + 3], 0));
     }
   }
   return bit_cast<Vec<T, kCount>>(words);
 }
 
-// `value` from the lane of this warp whose number differs by `mask`.
+// A butterfly shuffle. It returns `value` from the lane whose number is this lane's XOR `mask`.
 template <class T>
 INGOT_INLINE T exchange(T value, int mask) {
   if constexpr (sizeof(T) < 4) {
@@ -182,7 +185,7 @@ INGOT_INLINE T exchange(T value, int mask) {
 
 namespace op {
 
-// A product that is never fused into a multiply-add.
+// A multiplication that is never contracted into an FMA.
 INGOT_INLINE f32 unfused_mul(f32 a, f32 b) { return __fmul_rn(a, b); }
 INGOT_INLINE f64 unfused_mul(f64 a, f64 b) { return __dmul_rn(a, b); }
 
@@ -204,8 +207,8 @@ INGOT_INLINE f32 max(f32 a, f32 b) {
 
 }  // namespace op
 
-// For results that are stored in 16 bits or fewer: within about 1e-6 of the true value, in a fraction of the
-// instructions.
+// These approximations are for results that are stored in 16 bits or fewer. They are within about 1e-6 of the true
+// value, and take a fraction of the instructions.
 namespace fast {
 
 constexpr f32 kLog2E = 1.44269504F;
@@ -223,7 +226,7 @@ INGOT_INLINE f32 exp(f32 a) { return exp2(a * kLog2E); }
 INGOT_INLINE f32 sigmoid(f32 a) { return reciprocal(1 + exp2(a * -kLog2E)); }
 INGOT_INLINE f32 tanh(f32 a) { return 1 - 2 * reciprocal(1 + exp2(a * (2 * kLog2E))); }
 
-// The polynomial is a minimax fit of log2(erfc(x)) on [0, 4], and keeps falling beyond.
+// The polynomial is a minimax fit of log2(erfc(x)) on [0, 4]. It keeps falling beyond that, so x needs no clamp.
 INGOT_INLINE f32 erf(f32 a) {
   const f32 x = ::fabsf(a);
   const f32 p = -1.627889F + x * (-0.918509444F + x * (-0.148665431F + x * (0.0295898591F + x * -0.0029441027F)));

@@ -1,7 +1,8 @@
-// Closes the gaps between keys. A block takes one row of them, and adds up the earlier rows' counts for itself, which
-// is quicker than a kernel that scans them.
+// Stream compaction of keys, with warp ballots. A block takes one row of keys. It adds up the earlier rows' counts for
+// itself, which is faster than a separate kernel that scans them.
 //
-// Config: kWidth keys in a row and kThreads in a block; keys(args), counts(args), result(args), and room(args) in it.
+// Config: kWidth, the keys in a row; kThreads in a block; keys(args), counts(args) and result(args); and
+// capacity(args), the result's length.
 #pragma once
 
 #include "cuda/base.cuh"
@@ -18,7 +19,7 @@ INGOT_INLINE void compact(const typename Config::Args& args, int row) {
   const int member = threadIdx.x % 32;
   await_earlier_kernels();
 
-  // A warp's keys are neighbours, 32 in each round.
+  // Each warp takes a contiguous run of keys, 32 in each round.
   const i64* from = Config::keys(args) + static_cast<i64>(row) * Config::kWidth + warp * kRounds * 32 + member;
   i64 keys[kRounds];
   INGOT_LANES(kRounds) keys[lane] = from[lane * 32];
@@ -33,7 +34,7 @@ INGOT_INLINE void compact(const typename Config::Args& args, int row) {
     places[lane] = count + __popc(present & ((1U << member) - 1));
     count += __popc(present);
   }
-  __syncthreads();  // No warp still reads the sums of this block's last row.
+  __syncthreads();  // No warp is still reading the counts of this block's previous row.
   if (member == 0) {
     earlier_rows[warp] = earlier;
     own[warp] = count;
@@ -43,7 +44,7 @@ INGOT_INLINE void compact(const typename Config::Args& args, int row) {
   INGOT_LANES(kWarps) first += earlier_rows[lane] + (lane < warp ? own[lane] : 0);
   INGOT_LANES(kRounds) {
     const int place = first + places[lane];
-    if (keys[lane] >= 0 && place < Config::room(args)) Config::result(args)[place] = keys[lane];
+    if (keys[lane] >= 0 && place < Config::capacity(args)) Config::result(args)[place] = keys[lane];
   }
 }
 

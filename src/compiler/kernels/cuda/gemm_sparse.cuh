@@ -1,11 +1,14 @@
-// Sparse convolutions on tensor cores. A row's depth is its sources' features side by side, gathered 16 bytes at a
-// time, with zeros for a missing source. Every output row is summed by one warp, so there is no scatter.
+// An output-stationary gather GEMM for sparse convolutions, on mma.sync or wgmma. Along K, a row is its sources'
+// features side by side. They are gathered 16 bytes at a time, with zeros for a missing source. One warp accumulates
+// the whole of each output row, so nothing is scattered.
 //
 // Config, besides the epilogue's and the tile's:
-//   kSources for a row, of kFeatures each; kFixedWeights; channel_blocks(args), the steps
-//   kWgmma                  whether each four warps multiply together; kWarpColumns is then 1
+//   kSources, kFeatures     each row has kSources sources, of kFeatures channels each
+//   channel_tiles(args)     the steps of the main loop
+//   kConstantWeights
+//   kWgmma                  whether each warpgroup multiplies with wgmma; kWarpsN is then 1
 //   source(args, row, tap)  a row of the data, or -1
-//   features(args, source)
+//   features(args, source)  that row's first channel
 #pragma once
 
 #include "cuda/mma_tile.cuh"
@@ -21,31 +24,31 @@ class GemmSparse {
   INGOT_INLINE static void run(const Args& args, int block) {
     extern __shared__ __align__(1024) u8 shared[];
     const Tile tile(args, shared_address(shared), block);
-    const int steps = Config::channel_blocks(args);
-    if constexpr (!Config::kFixedWeights) await_earlier_kernels();
-    for (int step = 0; step < least(steps, kStages - 1); ++step) tile.copy_weights(step, step);
-    if constexpr (Config::kFixedWeights) await_earlier_kernels();
-    Sources first[kStages - 1];
-    INGOT_LANES(kStages - 1) first[lane] = sources_of(tile, lane);
+    const int steps = Config::channel_tiles(args);
+    if constexpr (!Config::kConstantWeights) await_earlier_kernels();
+    for (int step = 0; step < least(steps, kNumStages - 1); ++step) tile.copy_weights(step, step);
+    if constexpr (Config::kConstantWeights) await_earlier_kernels();
+    Sources first[kNumStages - 1];
+    INGOT_LANES(kNumStages - 1) first[lane] = sources_of(tile, lane);
     // Sources are loaded a step before the copies that need them, which would otherwise wait for the L2 cache.
-    Sources next = sources_of(tile, kStages - 1);
-    INGOT_LANES(kStages - 1) {
+    Sources next = sources_of(tile, kNumStages - 1);
+    INGOT_LANES(kNumStages - 1) {
       if (lane < steps) gather(tile, first[lane], lane, lane);
       mma::commit_copies();
     }
 
-    const int first_row = Config::kWgmma ? team_row() + threadIdx.x / 32 % 4 * 16 : Tile::first_row();
-    Drain<Config, Config::kBlocks, Config::kWgmma ? 64 : 16, Config::kColumns> drain(
+    const int first_row = Config::kWgmma ? warpgroup_row() + threadIdx.x / 32 % 4 * 16 : Tile::first_row();
+    TileEpilogue<Config, Config::kMmaTilesM, Config::kWgmma ? 64 : 16, Config::kWarpN> epilogue(
         args, 0, own_rows(tile.top + first_row), tile.left + Tile::first_column());
-    Sums sums{};
+    Accumulators acc{};
     INGOT_ROLLED
     for (int step = 0, stage = 0; step < steps; ++step) {
-      mma::await_copies<kStages - 2>();
+      mma::await_copies<kNumStages - 2>();
       if constexpr (Config::kWgmma) wgmma::publish_operands();
       __syncthreads();  // This step's copies have all landed, and no warp still reads the stage before it.
-      if constexpr (Config::kWgmma) start_products(tile, sums, stage);
-      if (const int ahead = step + kStages - 1; ahead < steps) {
-        const int free = stage == 0 ? kStages - 1 : stage - 1;
+      if constexpr (Config::kWgmma) issue_wgmma(tile, acc, stage);
+      if (const int ahead = step + kNumStages - 1; ahead < steps) {
+        const int free = stage == 0 ? kNumStages - 1 : stage - 1;
         tile.copy_weights(ahead, free);
         gather(tile, next, ahead, free);
         next = sources_of(tile, ahead + 1);
@@ -53,30 +56,30 @@ class GemmSparse {
       mma::commit_copies();
       if constexpr (Config::kWgmma) {
         wgmma::wait<0>();
-        INGOT_LANES(Config::kBlocks) wgmma::pin(sums[lane]);
+        INGOT_LANES(Config::kMmaTilesM) wgmma::pin(acc[lane]);
       } else {
-        tile.multiply(sums, stage);
+        tile.multiply(acc, stage);
       }
-      stage = stage == kStages - 1 ? 0 : stage + 1;
+      stage = stage == kNumStages - 1 ? 0 : stage + 1;
     }
-    drain.finish(args, sums);
+    epilogue.finish(args, acc);
   }
 
  private:
   using Tile = MmaTile<Config>;
-  using Sums = typename Tile::Sums;
-  static constexpr int kStages = Config::kStages;
-  static constexpr int kPasses = Tile::kRows / Tile::kRowsPerPass;
-  // Of the rows of which a thread copies one piece each.
+  using Accumulators = typename Tile::Accumulators;
+  static constexpr int kNumStages = Config::kNumStages;
+  static constexpr int kPasses = Tile::kBlockM / Tile::kRowsPerPass;
+  // A thread copies one 16-byte piece from each of kPasses rows. These are those rows' sources.
   using Sources = Vec<i32, kPasses>;
 
-  INGOT_INLINE static int depth_of(int step) { return (step * 8 + threadIdx.x % 8) * Tile::kPiece; }
+  INGOT_INLINE static int k_of(int step) { return (step * 8 + threadIdx.x % 8) * Tile::kPiece; }
   INGOT_INLINE static int row_of(int pass) { return pass * Tile::kRowsPerPass + threadIdx.x / 8; }
-  // The first row of this thread's four warps.
-  INGOT_INLINE static int team_row() { return threadIdx.x / 128 * Config::kBlocks * 64; }
+  // The first row of this thread's warpgroup.
+  INGOT_INLINE static int warpgroup_row() { return threadIdx.x / 128 * Config::kMmaTilesM * 64; }
 
   INGOT_INLINE static Sources sources_of(const Tile& tile, int step) {
-    const int tap = quot(depth_of(step), Config::kFeatures);
+    const int tap = quot(k_of(step), Config::kFeatures);
     Sources sources;
     INGOT_LANES(kPasses) {
       const int row = tile.top + row_of(lane);
@@ -87,23 +90,22 @@ class GemmSparse {
   }
 
   INGOT_INLINE static void gather(const Tile& tile, const Sources& sources, int step, int stage) {
-    const int feature = modulo(depth_of(step), Config::kFeatures);
+    const int feature = modulo(k_of(step), Config::kFeatures);
     INGOT_LANES(kPasses) {
       const auto* from = Config::features(tile.args, most(sources[lane], 0)) + feature;
       mma::copy(tile.at(stage, row_of(lane), threadIdx.x % 8), from, sources[lane] >= 0);
     }
   }
 
-  INGOT_INLINE static void start_products(const Tile& tile, Sums& sums, int stage) {
-    const u64 data = wgmma::descriptor(tile.at(stage, team_row(), 0));
-    const u64 weights = wgmma::descriptor(tile.at(stage, Tile::kRows, 0));
-    INGOT_LANES(Config::kBlocks) wgmma::pin(sums[lane]);
+  INGOT_INLINE static void issue_wgmma(const Tile& tile, Accumulators& acc, int stage) {
+    const u64 data = wgmma::descriptor(tile.at(stage, warpgroup_row(), 0));
+    const u64 weights = wgmma::descriptor(tile.at(stage, Tile::kBlockM, 0));
+    INGOT_LANES(Config::kMmaTilesM) wgmma::pin(acc[lane]);
     wgmma::begin();
     INGOT_UNROLL
-    for (int k = 0; k < Config::kSlices; ++k) {
-      INGOT_LANES(Config::kBlocks) {
-        wgmma::multiply<typename Config::Operand>(sums[lane], data + lane * (64 * 128 / 16) + 2 * k, weights + 2 * k,
-                                                  1);
+    for (int k = 0; k < Config::kMmaStepsK; ++k) {
+      INGOT_LANES(Config::kMmaTilesM) {
+        wgmma::multiply<typename Config::Operand>(acc[lane], data + lane * (64 * 128 / 16) + 2 * k, weights + 2 * k, 1);
       }
     }
     wgmma::commit();

@@ -11,7 +11,8 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
-// True in one lane of a whole warp. The compiler knows that, and spares TMA instructions a loop over the lanes.
+// Returns true in one lane of a converged warp. The compiler knows that only one is chosen, so it doesn't wrap TMA
+// instructions in a loop over the lanes.
 INGOT_INLINE bool elect_one() {
   u32 elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
@@ -24,13 +25,13 @@ INGOT_INLINE int cluster_rank() {
   return rank;
 }
 
-// The same address in another block of the cluster.
+// Maps an address to the same place in another block's shared memory (distributed shared memory).
 INGOT_INLINE u32 in_block(u32 address, int rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
 
-// Orders nothing by itself: what has to be visible is published by a fence before it.
+// This barrier is relaxed, so it orders no memory by itself. Whatever must be visible after it needs a fence before it.
 INGOT_INLINE void cluster_barrier() {
   asm volatile("barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::: "memory");
 }
@@ -43,7 +44,7 @@ INGOT_INLINE void named_arrive(int name, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
-// A phase completes when the expected arrivals have come and the expected bytes have landed.
+// An mbarrier. A phase completes when the expected arrivals have come and the expected bytes have landed.
 struct Barrier {
   u32 address;
 
@@ -117,7 +118,7 @@ INGOT_INLINE void load(u32 to, const TensorMap& map, Barrier barrier, Point at) 
       : "memory");
 }
 
-// Delivers to the same address, and the same barrier, in each block of the mask.
+// A multicast load writes to the same address, and signals the same mbarrier, in each block of the mask.
 INGOT_INLINE void load_multicast(u32 to, const TensorMap& map, Barrier barrier, Point at, u16 blocks) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
@@ -127,7 +128,8 @@ INGOT_INLINE void load_multicast(u32 to, const TensorMap& map, Barrier barrier, 
       : "memory");
 }
 
-// Walks window positions from `at` (channel, x, y, image), across rows and images, and reads one cell of each window.
+// An im2col load walks the window positions from `at` (channel, x, y, image), across rows and images, and reads one
+// cell of each window.
 INGOT_INLINE void load_im2col(u32 to, const TensorMap& map, Barrier barrier, Point at, u16 cell_x, u16 cell_y) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"

@@ -1,4 +1,4 @@
-// Independent items of sequential work, one for each thread.
+// A parallel loop with one thread for each item. The items are independent, and each is sequential work.
 //
 // Config: kItems threads in a block; count(args); run(args, item).
 #pragma once

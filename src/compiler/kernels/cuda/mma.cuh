@@ -1,12 +1,13 @@
-// The warp-level tensor-core instructions of Turing and later, and the copies that feed them.
+// Wrappers for mma.sync, the warp-level tensor-core instruction of Turing and later, and for cp.async and ldmatrix,
+// which feed it.
 #pragma once
 
 #include "cuda/base.cuh"
 
 namespace ingot::mma {
 
-// Copies 16 bytes to shared memory, or zeros if they are not `wanted`; the address is valid either way.
-// Turing has no asynchronous copy, and does it at once.
+// Copies 16 bytes to shared memory, or writes zeros if they are not `wanted`. The address must be valid either way.
+// Turing has no cp.async, so there the copy is synchronous.
 INGOT_INLINE void copy(u32 to, const void* from, bool wanted) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted ? 16 : 0) : "memory");
@@ -17,8 +18,8 @@ INGOT_INLINE void copy(u32 to, const void* from, bool wanted) {
 #endif
 }
 
-// Whether a tile's row is wanted. One past the end must be zeroed, not clamped: copies of one address take turns.
-// Spelled so that the test disappears when `count` is a constant number of whole tiles.
+// Whether a tile's row is in bounds. A row past the end must be zero-filled and not clamped, because copies from one
+// address are serialised. The test is written so that it disappears when `count` is a constant number of whole tiles.
 template <int kTile>
 INGOT_INLINE bool within(int index, int count) {
   return count % kTile == 0 || index < count;
@@ -30,7 +31,7 @@ INGOT_INLINE void commit_copies() {
 #endif
 }
 
-// Waits for this thread's copies, but for the newest kPending groups.
+// Waits until at most the newest kPending groups of this thread's copies are still in flight.
 template <int kPending>
 INGOT_INLINE void await_copies() {
 #if __CUDA_ARCH__ >= 800
@@ -38,7 +39,7 @@ INGOT_INLINE void await_copies() {
 #endif
 }
 
-// Four matrices of 8 rows by 16 bytes. Lane l gives the address of row l % 8 of matrix l / 8.
+// What ldmatrix.x4 loads: four matrices of 8 rows by 16 bytes. Lane l gives the address of row l % 8 of matrix l / 8.
 using Fragments = Vec<u32, 4>;
 
 INGOT_INLINE Fragments load_fragments(u32 address) {
@@ -59,7 +60,7 @@ INGOT_INLINE Fragments load_fragments_transposed(u32 address) {
   return f;
 }
 
-// The tensor cores drop an f32's low bits, which would bias long sums toward zero.
+// Rounds to tf32. The tensor cores would otherwise truncate an f32, which biases long sums toward zero.
 template <class T>
 INGOT_INLINE Fragments round_operand(Fragments f) {
   if constexpr (kSame<T, f32>) {
@@ -68,16 +69,16 @@ INGOT_INLINE Fragments round_operand(Fragments f) {
   return f;
 }
 
-// Adds to four sums the product of 16 rows and 8 columns, 32 bytes deep. `a` holds the upper rows and the lower rows
-// of the first 16 bytes, then of the second; b0 and b1 hold those two depths.
+// One MMA of 16 rows by 8 columns by 32 bytes of K, into four accumulators. `a` holds the upper and the lower rows for
+// the first 16 bytes of K, and then for the second. b0 and b1 hold the same two halves of K.
 template <class T>
-INGOT_INLINE void multiply(f32* sums, Fragments a, u32 b0, u32 b1) {
-#define INGOT_SUMS "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+INGOT_INLINE void multiply(f32* acc, Fragments a, u32 b0, u32 b1) {
+#define INGOT_ACC "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])
 #if __CUDA_ARCH__ >= 800
 #define INGOT_MMA(shape, type)                                               \
   asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : INGOT_SUMS                                                           \
+      : INGOT_ACC                                                            \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kSame<T, f16>) {
     INGOT_MMA("m16n8k16", "f16");
@@ -92,33 +93,33 @@ INGOT_INLINE void multiply(f32* sums, Fragments a, u32 b0, u32 b1) {
   static_assert(kSame<T, f16>);
   INGOT_LANES(2) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : INGOT_SUMS
+        : INGOT_ACC
         : "r"(a[2 * lane]), "r"(a[2 * lane + 1]), "r"(lane == 0 ? b0 : b1));
   }
 #endif
 }
 
-// The same for whole numbers, of which `b` is signed.
+// This does the same for 8-bit integers. `b` is always signed.
 template <class T>
-INGOT_INLINE void multiply(i32* sums, Fragments a, u32 b0, u32 b1) {
+INGOT_INLINE void multiply(i32* acc, Fragments a, u32 b0, u32 b1) {
 #if __CUDA_ARCH__ >= 800
-#define INGOT_WHOLE_MMA(type)                                                   \
+#define INGOT_INTEGER_MMA(type)                                                 \
   asm("mma.sync.aligned.m16n8k32.row.col.s32." type                             \
       ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])              \
+      : "+r"(acc[0]), "+r"(acc[1]), "+r"(acc[2]), "+r"(acc[3])                  \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #else
-#define INGOT_WHOLE_MMA(type)                                                                  \
+#define INGOT_INTEGER_MMA(type)                                                                \
   INGOT_LANES(4) {                                                                             \
     asm("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
-        : "+r"(sums[lane % 2 * 2]), "+r"(sums[lane % 2 * 2 + 1])                               \
+        : "+r"(acc[lane % 2 * 2]), "+r"(acc[lane % 2 * 2 + 1])                                 \
         : "r"(a[lane]), "r"(lane < 2 ? b0 : b1));                                              \
   }
 #endif
   if constexpr (kSame<T, int8>) {
-    INGOT_WHOLE_MMA("s8")
+    INGOT_INTEGER_MMA("s8")
   } else {
-    INGOT_WHOLE_MMA("u8")
+    INGOT_INTEGER_MMA("u8")
   }
 }
 

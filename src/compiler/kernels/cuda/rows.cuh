@@ -1,8 +1,12 @@
-// Elementwise work and reductions. A team of threads shares each row, and combines what its members have summed.
+// Elementwise kernels and row reductions. A team of threads shares each row, and combines its members' partial results
+// with warp shuffles, and then through shared memory if it spans several warps.
 //
-// Config: kTeam threads for a row and kRows rows in a block, both powers of two; kRowsFastest, whether neighbouring
-// threads take neighbouring rows or neighbouring parts of one row; kBackwards, to start at the last
-// row; kShort, to let the next kernel start at once; rows(args); row(args, team, row).
+// Config:
+//   kTeam, kRows  the threads for a row, and the rows in a block; both are powers of two
+//   kRowsFastest  neighbouring threads take neighbouring rows, and not neighbouring parts of one row
+//   kBackwards    the first block takes the last rows
+//   kShort        the next kernel may start at once (PDL)
+//   rows(args), row(args, team, row)
 #pragma once
 
 #include "cuda/base.cuh"
@@ -12,13 +16,14 @@ namespace ingot {
 template <class Config>
 struct Team {
   static constexpr int kThreads = Config::kTeam * Config::kRows;
-  static constexpr int kStride = Config::kRowsFastest ? Config::kRows : 1;  // Between members, in threads.
+  // The distance between members, in threads.
+  static constexpr int kStride = Config::kRowsFastest ? Config::kRows : 1;
   static constexpr int kSpan = kStride * Config::kTeam;
 
   int member;
   bool active;  // False for a team past the last row, which still takes part in barriers but stores nothing.
 
-  // Gives every member the same result, combined in a fixed order.
+  // An all-reduce. Every member gets the same result, because the order of combining is fixed.
   template <class T, int kCount, class Combine>
   INGOT_INLINE void reduce(Vec<T, kCount>& values, Combine combine) const {
     INGOT_UNROLL

@@ -1,19 +1,22 @@
-// Hopper's warpgroup matrix instruction: 64 rows by 32 bytes of depth, both operands in shared memory.
+// Wrappers for wgmma, Hopper's asynchronous warpgroup MMA. One instruction takes 64 rows and 32 bytes of K, usually
+// with both operands in shared memory.
 #pragma once
 
 #include "cuda/base.cuh"
 
 namespace ingot::wgmma {
 
-// Describes rows of 128, 64 or 32 bytes in TMA's swizzle of that width, in groups of eight rows `group_bytes` apart.
-// The tile is aligned to eight rows; adding a byte offset / 16 moves within it.
+// Builds a matrix descriptor for rows of 128, 64 or 32 bytes in TMA's swizzle of that width. Groups of eight rows lie
+// `group_bytes` apart. The tile must be aligned to eight rows, and adding a byte offset / 16 to the descriptor moves
+// within it.
 template <int kRowBytes = 128>
 INGOT_INLINE u64 descriptor(u32 address, u64 group_bytes = 8 * kRowBytes) {
   constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : (kRowBytes == 64 ? 2 : 3);
   return (address & 0x3ffff) >> 4 | 1ULL << 16 | group_bytes >> 4 << 32 | kSwizzle << 62;
 }
 
-// wgmma reads shared memory through another path than ordinary copies write it. A barrier must follow.
+// wgmma reads shared memory through the async proxy, so ordinary writes need this fence before it can see them. A
+// barrier must follow.
 INGOT_INLINE void publish_operands() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 INGOT_INLINE void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -24,60 +27,76 @@ INGOT_INLINE void wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-// Keeps the compiler from moving uses of the accumulators across a wait, which it doesn't know writes them.
+// Keeps the compiler from moving uses of the accumulators across a wait. It doesn't know that they are written until
+// then.
 template <int kRegisters>
-INGOT_INLINE void pin(f32 (&sums)[kRegisters]) {
-  INGOT_LANES(kRegisters) asm volatile("" : "+f"(sums[lane])::"memory");
+INGOT_INLINE void pin(f32 (&acc)[kRegisters]) {
+  INGOT_LANES(kRegisters) asm volatile("" : "+f"(acc[lane])::"memory");
 }
 template <int kRegisters>
-INGOT_INLINE void pin(i32 (&sums)[kRegisters]) {
-  INGOT_LANES(kRegisters) asm volatile("" : "+r"(sums[lane])::"memory");
+INGOT_INLINE void pin(i32 (&acc)[kRegisters]) {
+  INGOT_LANES(kRegisters) asm volatile("" : "+r"(acc[lane])::"memory");
 }
 
-// An instruction names every accumulator. The other operands come first, as outputs, so that their numbers are fixed.
-// clang-format off
+// The instruction lists every accumulator register. The other operands come first, as outputs, so that their numbers in
+// the asm statement don't depend on N.
 #define INGOT_NAMES_32 "%3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18"
-#define INGOT_NAMES_64 INGOT_NAMES_32 \
+#define INGOT_NAMES_64 \
+  INGOT_NAMES_32       \
   ", %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34"
-#define INGOT_NAMES_96 INGOT_NAMES_64 \
+#define INGOT_NAMES_96 \
+  INGOT_NAMES_64       \
   ", %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50"
-#define INGOT_NAMES_128 INGOT_NAMES_96 \
+#define INGOT_NAMES_128 \
+  INGOT_NAMES_96        \
   ", %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66"
-#define INGOT_NAMES_160 INGOT_NAMES_128 \
+#define INGOT_NAMES_160 \
+  INGOT_NAMES_128       \
   ", %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82"
-#define INGOT_NAMES_192 INGOT_NAMES_160 \
+#define INGOT_NAMES_192 \
+  INGOT_NAMES_160       \
   ", %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98"
-#define INGOT_NAMES_224 INGOT_NAMES_192 \
+#define INGOT_NAMES_224 \
+  INGOT_NAMES_192       \
   ", %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114"
-#define INGOT_NAMES_256 INGOT_NAMES_224 \
+#define INGOT_NAMES_256 \
+  INGOT_NAMES_224       \
   ", %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129, %130"
-#define INGOT_4(c, i) c(sums[i]), c(sums[i + 1]), c(sums[i + 2]), c(sums[i + 3])
+#define INGOT_4(c, i) c(acc[i]), c(acc[i + 1]), c(acc[i + 2]), c(acc[i + 3])
 #define INGOT_16(c, i) INGOT_4(c, i), INGOT_4(c, i + 4), INGOT_4(c, i + 8), INGOT_4(c, i + 12)
-#define INGOT_SUMS_32(c) INGOT_16(c, 0)
-#define INGOT_SUMS_64(c) INGOT_SUMS_32(c), INGOT_16(c, 16)
-#define INGOT_SUMS_96(c) INGOT_SUMS_64(c), INGOT_16(c, 32)
-#define INGOT_SUMS_128(c) INGOT_SUMS_96(c), INGOT_16(c, 48)
-#define INGOT_SUMS_160(c) INGOT_SUMS_128(c), INGOT_16(c, 64)
-#define INGOT_SUMS_192(c) INGOT_SUMS_160(c), INGOT_16(c, 80)
-#define INGOT_SUMS_224(c) INGOT_SUMS_192(c), INGOT_16(c, 96)
-#define INGOT_SUMS_256(c) INGOT_SUMS_224(c), INGOT_16(c, 112)
+#define INGOT_ACC_32(c) INGOT_16(c, 0)
+#define INGOT_ACC_64(c) INGOT_ACC_32(c), INGOT_16(c, 16)
+#define INGOT_ACC_96(c) INGOT_ACC_64(c), INGOT_16(c, 32)
+#define INGOT_ACC_128(c) INGOT_ACC_96(c), INGOT_16(c, 48)
+#define INGOT_ACC_160(c) INGOT_ACC_128(c), INGOT_16(c, 64)
+#define INGOT_ACC_192(c) INGOT_ACC_160(c), INGOT_16(c, 80)
+#define INGOT_ACC_224(c) INGOT_ACC_192(c), INGOT_16(c, 96)
+#define INGOT_ACC_256(c) INGOT_ACC_224(c), INGOT_16(c, 112)
 
-#define INGOT_WGMMA(n, constraint, types, tail)                                                \
-  asm volatile("{ .reg .pred add; setp.ne.b32 add, %2, 0;\n"                                   \
-               "wgmma.mma_async.sync.aligned.m64n" #n types " {" INGOT_NAMES_##n "}, %0, %1, " \
-               "add" tail "; }"                                                                \
-               : "+l"(a), "+l"(b), "+r"(add), INGOT_SUMS_##n(constraint))
+#define INGOT_WGMMA(n, constraint, types, tail)                         \
+  asm volatile(                                                         \
+      "{ .reg .pred add; setp.ne.b32 add, %2, 0;\n"                     \
+      "wgmma.mma_async.sync.aligned.m64n" #n types " {" INGOT_NAMES_##n \
+      "}, %0, %1, "                                                     \
+      "add" tail "; }"                                                  \
+      : "+l"(a), "+l"(b), "+r"(add), INGOT_ACC_##n(constraint))
 
-// sums = a * b + (add ? sums : 0), where f32 operands are read as tf32, and whole numbers in `b` are signed.
-#define INGOT_DEFINE_MULTIPLY(n)                                                                  \
-  template <class T>                                                                              \
-  INGOT_INLINE void multiply(SumOf<T> (&sums)[n / 2], u64 a, u64 b, int add) {                    \
-    if constexpr (kSame<T, f16>) INGOT_WGMMA(n, "+f", "k16.f32.f16.f16", ", 1, 1, 0, 0");         \
-    else if constexpr (kSame<T, bf16>) INGOT_WGMMA(n, "+f", "k16.f32.bf16.bf16", ", 1, 1, 0, 0"); \
-    else if constexpr (kSame<T, e4m3>) INGOT_WGMMA(n, "+f", "k32.f32.e4m3.e4m3", ", 1, 1");       \
-    else if constexpr (kSame<T, int8>) INGOT_WGMMA(n, "+r", "k32.s32.s8.s8", "");                 \
-    else if constexpr (kSame<T, uint8>) INGOT_WGMMA(n, "+r", "k32.s32.u8.s8", "");                \
-    else INGOT_WGMMA(n, "+f", "k8.f32.tf32.tf32", ", 1, 1");                                      \
+// acc = a * b + (add ? acc : 0). f32 operands are read as tf32, and integers in `b` are signed.
+#define INGOT_DEFINE_MULTIPLY(n)                                                     \
+  template <class T>                                                                 \
+  INGOT_INLINE void multiply(AccumulatorOf<T>(&acc)[n / 2], u64 a, u64 b, int add) { \
+    if constexpr (kSame<T, f16>)                                                     \
+      INGOT_WGMMA(n, "+f", "k16.f32.f16.f16", ", 1, 1, 0, 0");                       \
+    else if constexpr (kSame<T, bf16>)                                               \
+      INGOT_WGMMA(n, "+f", "k16.f32.bf16.bf16", ", 1, 1, 0, 0");                     \
+    else if constexpr (kSame<T, e4m3>)                                               \
+      INGOT_WGMMA(n, "+f", "k32.f32.e4m3.e4m3", ", 1, 1");                           \
+    else if constexpr (kSame<T, int8>)                                               \
+      INGOT_WGMMA(n, "+r", "k32.s32.s8.s8", "");                                     \
+    else if constexpr (kSame<T, uint8>)                                              \
+      INGOT_WGMMA(n, "+r", "k32.s32.u8.s8", "");                                     \
+    else                                                                             \
+      INGOT_WGMMA(n, "+f", "k8.f32.tf32.tf32", ", 1, 1");                            \
   }
 
 INGOT_DEFINE_MULTIPLY(32)
@@ -87,19 +106,24 @@ INGOT_DEFINE_MULTIPLY(128)
 INGOT_DEFINE_MULTIPLY(192)
 INGOT_DEFINE_MULTIPLY(256)
 
-// sums += a * b, for 64 columns. `a` is in registers, as for mma.sync, and each 128-byte row of `b` is one depth.
+// acc += a * b, for 64 columns. `a` is in registers, as for mma.sync, and `b` is transposed, with a 128-byte row for
+// each k.
 template <class T>
-INGOT_INLINE void multiply_transposed(f32* sums, Vec<u32, 4> a, u64 b) {
-#define INGOT_WGMMA_TRANSPOSED(types)                                                          \
-  asm volatile("{ .reg .pred add; setp.ne.b32 add, %2, 0;\n"                                   \
-               "wgmma.mma_async.sync.aligned.m64n64k16.f32." types " {" INGOT_NAMES_64 "}, "   \
-               "{%35, %36, %37, %38}, %1, add, 1, 1, 1; }"                                     \
-               : "+l"(unused), "+l"(b), "+r"(add), INGOT_SUMS_64("+f")                         \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
-  u64 unused = 0;  // Keeps the operands' numbers.
+INGOT_INLINE void multiply_transposed(f32* acc, Vec<u32, 4> a, u64 b) {
+#define INGOT_WGMMA_TRANSPOSED(types)                                         \
+  asm volatile(                                                               \
+      "{ .reg .pred add; setp.ne.b32 add, %2, 0;\n"                           \
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32." types " {" INGOT_NAMES_64 \
+      "}, "                                                                   \
+      "{%35, %36, %37, %38}, %1, add, 1, 1, 1; }"                             \
+      : "+l"(unused), "+l"(b), "+r"(add), INGOT_ACC_64("+f")                  \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+  u64 unused = 0;  // It keeps the other operands' numbers the same as above.
   int add = 1;
-  if constexpr (kSame<T, f16>) INGOT_WGMMA_TRANSPOSED("f16.f16");
-  else INGOT_WGMMA_TRANSPOSED("bf16.bf16");
+  if constexpr (kSame<T, f16>)
+    INGOT_WGMMA_TRANSPOSED("f16.f16");
+  else
+    INGOT_WGMMA_TRANSPOSED("bf16.bf16");
 }
 // clang-format on
 

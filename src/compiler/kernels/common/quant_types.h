@@ -1,4 +1,4 @@
-// Numbers that are stored in a byte, as ir/quant_type.h describes them. Arithmetic widens them to f32.
+// The quantised types, which ir/quant_type.h describes. They are stored in a byte, and arithmetic widens them to f32.
 #pragma once
 
 #include "common/ops.h"
@@ -16,29 +16,29 @@ struct e4m3 {
 };
 
 template <class T>
-constexpr bool kWhole = kSame<T, int8> || kSame<T, uint8>;
+constexpr bool kInteger = kSame<T, int8> || kSame<T, uint8>;
 
-// What tensor cores add up the products of T in.
-template <bool kWholeOperands>
-struct Summing {
+// The type of the tensor cores' accumulators for operands of type T.
+template <bool kIntegerOperands>
+struct Accumulating {
   using Type = f32;
 };
 template <>
-struct Summing<true> {
+struct Accumulating<true> {
   using Type = i32;
 };
 template <class T>
-using SumOf = typename Summing<kWhole<T>>::Type;
+using AccumulatorOf = typename Accumulating<kInteger<T>>::Type;
 
 namespace op {
 
-// Adding a large power of two makes the hardware round away the low bits.
-INGOT_INLINE f32 whole_within(f32 a, f32 lowest, f32 highest) {
+// Clamps and rounds to the nearest integer. Adding a large power of two makes the hardware round away the low bits.
+INGOT_INLINE f32 round_within(f32 a, f32 lowest, f32 highest) {
   return (a != a ? 0 : least(most(a, lowest), highest)) + 0x1.8p23F - 0x1.8p23F;
 }
 
-INGOT_INLINE f32 to_int8(f32 a) { return whole_within(a, -128, 127); }
-INGOT_INLINE f32 to_uint8(f32 a) { return whole_within(a, 0, 255); }
+INGOT_INLINE f32 to_int8(f32 a) { return round_within(a, -128, 127); }
+INGOT_INLINE f32 to_uint8(f32 a) { return round_within(a, 0, 255); }
 
 INGOT_INLINE f32 to_e4m3(f32 a) {
   const f32 magnitude = abs(a) > 448 ? 448 : abs(a);
@@ -58,10 +58,10 @@ INGOT_INLINE f32 widen(e4m3 a) {
   return bit_cast<f32>((magnitude < 8 ? subnormal : normal) | (a.bits & 0x80U) << 24);
 }
 
-// Rounds and saturates.
+// Rounds and saturates a value, and returns its byte.
 template <class T>
 INGOT_INLINE T encode(f32 a) {
-  if constexpr (kWhole<T>) {
+  if constexpr (kInteger<T>) {
     return {static_cast<u8>(static_cast<i32>(kSame<T, int8> ? op::to_int8(a) : op::to_uint8(a)))};
   } else {
     const f32 magnitude = op::abs(op::to_e4m3(a));

@@ -1,4 +1,4 @@
-// Decides which products run in 8 bits, and with which range.
+// Decides which layers run in 8 bits, and with which range.
 #include <algorithm>
 #include <cmath>
 
@@ -13,9 +13,10 @@ namespace {
 
 using ir::Value;
 
-// Whether 8 bits pay for the rounding and the scales. A tensor-core instruction takes 32 channels, in pieces of 16; a
-// small layer waits on latency either way; and few rows gain only by reading less of many weights.
-bool gains_from_codes(const ir::Graph& graph, Constants& constants, const ir::Node& node, const SymbolValues& sizes) {
+// Whether 8 bits gain more than the rounding and the scales cost. An 8-bit MMA takes 32 channels, which are loaded 16
+// at a time. A small layer is bound by latency in any precision. A layer with few rows gains only by reading fewer
+// bytes of weights, so it must have many.
+bool gains_from_8_bits(const ir::Graph& graph, Constants& constants, const ir::Node& node, const SymbolValues& sizes) {
   if (!Formats::has_gemm(graph, node) ||
       constants.contains(graph, look_through_views(graph, node.operands[ir::kData]).value)) {
     return false;
@@ -35,10 +36,10 @@ bool gains_from_codes(const ir::Graph& graph, Constants& constants, const ir::No
 
 int64_t flops_of(const ir::Graph& graph, const ir::Node& node, const SymbolValues& sizes) {
   const Shape& right = graph[node.operands[ir::kWeights]].shape;
-  Expr depth = node.is<ir::Conv>() ? product(std::span(right).subspan(1)) : right.end()[-2];
+  Expr k = node.is<ir::Conv>() ? product(std::span(right).subspan(1)) : right.end()[-2];
   if (node.is<ir::Attention>())
-    return 2 * evaluate(product(std::span(node.shape).first(3)) * depth * (right[3] + node.shape[3]), sizes);
-  return 2 * evaluate(product(node.shape) * depth, sizes);
+    return 2 * evaluate(product(std::span(node.shape).first(3)) * k * (right[3] + node.shape[3]), sizes);
+  return 2 * evaluate(product(node.shape) * k, sizes);
 }
 
 // Whether `view` is `source`, or views of it that leave the last axis as it is.
@@ -53,35 +54,37 @@ bool keeps_channels(const ir::Graph& graph, Value view, Value source) {
   return true;
 }
 
-// What a channel of the data gains in steps, its row of the weights loses. The square root splits that evenly.
-void share_range(const std::vector<float>& channels, Product& product) {
+// SmoothQuant with alpha = 0.5. The precision that a channel of the data gains is lost by its row of the weights, and
+// the square root splits the loss evenly.
+void smooth_channels(const std::vector<float>& channels, QuantizationChoice& choice) {
   const float peak = std::ranges::max(channels);
-  product.range = peak;
-  for (const float channel : channels) product.shares.push_back(std::sqrt(channel) / std::sqrt(peak));
+  choice.range = peak;
+  for (const float channel : channels) choice.smoothing.push_back(std::sqrt(channel) / std::sqrt(peak));
 }
 
 }  // namespace
 
-std::vector<Product> find_products(const ir::Graph& graph, const Formats& formats, const Ranges& ranges) {
+std::vector<QuantizationChoice> choose_quantization(const ir::Graph& graph, const Formats& formats,
+                                                    const Ranges& ranges) {
   std::multimap<Value, std::string> names;
   for (const ir::Output& tensor : graph.tensors) names.emplace(tensor.value, tensor.name);
   const SymbolValues sizes = tuned_sizes(graph);
   Constants constants;
-  std::vector<Product> products;
+  std::vector<QuantizationChoice> layers;
   for (Value value = 0; value < graph.size(); ++value) {
     const ir::Node& node = graph[value];
     if (!node.is<ir::MatMul>() && !node.is<ir::Conv>() && !node.is<ir::Attention>()) continue;
     if (!is_float(node.dtype) || node.origins.empty() || constants.contains(graph, value)) continue;
     const Precision wanted = formats.precision_of(node);
-    products.push_back({value, {node.origins[0], flops_of(graph, node, sizes)}, node.operands[ir::kData]});
-    Product& found = products.back();
+    layers.push_back({value, {node.origins[0], flops_of(graph, node, sizes)}, node.operands[ir::kData]});
+    QuantizationChoice& found = layers.back();
     found.layer.precision = is_quantized(wanted) ? Precision::fp16 : wanted;
     if (const std::optional<ScaledMatMul> scaled = as_scaled_matmul(graph, constants, node)) {
       const Precision own = precision_for(scaled->quant);
       if (formats.target.backend == Backend::cpu || formats.has_tensor_cores(own)) found.layer.precision = own;
       continue;
     }
-    if (node.is<ir::Attention>() || !gains_from_codes(graph, constants, node, sizes)) continue;
+    if (node.is<ir::Attention>() || !gains_from_8_bits(graph, constants, node, sizes)) continue;
 
     // A slice or a padding lies within the range of what it is taken from.
     for (Value x = node.operands[ir::kData];; x = graph[x].operands[0]) {
@@ -100,7 +103,7 @@ std::vector<Product> find_products(const ir::Graph& graph, const Formats& format
     }
     const auto& [range, channels] = ranges.at(*name);
     if (!std::isfinite(range) || range < 0) fail("the range of '{}' is {}, which no scale can cover", *name, range);
-    // A tensor that was zero throughout calibration has shown no scale.
+    // A tensor that was zero throughout calibration gives no scale, so its layer isn't quantised.
     if (range < 1e-30F) continue;
     found.range = range;
     found.layer.precision = wanted;
@@ -108,10 +111,10 @@ std::vector<Product> find_products(const ir::Graph& graph, const Formats& format
     const Value named = std::ranges::find(graph.tensors, *name, &ir::Output::name)->value;
     if (channels && wanted == Precision::int8 && node.is<ir::MatMul>() && keeps_channels(graph, data, found.source) &&
         keeps_channels(graph, data, named)) {
-      share_range(range_of_each_channel(*channels, graph[data].shape.back().value(), *name), found);
+      smooth_channels(range_of_each_channel(*channels, graph[data].shape.back().value(), *name), found);
     }
   }
-  return products;
+  return layers;
 }
 
 }  // namespace ingot::passes
