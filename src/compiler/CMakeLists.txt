@@ -81,6 +81,7 @@ add_library(ingot_compiler STATIC
   codegen/source.cpp
   codegen/spelling.cpp
   codegen/tensor_maps.cpp
+  codegen/upsampling.cpp
   codegen/verify_memory.cpp
   codegen/weights.cpp
   codegen/wgmma_tiling.cpp

@@ -94,6 +94,8 @@ CodeValue Emitter::value_of(const Member& member) {
   CodeValue term;
   if (member.value == job_.group.anchor()) {
     term = compute(node, {member.value, at}, {});
+  } else if (member.upsampled) {
+    term = value_of(*members_.at(*member.upsampled));
   } else {
     // Fusion has checked that a view among the members just passes on its operand's element.
     std::vector<CodeValue> operands;
@@ -333,7 +335,6 @@ void Emitter::store_for_later_check(const Member& member, const CodeValue& value
   const DType dtype = stored_dtype(node);
   const bool rounds = size_of(dtype) == 1 && !value.unrounded.empty();
   const CodeValue term{rounds ? value.unrounded : value.text, value.varying};
-  const Expr offset = passes::storage_offset(job_.graph, {member.value, at_coordinates(member.at, point_)});
   const std::string pointer = source_.pointer({member.value, Operand::Role::written});
   CodeValue stored = term;
   if (is_stored_narrow(node)) {
@@ -344,13 +345,16 @@ void Emitter::store_for_later_check(const Member& member, const CodeValue& value
   // comes after the store, because its branch would delay it.
   const bool checks = job_.check_ranges && may_overflow(job_.graph, job_.fusion, member.value);
   const bool tracked = checks && try_tracking_peak(member.value, stored);
-  if (!varies({&offset, 1})) {
-    body.line("{}[{}] = {};", pointer, source_.index(offset), stored.text);
-  } else if (const std::optional<Expr> start = vector_offset(offset, dtype)) {
-    const std::string vector = stored.varying ? stored.text : strformat("splat<{}>({})", lanes_, stored.text);
-    body.line("store({} + ({}), {});", pointer, source_.index(*start), vector);
-  } else {
-    body.line("INGOT_LANES({}) {}[{}] = {};", lanes_, pointer, source_.index(offset), stored.in_lane());
+  for (const std::vector<Expr>& at : member.upsampled ? member.copies : std::vector(1, member.at)) {
+    const Expr offset = passes::storage_offset(job_.graph, {member.value, at_coordinates(at, point_)});
+    if (!varies({&offset, 1})) {
+      body.line("{}[{}] = {};", pointer, source_.index(offset), stored.text);
+    } else if (const std::optional<Expr> start = vector_offset(offset, dtype)) {
+      const std::string vector = stored.varying ? stored.text : strformat("splat<{}>({})", lanes_, stored.text);
+      body.line("store({} + ({}), {});", pointer, source_.index(*start), vector);
+    } else {
+      body.line("INGOT_LANES({}) {}[{}] = {};", lanes_, pointer, source_.index(offset), stored.in_lane());
+    }
   }
   if (checks && !tracked) {
     unchecked_.push_back(

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "compiler/codegen/upsampling.h"
 #include "compiler/passes/quantized.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/storage.h"
@@ -161,11 +162,17 @@ class Fuser {
     const Node& node = graph_[value];
     if (node.is<ir::Result>()) return Member{value};
     if (group.members.size() >= kMostMembers || stands_alone(graph_[group.anchor()])) return std::nullopt;
+    if (const std::optional<Upsampling> upsampling = as_upsampling(graph_, value)) {
+      const Member* small = member_of(index, upsampling->source);
+      if (small == nullptr || small->upsampled) return std::nullopt;
+      std::vector<std::vector<Expr>> copies = upsampling->copies_of(small->at);
+      return Member{value, copies[0], small->per_row, small->value, copies};
+    }
     const Member* source = nullptr;
     for (const Value operand : node.operands) {
       if (facts_[operand].after != index) continue;
       const Member* member = member_of(index, operand);
-      if (member == nullptr) return std::nullopt;
+      if (member == nullptr || member->upsampled) return std::nullopt;
       if (source != nullptr && (source->at != member->at || source->per_row != member->per_row)) return std::nullopt;
       source = member;
     }
@@ -193,6 +200,7 @@ class Fuser {
 
   void store_operands(int index) {
     for (const Member& member : fusion_.groups[index].members) {
+      if (member.upsampled) continue;
       for (const Value operand : graph_[member.value].operands) {
         if (member_of(index, operand) == nullptr) demand(operand);
       }

@@ -5,6 +5,7 @@
 // An External's group holds its results and nothing else.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -17,6 +18,9 @@ struct Member {
   ir::Value value = 0;
   std::vector<Expr> at;  // Its element, over the coordinates of the group's domain.
   bool per_row = false;  // It doesn't vary along the reduced axes.
+  // If it upsamples another member, this is that member, and `at` is the first of these places that get its element.
+  std::optional<ir::Value> upsampled;
+  std::vector<std::vector<Expr>> copies;
 };
 
 // What one kernel computes.

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "compiler/codegen/fusion.h"
+#include "compiler/codegen/upsampling.h"
 #include "compiler/ir/traits.h"
 #include "compiler/passes/operand_needs.h"
 #include "compiler/passes/rewrite.h"
@@ -180,7 +181,7 @@ class Placer {
     }
     if (!may_add_stores_) return std::nullopt;
     const Node& from = graph_[operand];
-    // A copy that needs a kernel does the work of the view that it reads, such as an upsampling.
+    // The copy does the work of a view that no kernel has taken in, such as an upsampling.
     std::vector<int> origins = graph_[concat].origins;
     if (!has_epilogue(operand) && from.is<ir::View>()) origins = passes::merge_origins(origins, from.origins);
     graph_.nodes.push_back(
@@ -188,7 +189,8 @@ class Placer {
     const Value copy = graph_.size() - 1;
     if (!put(copy, slot)) return std::nullopt;
     edit(concat).operands[index] = copy;
-    return has_epilogue(operand) ? 0 : 1;
+    const std::optional<Upsampling> upsampling = as_upsampling(graph_, copy);
+    return has_epilogue(upsampling ? upsampling->source : operand) ? 0 : 1;
   }
 
   // Whether a kernel computes the value and could store it anywhere.

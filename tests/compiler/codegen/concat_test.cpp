@@ -79,6 +79,17 @@ TEST_P(Concats, ThatAreOutputsAreWrittenIntoTheCallersMemory) {
   EXPECT_EQ(copies_in(m), 0);
 }
 
+// As in a detector's neck, where both operands come from smaller levels.
+TEST_P(Concats, OfUpsampledLevelsAreWrittenByTheLayersThatMakeThem) {
+  Model m;
+  const Value x = stem(m, m.dimension("n", 1, 2, 4));
+  const Value half = m.relu(m.conv(x, 24, ir::Window(2, {3, 2, 1, 1, 1})));
+  const Value narrow = m.conv(x, 8, {{1}, {3, 3, 1, 1, 1}});
+  m.output(m.conv(m.b.concat({m.upsample(half, 2, 2), x, m.upsample(narrow, 1, 3)}, 1), 16, kPointwise));
+  m.output(m.conv(m.upsample(m.conv(half, 16, kPointwise), 2, 2), 16, kThreeByThree));
+  EXPECT_EQ(copies_in(m), 0);
+}
+
 TEST_P(Concats, NeverTakeMoreKernelsThanOne) {
   Model m;
   const Value x = stem(m);

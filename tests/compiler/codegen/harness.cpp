@@ -87,6 +87,14 @@ Value Model::conv(Value x, int64_t channels, const ir::Window& window, int64_t g
   return b.add(product, weights(bias, 0.3));
 }
 
+Value Model::upsample(Value x, int64_t down, int64_t across) {
+  Shape shape = b.shape(x);
+  shape[2] = shape[2] * down;
+  shape[3] = shape[3] * across;
+  const std::vector<Expr> at = ir::coordinates(shape);
+  return b.view(x, shape, {at[0], at[1], floordiv(at[2], down), floordiv(at[3], across)});
+}
+
 Value Model::gelu(Value x) {
   const Value erf = b.map(MapOp::erf, {b.div(x, b.scalar_like(x, std::sqrt(2.0)))});
   const Value gate = b.add(erf, b.scalar_like(x, 1));

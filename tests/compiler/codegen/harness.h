@@ -27,6 +27,8 @@ class Model {
   ir::Value linear(ir::Value x, int64_t columns);
   ir::Value conv(ir::Value x, int64_t channels, const ir::Window& window, int64_t groups = 1);
   ir::Value relu(ir::Value x) { return b.map(ir::MapOp::max, {x, b.scalar_like(x, 0)}); }
+  // Repeats each pixel of an image.
+  ir::Value upsample(ir::Value x, int64_t down, int64_t across);
   ir::Value gelu(ir::Value x);
   ir::Value layer_norm(ir::Value x, const std::vector<int>& axes);
   // [batch, length, heads * width] to [batch, heads, length, width].

@@ -72,6 +72,11 @@ class NetworkGrower {
         for (int i = 0; i < 2; ++i) features.push_back(layer(m_.relu(b_.concat(features, 1)), 8));
         return b_.concat(features, 1);
       }
+      case 8: {
+        const Value small = m_.conv(x, 16, {{1}, {3, 2, 1, 1, 1}});
+        const Value large = m_.upsample(m_.pick(0, 1) == 0 ? small : m_.layer_norm(small, {1}), 1, 2);
+        return m_.pick(0, 1) == 0 ? layer(large) : layer(b_.concat({large, any()}, 1));
+      }
       default: return layer(x);
     }
   }
