@@ -67,7 +67,7 @@ ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats, const pass
   step("widen_thin_convolutions", passes::widen_thin_convolutions(graph, formats));
   // Sort has no kernel. Lowering it late keeps its long chain of Merges out of the passes above.
   step("lower_ordered", passes::lower_ordered(graph));
-  // This is the last rewrite, because packing the weights hides the shapes that the other passes match.
+  // This comes after the other lowerings, because packing the weights hides the shapes that the other passes match.
   step("lower_to_gemm", passes::lower_to_gemm(graph, formats));
   // This follows the last simplify, which would remove the copy that marks the packed table.
   step("tie_embeddings", passes::tie_embeddings(graph, formats, uses));
