@@ -20,7 +20,7 @@ def default_name(path: StrPath) -> str:
 
 
 def holder(path: StrPath) -> Path:
-    """The file that holds the engine: itself, or a package. A folder is a package's, or holds exactly one of those."""
+    """Returns the file that holds the engine: the path itself, or the engine inside a package's folder."""
     path = Path(path).absolute()
     if not path.is_dir():
         return path

@@ -11,7 +11,7 @@ IN_WHEEL = Path(__file__).with_name("_prefix") / "bin/ingot"
 
 
 def program() -> Path:
-    """$INGOT, else this wheel's, else the one beside this Python, else the one in PATH."""
+    """Looks for the program in $INGOT, then in this wheel, then beside this Python, and last in PATH."""
     own = (path for path in (IN_WHEEL, Path(sys.executable).with_name("ingot")) if path.exists())
     wanted = os.environ.get("INGOT") or str(next(own, "ingot"))
     found = shutil.which(wanted)

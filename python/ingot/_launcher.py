@@ -16,7 +16,7 @@ def main() -> None:
     for folder in sys.path:
         if folder and (nvrtc := Path(folder, "nvidia/cu13/lib/libnvrtc.so.13")).exists():
             os.environ.setdefault("INGOT_NVRTC_DIR", str(nvrtc.parent))
-    # Python ignores these, and a program would inherit that.
+    # Python ignores these signals, and the program would inherit that setting.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execv(IN_WHEEL, ["ingot", *sys.argv[1:]])

@@ -32,7 +32,7 @@ _log = logging.getLogger("ingot")
 
 
 def in_keywords(message: str) -> str:
-    """The compiler's messages name the command's flags."""
+    """Rewrites a message of the compiler's, which names command-line flags, to name Python's keywords instead."""
     return _FLAG.sub(lambda flag: _KEYWORDS[flag[0]], message)
 
 
@@ -80,7 +80,7 @@ class Options:
 
 
 def stored_dataset(dataset: Dataset | None, folder: Path, write: Callable[[Path, Any], None]) -> StrPath:
-    """What `Options.native` takes. Samples are written into the new `folder`, one at a time."""
+    """Returns the dataset as a path. Samples that are given in memory are first written into the new `folder`."""
     if dataset is None or isinstance(dataset, str | os.PathLike):
         return dataset or ""
     folder.mkdir()

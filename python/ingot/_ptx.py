@@ -1,22 +1,20 @@
-"""Reads a kernel's parameters from its PTX, and checks a launch against them. A wrong launch would break the GPU's
-context for the whole process, or give wrong numbers."""
+"""Checks a launch against the parameters that the compiler reads from a kernel's PTX.
+
+A wrong launch would break the GPU's context for the whole process, or give wrong numbers.
+"""
 
 import dataclasses
 import math
-import re
 import struct
 from collections.abc import Sequence
 
 import numpy as np
 
+from ingot import _native
 from ingot._errors import Error
 
 Extents = tuple[int, int, int]
 
-_NAME = r"[\w$%]+"
-_COMMENT_OR_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_ENTRY = re.compile(rf"\.entry\s+({_NAME})\s*(?:\(([^)]*)\))?([^{{]*)\{{")
-_PARAMETER = re.compile(rf"\.param\b.*?\.([busf])(8|16|32|64)\b.*?\s({_NAME})\s*(?:\[\s*(\d+)\s*\])?", re.DOTALL)
 _FLOAT_FORMATS = {2: "<e", 4: "<f", 8: "<d"}
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _LARGEST_BLOCK = (1024, 1024, 64)
@@ -47,7 +45,8 @@ class Parameter:
             return self._pack_numpy(np.asarray(value))
         if isinstance(value, int | float) and self.kind != "struct":
             try:
-                if self.kind == "float" or (self.kind == "bits" and isinstance(value, float) and self.size > 1):
+                is_float = self.kind == "float" or (self.kind == "bits" and isinstance(value, float))
+                if is_float and self.size in _FLOAT_FORMATS:
                     return struct.pack(_FLOAT_FORMATS[self.size], value)
                 # PTX calls a signed parameter unsigned too.
                 if isinstance(value, int):
@@ -104,67 +103,15 @@ def as_text(code: str | bytes, noun: str) -> str:
     return text
 
 
-def _choose(entries: Sequence[str], name: str) -> str:
-    if name in entries:
-        return name
-    # How C++ mangles a function outside any namespace.
-    matches = [entry for entry in entries if entry.startswith(f"_Z{len(name)}{name}")]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        raise Error(f"the PTX has several kernels called '{name}'; name one of {', '.join(matches)}")
-    raise Error(f"the PTX has no kernel '{name}' (it has: {', '.join(entries) or 'none'})")
-
-
-def _body(code: str, start: int) -> str:
-    depth = 1
-    for brace in re.finditer("[{}]", code[start:]):
-        depth += 1 if brace[0] == "{" else -1
-        if depth == 0:
-            return code[start : start + brace.start()]
-    raise Error("the PTX ends inside a kernel")
-
-
-def _is_followed(name: str, body: str) -> bool:
-    """Whether the body loads the parameter into a register that it sets only there, and converts as an address."""
-    for register in re.findall(rf"ld\.param\S*\s+({_NAME})\s*,\s*\[\s*{re.escape(name)}\s*\]", body):
-        escaped = re.escape(register)
-        is_converted = re.search(rf"cvta\.to\.global\S*\s+{_NAME}\s*,\s*{escaped}\s*;", body)
-        if is_converted and len(re.findall(rf"\.\w+\s+{escaped}\s*,", body)) == 1:
-            return True
-    return False
-
-
-def _parameter(declaration: str, label: str, body: str) -> Parameter:
-    match = _PARAMETER.fullmatch(declaration.strip())
-    if match is None:
-        raise Error(f"{label} is declared as '{declaration.strip()}', which Ingot can't pass")
-    letter, bits, name, count = match.groups()
-    kind = {"f": "float", "b": "bits"}.get(letter, "integer")
-    if count is not None:
-        kind = "struct"
-    elif re.search(r"\.ptr\b", declaration) or _is_followed(name, body):
-        kind = "pointer"
-    is_read = re.search(rf"(?<![\w$%.]){re.escape(name)}(?![\w$])", body) is not None
-    return Parameter(label, kind, int(bits) // 8 * int(count or 1), is_read)
-
-
-def _extents(directive: str, text: str) -> Extents | None:
-    match = re.search(rf"\.{directive}\s+(\d+)(?:\s*,\s*(\d+))?(?:\s*,\s*(\d+))?", text)
-    return None if match is None else (int(match[1]), int(match[2] or 1), int(match[3] or 1))
-
-
 def find_entry(ptx: str, name: str) -> Entry:
     if not isinstance(name, str):
         raise TypeError(f"a kernel's name must be str, not {type(name).__name__}")
-    code = _COMMENT_OR_STRING.sub(" ", ptx)
-    entries = {match[1]: match for match in _ENTRY.finditer(code)}
-    match = entries[_choose(list(entries), name)]
-    body = _body(code, match.end())
-    declarations = [part for part in (match[2] or "").split(",") if part.strip()]
-    parameters = (
-        _parameter(declaration, f"parameter {index} of kernel '{name}'", body)
-        for index, declaration in enumerate(declarations)
+    symbol = _native.find_ptx_entry(ptx, name)
+    signature = _native.signature_in_ptx(ptx, symbol)
+    parameters = tuple(
+        Parameter(f"parameter {index} of kernel '{name}'", parameter.kind, parameter.size, not parameter.unused)
+        for index, parameter in enumerate(signature.parameters)
     )
-    most = _extents("maxntid", match[3])
-    return Entry(match[1], tuple(parameters), _extents("reqntid", match[3]), math.prod(most or [_MOST_THREADS]))
+    block = signature.required_block
+    required = None if block is None else (block[0], block[1], block[2])
+    return Entry(symbol, parameters, required, math.prod(signature.largest_block or [_MOST_THREADS]))

@@ -73,7 +73,7 @@ def _open(model: _Model) -> _native.OnnxModel:
 
 
 class BackendRep(base.BackendRep):
-    """A prepared model. Threads may share it, and then take turns."""
+    """A prepared model. Threads may run it at once."""
 
     def __init__(self, model: _Model, device: str, options: Options, dataset: Dataset | None, tune: bool) -> None:
         if device not in _DEVICES:
@@ -103,10 +103,14 @@ class BackendRep(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes NumPy arrays in a list or a dict, or one alone. The result is indexed by position or by name."""
+        arrays = _name_inputs(self._input_names, inputs)
         with errors_in_keywords():
-            outputs, notes = self._model.run(_name_inputs(self._input_names, inputs))
-        log_notes(notes)
-        return self._outputs(*outputs)
+            program, notes = self._model.program_for(arrays)
+            log_notes(notes)
+            outputs = program.run(arrays, None, True)
+        assert outputs is not None
+        # The copy frees the memory that was allocated for an output's largest size.
+        return self._outputs(*(output.numpy() for output in outputs.values()))
 
 
 class Backend(base.Backend):

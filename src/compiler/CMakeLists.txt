@@ -89,6 +89,7 @@ add_library(ingot_compiler STATIC
   kernelgen/compile_plugin.cpp
   kernelgen/region.cpp
   kernelgen/search.cpp
+  kernelgen/surroundings.cpp
   kernelgen/trial.cpp
   kernelgen/variant_writer.cpp
   passes/analysis.cpp

@@ -4,8 +4,7 @@
 
 #include "base/error.h"
 #include "compiler/api/model.h"
-#include "runtime/executor.h"
-#include "runtime/run_plan.h"
+#include "runtime/load_program.h"
 
 namespace ingot {
 namespace {
@@ -58,6 +57,7 @@ JitModel::~JitModel() = default;
 
 JitModel::Engine& JitModel::engine_for(const NamedTensors& inputs, Reporter& reporter) {
   const auto known = std::ranges::find_if(engines_, [&](const Engine& engine) { return engine.takes(inputs); });
+  if (known != engines_.begin()) loaded_.reset();
   if (known != engines_.end()) {
     engines_.splice(engines_.begin(), engines_, known);
     return engines_.front();
@@ -72,8 +72,10 @@ JitModel::Engine& JitModel::engine_for(const NamedTensors& inputs, Reporter& rep
   return engines_.emplace_front(std::move(engine));
 }
 
-NamedTensors JitModel::run(const NamedTensors& inputs, Reporter& reporter) {
-  return run_plan(engine_for(inputs, reporter).plan, inputs);
+std::shared_ptr<const Program> JitModel::program_for(const NamedTensors& inputs, Reporter& reporter) {
+  const Engine& engine = engine_for(inputs, reporter);
+  if (!loaded_) loaded_ = load_program(engine.plan);
+  return loaded_;
 }
 
 }  // namespace ingot

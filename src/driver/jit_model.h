@@ -7,6 +7,7 @@
 #include "base/tensor.h"
 #include "compiler/api/model.h"
 #include "driver/build_engine.h"
+#include "runtime/executor.h"
 
 namespace ingot {
 
@@ -20,7 +21,8 @@ class JitModel {
   ~JitModel();
 
   // Compiles, with these inputs as the sample, unless a recent engine takes them. `inputs` need only outlive the call.
-  NamedTensors run(const NamedTensors& inputs, Reporter& reporter);
+  // Only the engine that was asked for last stays loaded, so that the others take none of a GPU's memory.
+  std::shared_ptr<const Program> program_for(const NamedTensors& inputs, Reporter& reporter);
 
  private:
   struct Engine;
@@ -29,7 +31,8 @@ class JitModel {
 
   onnx::Model model_;
   EngineOptions options_;
-  std::list<Engine> engines_;  // The last to be used comes first.
+  std::list<Engine> engines_;              // The last to be used comes first.
+  std::shared_ptr<const Program> loaded_;  // Of that one.
 };
 
 }  // namespace ingot

@@ -6,6 +6,7 @@ nanobind_add_module(ingot_python BACKEND_MODULE nanobind_backend STABLE_ABI_VERS
   array.cpp
   call.cpp
   compiler.cpp
+  context.cpp
   context_pool.cpp
   dlpack.cpp
   expr.cpp
@@ -17,7 +18,6 @@ nanobind_add_module(ingot_python BACKEND_MODULE nanobind_backend STABLE_ABI_VERS
   module.cpp
   program.cpp
   selector.cpp
-  session.cpp
   streams.cpp
   tensor.cpp
 )

@@ -14,7 +14,7 @@ namespace ingot::python {
 // A library that has a current stream and an allocator, as PyTorch does.
 using Library = DLPackExchangeAPI;
 
-// Where memory lies, and whose order its uses follow.
+// Where memory lies, and which library's stream orders the work on it.
 struct Place {
   std::optional<int> gpu;            // Nothing for the host.
   const Library* library = nullptr;  // Only on a GPU.
@@ -32,7 +32,7 @@ struct Array {
   Place place;
   // Keeps `data` alive. One that came from `borrow` must be released with the GIL held.
   std::shared_ptr<void> owner;
-  // Of the output of a run that nobody has waited for, which may yet turn out to have failed.
+  // This is set for the output of a run that nobody has waited for, since that run may yet turn out to have failed.
   std::weak_ptr<ContextPool> producer;
 
   size_t size() const { return byte_size(dtype, dims); }
@@ -45,9 +45,9 @@ Array allocate(DType dtype, Dims dims, const Place& place);
 // A copy in Ingot's own memory, complete on return. It follows the work on the source's stream.
 Array copy_to(const Array& source, std::optional<int> gpu);
 
-// Spelled out for DLPack. It points into `array`, and has no strides.
+// Describes the array for DLPack. The result points into `array`, and has no strides.
 DLTensor describe(const Array& array);
-// Nothing for a type that no engine takes.
+// Returns nothing for a type that no engine takes.
 std::optional<DType> dtype_of(DLDataType type);
 
 }  // namespace ingot::python

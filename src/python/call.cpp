@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "python/dlpack.h"
-#include "python/interruptible.h"
 #include "runtime/cuda/resources.h"
 
 namespace ingot::python {
@@ -36,14 +35,6 @@ void check_device(const LoadedProgram& program, const Array& array, std::string_
        program.gpu ? strformat("GPU {}", *program.gpu) : "the CPU");
 }
 
-void bind_all(const LoadedProgram& program, std::span<const Array> inputs, Bindings& bindings) {
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const Array& input = inputs[index];
-    bindings.bind_input(program.inputs[index].port->name, input.data, input.dtype, input.dims,
-                        input.place.gpu.has_value());
-  }
-}
-
 }  // namespace
 
 Call::Call(LoadedProgram& program, nb::handle inputs, nb::handle outputs)
@@ -57,10 +48,9 @@ Call::Call(LoadedProgram& program, nb::handle inputs, nb::handle outputs)
   }
   choose_stream();
   program.pool->report_earlier_faults();
-  context_ = program.pool->lend(stream_, capture_);
-  bind_all(program, inputs_, context_->bindings);
+  lease_ = program.pool->lend(stream_, capture_);
+  for (size_t index = 0; index < inputs_.size(); ++index) context().bind_input(index, inputs_[index]);
   bind_outputs(!outputs.is_none());
-  context_->bindings.check_complete();
 }
 
 void Call::choose_stream() {
@@ -91,8 +81,8 @@ void Call::choose_stream() {
 void Call::bind_outputs(bool are_given) {
   for (size_t index = 0; index < program_.outputs.size(); ++index) {
     const auto& [port, key, label] = program_.outputs[index];
-    const Dims& dims = context_->bindings.output_dims(port->name);
-    const bool depends_on_data = !context_->bindings.all()[inputs_.size() + index].largest_dims.empty();
+    const Dims& dims = context().output_dims(index);
+    const bool depends_on_data = context().output_depends_on_data(index);
     if (depends_on_data && capture_) {
       fail("the size of {} depends on the data, so a call can't join a stream that is being captured", label);
     }
@@ -106,12 +96,13 @@ void Call::bind_outputs(bool are_given) {
       fail("{} is {} {}, but this run gives {} {}", label, name_of(output.dtype), to_string(output.dims),
            name_of(port->dtype), to_string(dims));
     }
-    context_->bindings.bind_output(port->name, output.data, output.size(), output.place.gpu.has_value());
+    context().bind_output(index, output);
   }
 }
 
 void Call::await_producers(bool has_own_stream) const {
   if (place_.library == nullptr) return;  // The executor's stream follows the default one, which they are all on.
+  const WithoutGil unlocked;
   const cuda::ContextScope scope(cuda::primary_context(*program_.gpu));
   for (CUstream stream : other_streams_) INGOT_CUDA(cuStreamSynchronize, stream);
   if (has_own_stream) INGOT_CUDA(cuStreamSynchronize, stream_);
@@ -119,33 +110,27 @@ void Call::await_producers(bool has_own_stream) const {
 
 void Call::run(bool always_wait) {
   const bool waits = !capture_ && (always_wait || !follows_stream_ || program_.must_wait);
-  context_->is_unchecked = !waits && !program_.plan().main().faults.empty();
-  Interruptible unlocked(program_.plan());
   if (!other_streams_.empty()) await_producers(/*has_own_stream=*/false);
-  Executor& executor = *context_->executor;
-  executor.enqueue(context_->bindings, place_.library != nullptr ? std::optional<void*>(stream_) : std::nullopt);
-  if (waits) executor.wait();
+  context().run(place_.library != nullptr ? std::optional(stream_) : std::nullopt, waits);
 }
 
 std::vector<double> Call::time(int warmup, int iterations) {
   if (capture_) fail("a run can't be timed while its stream is being captured");
-  Interruptible unlocked(program_.plan());
   await_producers(/*has_own_stream=*/true);
-  return context_->executor->time(context_->bindings, warmup, iterations);
+  return context().time(warmup, iterations);
 }
 
 std::vector<double> Call::profile(int iterations) {
   if (capture_) fail("a run can't be traced while its stream is being captured");
-  Interruptible unlocked(program_.plan());
   await_producers(/*has_own_stream=*/true);
-  return context_->executor->profile(context_->bindings, iterations);
+  return context().profile(iterations);
 }
 
 nb::dict Call::take_outputs() {
   nb::dict result;
   for (size_t index = 0; index < outputs_.size(); ++index) {
-    outputs_[index].dims = context_->bindings.all()[inputs_.size() + index].dims;
-    if (context_->is_unchecked) outputs_[index].producer = program_.pool;
+    outputs_[index].dims = context().output_dims(index);
+    if (context().is_unchecked()) outputs_[index].producer = program_.pool;
     result[program_.outputs[index].key] = nb::cast(std::move(outputs_[index]));
   }
   return result;
@@ -153,7 +138,12 @@ nb::dict Call::take_outputs() {
 
 std::vector<Dims> output_shapes(const LoadedProgram& program, nb::handle inputs) {
   Bindings bindings(program.plan());
-  bind_all(program, borrow_all(inputs, program.inputs, Access::read), bindings);
+  const std::vector<Array> arrays = borrow_all(inputs, program.inputs, Access::read);
+  for (size_t index = 0; index < arrays.size(); ++index) {
+    const Array& input = arrays[index];
+    bindings.bind_input(program.inputs[index].port->name, input.data, input.dtype, input.dims,
+                        input.place.gpu.has_value());
+  }
   std::vector<Dims> shapes;
   for (const Port& port : program.plan().main().outputs) shapes.push_back(bindings.output_dims(port.name));
   return shapes;

@@ -13,9 +13,10 @@ class Call {
   // Each is a mapping from the ports' names. If `outputs` is None they are allocated, on the GPU if an input is there.
   Call(LoadedProgram& program, nb::handle inputs, nb::handle outputs);
 
-  // Waits for the run, unless all the tensors follow one library's current stream and every fault is deferred.
+  // Waits for the run, unless all the tensors follow one library's current stream and every error that it can raise
+  // is deferred.
   void run(bool always_wait);
-  // As the executor's. They wait.
+  // These two are as the context's.
   std::vector<double> time(int warmup, int iterations);
   std::vector<double> profile(int iterations);
 
@@ -25,8 +26,9 @@ class Call {
  private:
   void choose_stream();
   void bind_outputs(bool are_given);
-  // Without the GIL: waits for the work that the run's own stream would not follow.
+  // Waits for the work on the tensors that the run's stream would not follow.
   void await_producers(bool has_own_stream) const;
+  Context& context() const { return lease_->context; }
 
   LoadedProgram& program_;
   std::vector<Array> inputs_;
@@ -36,7 +38,7 @@ class Call {
   std::vector<CUstream> other_streams_;  // Of the tensors that don't follow it.
   bool follows_stream_ = false;          // Whether they all do.
   std::optional<uint64_t> capture_;
-  ContextPool::Lease context_;
+  ContextPool::Lease lease_;
 };
 
 // The shapes that a call with these inputs would allocate.

@@ -1,15 +1,18 @@
 // The compiler, in the calling process.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <map>
 #include <mutex>
 
 #include "base/file.h"
 #include "base/npz.h"
 #include "compiler/api/model.h"
+#include "compiler/api/plugin.h"
 #include "compiler/api/toolchain.h"
 #include "driver/inputs/dynamic_dims.h"
 #include "driver/precision/error_meter.h"
@@ -60,7 +63,21 @@ void check_model(const onnx::Model& model, const fs::path& sample) {
   onnx::import_model(model, read_npz(sample), "the example", silent);
 }
 
-// The target is left for whatever compiles with them.
+using Edges = std::map<std::string, std::pair<std::vector<int>, bool>>;
+
+std::pair<Edges, std::vector<std::vector<std::string>>> find_surroundings(const onnx::Model& model,
+                                                                          const fs::path& sample,
+                                                                          const std::vector<std::string>& tensors) {
+  const WithoutGil unlocked;
+  Reporter silent;
+  kernelgen::Surroundings found =
+      kernelgen::find_surroundings(onnx::import_model(model, read_npz(sample), "the example", silent), tensors);
+  Edges edges;
+  for (const auto& [name, edge] : found.edges) edges[name] = {edge.order, edge.rounded};
+  return {std::move(edges), std::move(found.kernels)};
+}
+
+// The options have no target yet. Whatever compiles with them sets it.
 void make_options(EngineOptions* self, const std::string& precision, const std::vector<std::string>& pins,
                   bool in_parts, std::optional<double> max_error, std::string dataset,
                   const std::string& calibration_cache) {
@@ -125,6 +142,8 @@ void define_compiler(nb::module_& module) {
       .def("__init__", open_model, "path"_a)
       .def_static("from_bytes", model_from_bytes, "serialized"_a);
   module.def("check_model", check_model, "model"_a, "sample"_a, "Raises unless the model can be imported.");
+  module.def("find_surroundings", find_surroundings, "model"_a, "sample"_a, "tensors"_a,
+             "Returns the order of each tensor's axes and whether it is rounded, and then each kernel's nodes.");
 
   nb::class_<EngineOptions>(module, "Options")
       .def("__init__", make_options, "precision"_a, "pins"_a, "in_parts"_a, "max_error"_a.none(), "dataset"_a,

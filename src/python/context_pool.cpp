@@ -18,17 +18,18 @@ std::set<ContextPool*>& all_pools() {
 
 }  // namespace
 
-ContextPool::ContextPool(std::shared_ptr<const Program> program) : program_(std::move(program)) {
+ContextPool::ContextPool(std::shared_ptr<const Program> program, std::optional<int> gpu)
+    : program_(std::move(program)), gpu_(gpu) {
   all_pools().insert(this);
 }
 
 ContextPool::~ContextPool() {
   all_pools().erase(this);
-  for (Context& context : contexts_) {
-    if (!context.is_unchecked) continue;
+  for (Member& member : members_) {
+    if (!member.context.is_unchecked()) continue;
     try {
       const cuda::RelaxedCaptureScope relaxed;
-      context.executor->wait();
+      member.context.executor().wait();
     } catch (const Error& error) {
       const nb::error_scope keep_the_present_exception;
       PyErr_Format(PyExc_RuntimeError, "a model was freed before it could report that a run failed: %s", error.what());
@@ -38,21 +39,17 @@ ContextPool::~ContextPool() {
 }
 
 ContextPool::Lease ContextPool::lend(CUstream stream, std::optional<uint64_t> capture) {
-  Context* chosen = nullptr;
-  for (Context& context : contexts_) {
-    if (context.is_lent || context.capture != capture) continue;
-    // A context's runs never overlap, so one from another stream would make this stream wait for that one. In a
-    // capture nothing would order them.
-    if (context.stream == stream || (chosen == nullptr && !capture)) chosen = &context;
+  Member* chosen = nullptr;
+  for (Member& member : members_) {
+    if (member.is_lent || member.capture != capture) continue;
+    // A context's runs never overlap, so one that last ran on another stream would make this stream wait for that one.
+    // Inside a capture nothing would order the two runs, so there it can't be used at all.
+    if (member.stream == stream || (chosen == nullptr && !capture)) chosen = &member;
   }
   if (chosen == nullptr) {
-    std::unique_ptr<Executor> executor;
-    {
-      const WithoutGil unlocked;
-      executor = program_->make_executor();
-    }
-    chosen = &contexts_.emplace_back(
-        Context{.bindings = Bindings(program_->plan()), .executor = std::move(executor), .capture = capture});
+    // This releases the GIL, so it must be done before the list is touched.
+    Member made{.context = Context(*program_, gpu_), .capture = capture};
+    chosen = &members_.emplace_back(std::move(made));
   }
   chosen->stream = stream;
   chosen->is_lent = true;
@@ -60,14 +57,14 @@ ContextPool::Lease ContextPool::lend(CUstream stream, std::optional<uint64_t> ca
 }
 
 void ContextPool::report_earlier_faults() {
-  for (Context& context : contexts_) {
-    if (context.is_lent || !context.is_unchecked) continue;
-    if (!context.capture) {
-      context.executor->report_deferred_faults();
+  for (Member& member : members_) {
+    if (member.is_lent || !member.context.is_unchecked()) continue;
+    if (!member.capture) {
+      member.context.executor().report_deferred_faults();
       continue;
     }
     try {
-      context.executor->wait();
+      member.context.executor().wait();
     } catch (const Error& error) {
       fail("an earlier replay of a CUDA graph failed: {}", error.what());
     }
@@ -75,13 +72,11 @@ void ContextPool::report_earlier_faults() {
 }
 
 void ContextPool::wait() {
-  for (Context& context : contexts_) {
-    if (context.is_lent || !context.is_unchecked || context.capture) continue;
-    context.is_lent = true;
-    context.is_unchecked = false;
-    const Lease lease(&context);
-    const WithoutGil unlocked;
-    context.executor->wait();
+  for (Member& member : members_) {
+    if (member.is_lent || !member.context.is_unchecked() || member.capture) continue;
+    member.is_lent = true;
+    const Lease lease(&member);
+    member.context.wait();
   }
   report_earlier_faults();
 }

@@ -1,48 +1,47 @@
-// The working memory for a program's runs, lent to one call at a time.
+// A program's contexts, each of which is lent to one call at a time.
 #pragma once
 
 #include <list>
 #include <memory>
 
-#include "runtime/cuda/driver.h"
-#include "runtime/executor.h"
+#include "python/context.h"
 
 namespace ingot::python {
 
 // The GIL guards it.
 class ContextPool : public std::enable_shared_from_this<ContextPool> {
  public:
-  struct Context {
-    Bindings bindings;
-    std::unique_ptr<Executor> executor;
-    CUstream stream = nullptr;        // Of its last run.
-    std::optional<uint64_t> capture;  // The stream capture whose graph has its memory, and so its use for good.
+  struct Member {
+    Context context;
+    CUstream stream = nullptr;  // Of its last run.
+    // The stream capture that it ran in. That graph uses its memory at every replay, so no other call may have it.
+    std::optional<uint64_t> capture;
     bool is_lent = false;
-    bool is_unchecked = false;  // Its last run was not waited for, and may yet raise a fault.
   };
 
   struct GiveBack {
-    void operator()(Context* context) const { context->is_lent = false; }
+    void operator()(Member* member) const { member->is_lent = false; }
   };
-  using Lease = std::unique_ptr<Context, GiveBack>;
+  using Lease = std::unique_ptr<Member, GiveBack>;
 
-  explicit ContextPool(std::shared_ptr<const Program> program);
+  ContextPool(std::shared_ptr<const Program> program, std::optional<int> gpu);
   ContextPool(const ContextPool&) = delete;
   ContextPool& operator=(const ContextPool&) = delete;
-  // A fault that nobody has heard of goes to Python's sys.unraisablehook.
+  // A run-time error that has not been reported by now goes to Python's sys.unraisablehook.
   ~ContextPool();
 
-  // Makes a context only if none is free, so there are as many as there have been calls at once, and captures.
+  // Makes a context only if none is free. So there is one for each call that ran at once, and one for each capture.
   Lease lend(CUstream stream, std::optional<uint64_t> capture);
 
-  // Throws if a run that nobody waited for, or a replay of a captured one, has raised a fault since the last time.
+  // Throws if a run that nobody waited for, or a replay of a captured one, has failed since the last time.
   void report_earlier_faults();
   // The same, once those runs have ended. Only their owner can wait for a graph's replays.
   void wait();
 
  private:
   std::shared_ptr<const Program> program_;
-  std::list<Context> contexts_;
+  std::optional<int> gpu_;
+  std::list<Member> members_;
 };
 
 // ContextPool::wait, for every program that is loaded.

@@ -62,7 +62,7 @@ Foreign read_capsule(nb::handle object) {
   return foreign;
 }
 
-// NumPy's DLPack lacks bfloat16, which is also how an NPZ file's two opaque bytes are meant, and the other byte order.
+// NumPy can't export bfloat16 or a swapped byte order through DLPack. In an NPZ file, two opaque bytes mean bfloat16.
 Foreign read_numpy(nb::handle array, Access access) {
   const nb::object dtype = array.attr("dtype");
   if (nb::cast<int>(dtype.attr("itemsize")) == 2 &&
@@ -75,7 +75,7 @@ Foreign read_numpy(nb::handle array, Access access) {
   return read_capsule(array.attr("astype")(dtype.attr("newbyteorder")("=")));
 }
 
-// PyTorch may keep a tensor's sign apart from its memory, as in `z.conj().imag`, and DLPack has no word for that.
+// PyTorch may negate a tensor lazily with a flag, as in `z.conj().imag`, and DLPack can't express that.
 nb::object with_sign_applied(nb::handle object, Access access, std::string_view label) {
   const nb::object is_negated = nb::getattr(object, "is_neg", nb::none());
   if (is_negated.is_none() || !is_negated().is(Py_True)) return nb::borrow(object);

@@ -7,7 +7,7 @@
 
 namespace ingot::python {
 
-// That of this thread's current context, which the CUDA runtime and PyTorch follow too. It is 0 if there is none.
+// The GPU of this thread's current CUDA context, which the CUDA runtime and PyTorch use too. It is 0 if there is none.
 int current_gpu();
 
 // Makes the current GPU's primary context current, and then restores the caller's.
@@ -16,7 +16,7 @@ class OnCurrentGpu : cuda::ContextScope {
   OnCurrentGpu() : ContextScope(cuda::primary_context(current_gpu())) {}
 };
 
-// Python has streams as numbers.
+// Python passes a stream's handle as an integer.
 inline CUstream as_stream(uintptr_t handle) { return reinterpret_cast<CUstream>(handle); }
 
 }  // namespace ingot::python

@@ -14,9 +14,9 @@ namespace ingot::python {
 class Interruptible {
  public:
   Interruptible() { signals_.emplace(unlocked_); }
-  // For runs of this plan alone. Without steps it has no loop, and nothing is set up.
-  explicit Interruptible(const Plan& plan) {
-    if (!plan.main().steps.empty()) signals_.emplace(unlocked_);
+  // For runs of this function alone. If it has no steps on the host it has no loop either, and nothing is set up.
+  explicit Interruptible(const Function& function) {
+    if (!function.steps.empty()) signals_.emplace(unlocked_);
   }
 
  private:

@@ -9,6 +9,7 @@
 #include "python/dlpack.h"
 #include "python/interruptible.h"
 #include "python/note_taker.h"
+#include "python/program.h"
 
 namespace ingot::python {
 namespace {
@@ -26,7 +27,7 @@ class SharedJitModel {
   SharedJitModel(const onnx::Model& model, const std::string& arch_spec, EngineOptions options, bool tune)
       : model_(model, for_target(std::move(options), arch_spec, tune)) {}
 
-  std::pair<nb::list, std::vector<std::string>> run(const nb::dict& given) {
+  std::pair<nb::object, std::vector<std::string>> program_for(const nb::dict& given) {
     std::vector<Array> borrowed;
     NamedTensors inputs;
     for (const auto [key, value] : given) {
@@ -36,37 +37,36 @@ class SharedJitModel {
       inputs.push_back({name, Tensor(array.dtype, array.dims, bytes)});
     }
     NoteTaker reporter;
-    nb::list outputs;
-    for (auto& [name, tensor] : run_in_turn(inputs, reporter)) {
-      // The copy frees the room that was made for the largest size.
-      const Array view{tensor.mutable_values<std::byte>().data(), tensor.dtype(), tensor.dims()};
-      outputs.append(to_numpy(copy_to(view, std::nullopt)));
+    std::shared_ptr<const Program> program = program_in_turn(inputs, reporter);
+    // The last one is kept for the sake of its contexts.
+    if (!last_.is_valid() || nb::cast<const LoadedProgram&>(last_).program != program) {
+      last_ = nb::cast(LoadedProgram(std::move(program), /*device=*/0));
     }
-    return {outputs, std::move(reporter.notes)};
+    return {last_, std::move(reporter.notes)};
   }
 
  private:
-  NamedTensors run_in_turn(const NamedTensors& inputs, Reporter& reporter) {
+  std::shared_ptr<const Program> program_in_turn(const NamedTensors& inputs, Reporter& reporter) {
     Interruptible unlocked;
     const std::scoped_lock lock(mutex_);
-    return model_.run(inputs, reporter);
+    return model_.program_for(inputs, reporter);
   }
 
   JitModel model_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // It guards the model, and the GIL guards `last_`.
+  nb::object last_;
 };
 
 }  // namespace
 
 void define_jit(nb::module_& module) {
   module.def("check_operators", check_operators, "model"_a);
-  nb::class_<SharedJitModel>(module, "JitModel", "Threads that share it take turns.")
+  nb::class_<SharedJitModel>(module, "JitModel", "Threads that share it take turns at compiling.")
       .def(nb::init<const onnx::Model&, const std::string&, EngineOptions, bool>(), "model"_a, "arch_spec"_a,
            "options"_a, "tune"_a)
-      .def("run", &SharedJitModel::run, "inputs"_a,
-           nb::sig("def run(self, inputs: dict[str, ingot._types.Array]) -> "
-                   "tuple[list[ingot._types.Array], list[str]]"),
-           "Returns the outputs, and the notes of any compilation.");
+      .def("program_for", &SharedJitModel::program_for, "inputs"_a,
+           nb::sig("def program_for(self, inputs: dict[str, ingot._types.Array]) -> tuple[Program, list[str]]"),
+           "Returns an engine that takes these inputs, and the notes of any compilation.");
 }
 
 }  // namespace ingot::python

@@ -1,12 +1,15 @@
 // Kernels that a user gives as PTX or as CUDA source.
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
 
 #include "base/error.h"
+#include "compiler/api/plugin.h"
 #include "compiler/api/toolchain.h"
 #include "python/gpu.h"
 #include "python/module.h"
@@ -18,10 +21,10 @@ namespace {
 using namespace nb::literals;
 using Extents = std::array<unsigned, 3>;
 
-class Function {
+class KernelFunction {
  public:
   // The driver compiles the PTX for that GPU.
-  Function(const std::string& ptx, const std::string& entry, int gpu) : gpu_(gpu) {
+  KernelFunction(const std::string& ptx, const std::string& entry, int gpu) : gpu_(gpu) {
     const WithoutGil unlocked;
     cuda::require_gpu(gpu);
     const cuda::ContextScope scope(cuda::primary_context(gpu));
@@ -78,12 +81,36 @@ std::pair<std::string, std::string> compile_ptx(const std::string& source, const
   return {std::move(ptx.text), std::move(ptx.log)};
 }
 
+std::string_view kind_of(const external::Parameter& parameter) {
+  using Kind = external::ValueType::Kind;
+  switch (parameter.type.kind) {
+    case Kind::pointer: return "pointer";
+    case Kind::real: return "float";
+    case Kind::bits: return "bits";
+    case Kind::other: return "struct";
+    default: return "integer";
+  }
+}
+
 }  // namespace
 
 void define_kernel(nb::module_& module) {
-  nb::class_<Function>(module, "Function")
+  nb::class_<external::Parameter>(module, "KernelParameter")
+      .def_prop_ro("kind", kind_of)
+      .def_prop_ro("size", [](const external::Parameter& parameter) { return parameter.type.bytes; })
+      .def_ro("unused", &external::Parameter::unused);
+  nb::class_<external::Signature>(module, "KernelSignature")
+      .def_prop_ro("parameters",
+                   [](const external::Signature& signature) {
+                     return signature.parameters.value_or(std::vector<external::Parameter>());
+                   })
+      .def_ro("required_block", &external::Signature::required_block)
+      .def_ro("largest_block", &external::Signature::largest_block);
+  module.def("find_ptx_entry", external::find_ptx_entry, "ptx"_a, "name"_a);
+  module.def("signature_in_ptx", external::signature_in_ptx, "ptx"_a, "entry"_a);
+  nb::class_<KernelFunction>(module, "Function")
       .def(nb::init<const std::string&, const std::string&, int>(), "ptx"_a, "entry"_a, "gpu"_a)
-      .def("launch", &Function::launch, "grid"_a, "block"_a, "shared_bytes"_a, "stream"_a, "arguments"_a);
+      .def("launch", &KernelFunction::launch, "grid"_a, "block"_a, "shared_bytes"_a, "stream"_a, "arguments"_a);
   module.def("compile_ptx", compile_ptx, "source"_a, "file_name"_a, "arch_spec"_a, "options"_a,
              "Returns the PTX, and NVRTC's log.");
 }

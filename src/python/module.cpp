@@ -24,7 +24,7 @@ void translate_error(const std::exception_ptr& thrown, void* type) {
 
 NB_MODULE(_native, module) {
   using namespace ingot::python;
-  // They would be about the objects of daemon threads and of other libraries' caches, which Python never frees.
+  // Leak warnings would be about objects of daemon threads and of other libraries' caches, which Python never frees.
   nb::set_leak_warnings(false);
   nb::object error = nb::module_::import_("ingot._errors").attr("Error");
   nb::register_exception_translator(translate_error, error.release().ptr());
@@ -38,7 +38,7 @@ NB_MODULE(_native, module) {
   define_streams(module);
   define_memory(module);
   define_kernel(module);
-  define_session(module);
+  define_context(module);
   define_expr(module);
   define_selector(module);
 }

@@ -18,7 +18,7 @@ void define_gpu(nb::module_& module);
 void define_streams(nb::module_& module);
 void define_memory(nb::module_& module);
 void define_kernel(nb::module_& module);
-void define_session(nb::module_& module);
+void define_context(nb::module_& module);
 void define_expr(nb::module_& module);
 void define_selector(nb::module_& module);
 

@@ -121,13 +121,13 @@ nb::object run(LoadedProgram& program, nb::handle inputs, nb::handle outputs, bo
 
 }  // namespace
 
-LoadedProgram::LoadedProgram(std::unique_ptr<const Program> loaded, int device)
+LoadedProgram::LoadedProgram(std::shared_ptr<const Program> loaded, int device)
     : program(std::move(loaded)),
       gpu(plan().requirements.backend == Backend::cuda ? std::optional(device) : std::nullopt),
       inputs(name_ports(plan().main().inputs, "input")),
       outputs(name_ports(plan().main().outputs, "output")),
       must_wait(!std::ranges::all_of(plan().main().faults, &Fault::deferred)),
-      pool(std::make_shared<ContextPool>(program)) {}
+      pool(std::make_shared<ContextPool>(program, gpu)) {}
 
 void define_program(nb::module_& module) {
   nb::class_<PortInfo>(module, "Port")

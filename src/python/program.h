@@ -17,7 +17,7 @@ struct NamedPort {
 
 // An engine that is loaded, as Python holds it.
 struct LoadedProgram {
-  LoadedProgram(std::unique_ptr<const Program> loaded, int device);
+  LoadedProgram(std::shared_ptr<const Program> loaded, int device);
 
   const Plan& plan() const { return program->plan(); }
 
@@ -25,7 +25,7 @@ struct LoadedProgram {
   std::optional<int> gpu;
   std::vector<NamedPort> inputs;
   std::vector<NamedPort> outputs;
-  bool must_wait = false;  // A kernel can raise a fault that is not deferred.
+  bool must_wait = false;  // Whether a kernel can raise an error that is not deferred, so that every call must wait.
   std::shared_ptr<ContextPool> pool;
 };
 

@@ -19,7 +19,7 @@ Pair dlpack_device(const Array& array) {
   return {device.device_type, device.device_id};
 }
 
-// Ingot's own memory needs nothing, since a run that uses it has ended when its call returns.
+// Ingot's own memory needs no synchronisation, since a run that uses it has ended when its call returns.
 void order_before(const Array& array, std::optional<intptr_t> dlpack_stream) {
   constexpr intptr_t kUnordered = -1;
   if (array.place.library == nullptr || dlpack_stream == kUnordered) return;

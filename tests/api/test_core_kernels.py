@@ -57,6 +57,29 @@ def test_parameters_are_read_from_the_ptx(arch_spec):
     ]
 
 
+def test_each_kernel_is_read_from_its_own_body():
+    ptx = """
+        .file 1 "a \\" .entry quoted() {}"
+        .extern .entry first(.param .u32 declared);
+        .entry first(.param .u64 a, .param .u64 b, .param .u64 c) .maxntid 8, 4 {
+            { ld.param.u64 %x, [a]; } cvta.to.global.u64 %y, %x;
+            ld.param.u64 %z, [b]; add.u64 %z, %z, %x; cvta.to.global.u64 %y, %z;
+        }
+        .entry second(.param .u64 c) .reqntid 64 { ld.param.u64 %x, [c]; }
+        .entry cut() { {}"""
+    first, second = _ptx.find_entry(ptx, "first"), _ptx.find_entry(ptx, "second")
+    assert [(one.kind, one.is_read) for one in first.parameters] == [
+        ("pointer", True),
+        ("integer", True),
+        ("integer", False),
+    ]
+    assert (first.most_threads, first.required_block, second.required_block) == (32, None, (64, 1, 1))
+    with pytest.raises(ingot.Error, match=r"it has: first, second, cut\)"):
+        _ptx.find_entry(ptx, "quoted")
+    with pytest.raises(ingot.Error, match="ends inside a kernel"):
+        _ptx.find_entry(ptx, "cut")
+
+
 def test_a_number_must_fit_its_parameter(ptx):
     pointer, count, factor, _ = _ptx.find_entry(ptx, "scale").parameters
     assert [count.pack(-2), count.pack(np.int32(-2)), count.pack(2**32 - 2)] == [struct.pack("i", -2)] * 3

@@ -27,8 +27,11 @@ def wait_until(condition, seconds=120):
 
 def free_port() -> int:
     """One below the range that outgoing connections use, so that a server can be restarted on it."""
+    # Each of xdist's workers has ports of its own, so that none takes one that another has chosen but not yet bound.
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     while True:
-        port = 12000 + (os.getpid() * 101 + next(NUMBERS)) % 9000
+        port = 12000 + (os.getpid() * 101 + next(NUMBERS)) % (9000 // workers) * workers + worker
         with contextlib.suppress(OSError), socket.socket() as probe:
             probe.bind(("127.0.0.1", port))
             return port

@@ -119,6 +119,23 @@ def test_one_variant_serves_equal_regions_whatever_their_weights():
     assert "variant 0 works on its weights w1, w2, w3 at every run" in generate("P").stderr
 
 
+def test_edges_lie_as_the_compiler_has_them():
+    def function(self, x):
+        # A reshape that keeps the channels apart keeps them last in memory too.
+        rows = self.conv(x).flatten(2)
+        return self.mix(rows, x.flatten(2)).sum(2), self.last(x)
+
+    parts = {"conv": nn.Conv2d(16, 16, 3, padding=1), "mix": Net(lambda _, a, b: a * b), "last": nn.Conv2d(16, 16, 1)}
+    _, plugins = carve(Net(function, **parts), (torch.randn(2, 16, 6, 6),), "::Mix=mod:mix", "::Last=mod:last")
+    edges = {
+        plugin["name"]: [(x["order"], x["rounded"]) for x in (*variant["inputs"], *variant["outputs"])]
+        for plugin in plugins
+        for variant in plugin["variants"]
+    }
+    assert edges["Mix"] == [([0, 2, 1], True), ([0, 1, 2], False), ([0, 2, 1], True)]
+    assert edges["Last"] == [([0, 1, 2, 3], False)] * 2  # These are the caller's own tensors.
+
+
 def test_regions_of_several_outputs_or_of_views_alone():
     def split(self, x, ids):
         y = self.fc(x + self.embed(ids))

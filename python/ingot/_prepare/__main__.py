@@ -35,7 +35,7 @@ def _prepare(options: argparse.Namespace, events: Events) -> None:
 
 
 def _end_with_parent() -> None:
-    """Or a killed `ingot` would leave this process exporting into folders that nobody will remove."""
+    """Without this, killing `ingot` would leave this process exporting into folders that nobody will remove."""
     pr_set_pdeathsig = 1
     ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
 

@@ -27,7 +27,7 @@ _ROUNDINGS = 1000
 
 
 def _traced_sizes(program: torch.export.ExportedProgram, model: FlatModel, dims: Sequence[DynamicDim]) -> list[Any]:
-    """For each of `dims`, an int or a torch.SymInt."""
+    """Returns the size that the trace has for each of `dims`, as an int or a torch.SymInt."""
     fakes = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
     inputs = dict(zip(model.inputs, program.graph_signature.user_inputs, strict=True))
     return [fakes[inputs[dim.input]].shape[dim.axis] for dim in dims]
@@ -72,13 +72,15 @@ def _probes(dims: Sequence[DynamicDim], traced_at: _Sizes, landmarks: set[int]) 
 
 
 def _spread(failing: Sequence[_Item]) -> list[_Item]:
-    """Two paths may agree where they part and differ further on, as attention does with and without a window."""
+    """Picks sizes across the whole range, because two branches may agree near the size at which they part and differ
+    further on, as attention does with and without a window.
+    """
     return [*failing[:2], failing[len(failing) // 2], failing[-1]] if failing else []
 
 
 def _doubtful_sizes(dims: Sequence[DynamicDim], traced: Sequence[Any], traced_at: _Sizes) -> Iterator[_Sizes]:
-    """A few sets of sizes for each assumption that fails."""
-    # That a size is neither 0 nor 1 is assumed without a note.
+    """Finds a few sets of sizes at which each of the trace's assumptions is false."""
+    # torch assumes that a size is neither 0 nor 1, and records no guard for that.
     for dim in dims:
         yield from ({**traced_at, dim.symbol: size} for size in (0, 1) if dim.min <= size <= dim.max)
 
@@ -133,7 +135,7 @@ def runnable(program: torch.export.ExportedProgram) -> torch.nn.Module:
 def difference(
     trace: torch.nn.Module, model: FlatModel, dims: Sequence[DynamicDim], sizes: Mapping[str, int]
 ) -> str | None:
-    """What the trace does at these sizes, if that isn't what the model does."""
+    """Describes what the trace does at these sizes, if that differs from what the model does."""
     inputs = dynamic_dims.resized(model.inputs, dims, sizes)
     problem = _difference_on(inputs, trace, model)
     if problem or not any(x.is_floating_point() for x in inputs):

@@ -18,7 +18,7 @@ from ingot._prepare.flatten import FlatModel
 class _Runs:
     least: int
     most: int
-    seconds: float  # Once the runs have taken this long, only the least are made.
+    seconds: float  # Once the runs have taken this long, only the smallest allowed number of them is made.
 
     def expected(self, done: int, spent: float) -> int:
         return min(self.most, max(self.least, math.ceil(done * self.seconds / spent))) if spent else self.most

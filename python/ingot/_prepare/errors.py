@@ -37,7 +37,7 @@ def users_lines(error: BaseException) -> str:
 
 
 def users_lines_in(stack_trace: str) -> str:
-    """The same, from the text that a traced node keeps."""
+    """As `users_lines`, but from the stack trace that a traced node keeps as text."""
     places = re.findall(r'File "(.*)", line (\d+), in (.*)', stack_trace)
     return _show_users(traceback.FrameSummary(file, int(line), function) for file, line, function in places)
 

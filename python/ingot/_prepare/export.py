@@ -47,17 +47,19 @@ _Translations = dict[Callable[..., Any], Callable[..., Any]]
 
 
 class Extension(Protocol):
-    """Exports what torch doesn't know."""
+    """Hooks into the export, for layers that torch can't export by itself."""
 
     def translations(self) -> _Translations: ...
 
     def first_trace(self) -> contextlib.AbstractContextManager[None]: ...
 
     def second_trace(self) -> contextlib.AbstractContextManager[None] | None:
-        """If the first was refused, and another could differ from it. It may change what the model does."""
+        """Is asked after a trace has been refused, in case a second could differ from it. It may change what the model
+        does.
+        """
 
     def check(self, program: torch.export.ExportedProgram, dims: Sequence[DynamicDim]) -> list[dict[str, int]]:
-        """Raises if the trace isn't the model. Returns the sizes, by symbol, at which it found them to agree."""
+        """Raises if the trace and the model differ. Returns the sizes, by symbol, at which they agreed."""
 
     def finish(self, graph: ir.Graph) -> None:
         """The inputs and outputs have their names by now."""
@@ -82,7 +84,7 @@ def _kernel_translations() -> _Translations:
 
 @_flags.set_onnx_exporting_flag
 def _capture(model: FlatModel, inputs: tuple[torch.Tensor, ...], dims: Sequence[DynamicDim]) -> ExportedProgram:
-    """As PyTorch's exporter does it: by running the Python, or failing that with Dynamo."""
+    """Traces the model as PyTorch's exporter does: by running its Python, or failing that with Dynamo."""
     # Given the ranges, torch.export would quietly narrow them to what it can prove. `assumptions` checks them instead.
     axes = tuple({dim.axis: torch.export.Dim.AUTO for dim in dims if dim.input == name} for name in model.inputs)
     failures = []
@@ -115,7 +117,7 @@ def _run_exporter(
 
 @contextlib.contextmanager
 def _quiet_if_failing() -> Iterator[None]:
-    """A trace that fails prints all of the graph that it has so far."""
+    """Hides the output of a trace that fails, because torch then prints all of the graph that it has so far."""
     with contextlib.redirect_stderr(io.StringIO()) as held:
         yield
     sys.stderr.write(held.getvalue())

@@ -14,7 +14,7 @@ from ingot._prepare.errors import PrepareError
 
 @contextlib.contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """As `_staging.staged`, but it makes the folder, and a failure is the user's to mend."""
+    """As `_staging.staged`, but it makes the folder, and reports a failure as an error for the user."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _staging.staged(path) as temporary:

@@ -127,7 +127,9 @@ class FlatModel(nn.Module):
         return tensor
 
     def fresh_inputs(self) -> tuple[torch.Tensor, ...]:
-        """Copies, because a model may write to its inputs, and the exporter merges inputs that share memory."""
+        """Returns copies of the inputs, because a model may write to them, and the exporter merges inputs that share
+        memory.
+        """
         return tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in self.inputs.values())
 
     def nest(self, tensors: tuple[torch.Tensor, ...]) -> list[object]:

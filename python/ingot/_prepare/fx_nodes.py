@@ -11,20 +11,20 @@ SIZE_READERS = ("Shape", "Size")
 
 
 def inner_nodes(node: ir.Node) -> Iterator[ir.Node]:
-    """Those of an If's or a Loop's bodies, at any depth."""
+    """Gives the nodes in the bodies of an If or a Loop, at any depth."""
     for attribute in node.attributes.values():
         if attribute.type == ir.AttributeType.GRAPH:
             yield from ir.traversal.RecursiveGraphIterator(attribute.as_graph())
 
 
 def values_read(node: ir.Node) -> list[ir.Value]:
-    """Of the node's own graph, by the node or in its bodies."""
+    """Gives the values of the node's own graph that the node reads, directly or in its bodies."""
     values = (value for reader in (node, *inner_nodes(node)) for value in reader.inputs if value is not None)
     return list(dict.fromkeys(value for value in values if value.graph is node.graph))
 
 
 def fixed_nodes(graph: ir.Graph) -> set[ir.Node]:
-    """Those that depend on weights and sizes alone."""
+    """Finds the nodes that depend only on weights and sizes, and not on any input's elements."""
     fixed: set[ir.Node] = set()
     for node in graph:
         reads_data = any(not value.is_initializer() and value.producer() not in fixed for value in values_read(node))

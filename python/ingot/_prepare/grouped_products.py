@@ -9,7 +9,7 @@ from onnxscript import opset18
 
 def _translate(x: Any, weights: Any, offs: Any) -> Any:
     """`x` is [rows, in] and `weights` [groups, in, out]. A group's rows end at its offset; those after all give 0."""
-    op: Any = opset18  # Its annotations don't allow the Python lists that it turns into constants.
+    op: Any = opset18  # onnxscript's annotations reject the lists that it turns into constants.
     ends = op.Cast(offs, to=7)
     start = op.Constant(value_ints=[0])
     products = []

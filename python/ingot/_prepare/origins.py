@@ -25,13 +25,13 @@ class Origin:
 
 
 def module_path(meta: Mapping[str, Any]) -> str:
-    """Of the innermost module that made the traced node with this `meta`."""
+    """Returns the path of the innermost module that made the traced node with this `meta`."""
     paths = [path for path, _ in (meta.get("nn_module_stack") or {}).values()]
     return str(paths[-1]).partition(".")[2] if paths else ""
 
 
 def function_name(meta: Mapping[str, Any]) -> str:
-    """Of the torch function whose call made the traced node, or empty."""
+    """Returns the name of the torch function whose call made the traced node, or an empty string."""
     return str(meta["torch_fn"][1]).split(".")[1].strip("_") if meta.get("torch_fn") else ""
 
 
@@ -95,7 +95,7 @@ def describe(node: ir.Node) -> str:
 
 
 def name_stem(module_path: str, op_type: str) -> str:
-    """As in "/layer2/conv1/Conv". Later nodes with the same stem add a number."""
+    """Gives a name such as "/layer2/conv1/Conv". Later nodes with the same stem add a number."""
     return "/".join(["", *filter(None, module_path.split(".")), op_type])
 
 

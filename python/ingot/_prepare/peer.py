@@ -28,7 +28,7 @@ def _run(session: Any, inputs: Path, outputs: Path) -> None:
         results = session.run(None, dict(arrays))
     if not all(isinstance(result, np.ndarray) and result.dtype.kind in "biuf" for result in results):
         raise TypeError("an output is not a tensor of numbers")
-    # They go by position, since not every name suits an archive.
+    # The arrays are named by position, since not every tensor's name is valid in an archive.
     np.savez(outputs, *results)
 
 

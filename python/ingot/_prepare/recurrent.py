@@ -37,7 +37,7 @@ def _shapes(
 
 
 def _translate(x: Any, states: Sequence[Any], weights: Sequence[Any], kind: str, biased: bool) -> list[Any]:
-    op: Any = opset18  # Its annotations don't allow the Python lists that it turns into constants.
+    op: Any = opset18  # onnxscript's annotations reject the lists that it turns into constants.
     each = 4 if biased else 2
     directions, hidden = len(weights) // each, weights[1].shape[1]
 

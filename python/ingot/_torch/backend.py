@@ -47,7 +47,7 @@ def _is_kernel(node: fx.Node) -> bool:
 
 
 class _Prober:
-    """Tries each kind of node alone, as far as Ingot's importer."""
+    """Finds out whether Ingot supports a kind of node, by exporting and importing one alone."""
 
     def __init__(self, root: fx.GraphModule) -> None:
         self.unsupported: partition.Reasons = {}

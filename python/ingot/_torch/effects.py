@@ -28,7 +28,7 @@ class Effects:
 
     @property
     def computes(self) -> bool:
-        """False for a view, a size or a change of mode."""
+        """Whether the node creates or writes a tensor. A view, a size or a change of mode does neither."""
         return bool(self.creates or self.writes)
 
 
@@ -42,7 +42,7 @@ def _storage(tensor: torch.Tensor) -> Storage:
 
 
 def copies(values: Sequence[Any]) -> list[Any]:
-    """Tensors keep their strides, and those that shared memory still do."""
+    """Copies the values. Tensors keep their strides, and those that shared memory still do."""
     storages: dict[Storage, torch.UntypedStorage] = {}
 
     def copy(tensor: torch.Tensor) -> torch.Tensor:

@@ -148,7 +148,7 @@ class Engine:
         self._folder.remove()
 
     def _output_shapes(self, inputs: Mapping[str, torch.Tensor]) -> list[list[int]]:
-        """Working them out costs the host more than the run does."""
+        """The shapes are cached, because working them out takes the host longer than launching the run does."""
         key = tuple([tensor.shape for tensor in inputs.values()])
         shapes = self._recent_shapes.get(key)
         if shapes is None:
@@ -162,11 +162,11 @@ class Engine:
         if self._depends_on_data:
             results = self._program.run(inputs, None, False)
             assert results is not None
-            # The copy frees the room that was made for the largest size.
+            # The copy frees the memory that was allocated for the largest size.
             return [torch.from_dlpack(results[name]).to(device, copy=True) for name, _, device in self._outputs]  # type: ignore[attr-defined]
         # Unlike a tensor from DLPack, one of torch's own can be resized, and handed to another stream.
         shapes = self._shapes or self._output_shapes(inputs)
-        # torch takes twice as long over a size that is given by position.
+        # torch.empty takes twice as long to parse a size that is given by position.
         outputs = {
             name: torch.empty(size=shape, dtype=dtype, device=device)
             for (name, dtype, device), shape in zip(self._outputs, shapes, strict=True)

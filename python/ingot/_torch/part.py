@@ -52,7 +52,7 @@ class _Instance:
             self.variants, self.dataset = [], []
 
     def kept(self, args: Sequence[Any]) -> list[Any]:
-        """The caller may reuse its tensors for the next call."""
+        """Copies the arguments for the dataset, because the caller may reuse its tensors for the next call."""
         return [
             None if position in self.frozen else value.detach().clone() if isinstance(value, torch.Tensor) else value
             for position, value in enumerate(args)
@@ -81,7 +81,7 @@ class Part:
         return self._instances[key]
 
     def variant_for(self, args: Sequence[Any]) -> Variant | None:
-        """None for a call that only adds to the dataset."""
+        """Returns the engine for these arguments, or None for a call that only adds to the dataset."""
         with self._lock:
             instance = self._instance_for(args)
             instance.thaw_written(args)

@@ -58,7 +58,7 @@ def runs(graph: fx.Graph, kept: Reasons) -> list[list[fx.Node]]:
 
 
 def _shared_storages(graph: fx.Graph, effects: Mapping[fx.Node, Effects], kept: Reasons) -> set[Storage]:
-    """Those where a copy would not do in place of a view."""
+    """Finds the storages for which a copy would not behave as a view does."""
     run_of = {node: index for index, run in enumerate(runs(graph, kept)) for node in run}
     home = {storage: run_of.get(node) for node in graph.nodes for storage in effects[node].creates}
     shared = {

@@ -44,7 +44,7 @@ def _permute(tensor: torch.Tensor, order: _Order) -> torch.Tensor:
 
 
 def _input_orders(args: Sequence[Any], weights: Collection[int]) -> dict[int, _Order]:
-    """By position, for the tensors that are not compiled in."""
+    """Gives the order in memory of each tensor that is not compiled in, by its position among the arguments."""
     return {p: _order_of(value) for p, value in enumerate(args) if isinstance(value, torch.Tensor) and p not in weights}
 
 
@@ -95,7 +95,7 @@ class _RowMajor(nn.Module):
 
 
 def export_as_is(part: fx.GraphModule, args: Sequence[Any], weights: Collection[int]) -> Export:
-    """For exactly these sizes and numbers."""
+    """Exports the part for exactly these sizes and numbers."""
     inputs = _input_orders(args, weights)
     with refusals(), plain_tensors():
         return Export(FlatModel(_RowMajor(part, args, inputs, {}), _row_major(args, inputs)))

@@ -61,7 +61,7 @@ class Engine:
         with self._guard:
             self._stream = create_stream() if stream is None and program.gpu is not None else stream
         self._input_bindings, self._output_bindings = allocate_bindings(self)
-        self._session = _native.Session(program)
+        self._context = _native.Context(program)
         self._lock = threading.Lock()
         self._captured_on: int | None = None
         self._generator = np.random.default_rng()
@@ -211,7 +211,7 @@ class Engine:
         if array.dtype != binding.dtype and array.dtype.newbyteorder("=") != binding.dtype:
             raise Error(f"input '{binding.name}' is {array.dtype}, but this engine takes {binding.dtype}")
         storage = binding._live()
-        self._session.bind_input(binding.index, storage.address, array.shape)
+        self._context.bind_input(binding.index, storage.address, array.shape)
         staged = storage.view(array.shape, binding.dtype)
         staged[...] = array
         storage.upload(staged.nbytes, stream)
@@ -220,7 +220,7 @@ class Engine:
     def _point(self, binding: Binding, pointer: int, shape: Sequence[int]) -> None:
         noun = f"the pointer to input '{binding.name}'"
         address, dims = natural(pointer, noun), [natural(size, "a size") for size in shape]
-        self._session.bind_input(binding.index, address, dims)
+        self._context.bind_input(binding.index, address, dims)
         size = math.prod(dims) * binding.dtype.itemsize
         if self.device is not None:
             device_range(address, size, noun)
@@ -229,15 +229,15 @@ class Engine:
 
     def _run(self, stream: int, is_captured: bool) -> list[Array]:
         for position, binding in enumerate(self._output_bindings):
-            self._session.bind_output(position, binding.allocation, binding.nbytes)
+            self._context.bind_output(position, binding.allocation, binding.shape)
         if is_captured and self._depends_on_data:
             raise Error("this engine can't run on a stream that is being captured: an output's size depends on data")
-        self._session.enqueue(stream)
+        self._context.enqueue(stream)
         if self._depends_on_data:
-            self._session.wait()  # A size that stays on the GPU is known only then.
+            self._context.wait()  # A size that stays on the GPU is known only then.
         outputs = []
-        for binding, shape in zip(self._output_bindings, self._session.output_shapes(), strict=True):
-            outputs.append(binding._live().view(tuple(shape), binding.dtype))
+        for position, binding in enumerate(self._output_bindings):
+            outputs.append(binding._live().view(tuple(self._context.output_shape(position)), binding.dtype))
             binding._live().download(outputs[-1].nbytes, stream)
         if is_captured:
             self._captured_on = stream
@@ -245,7 +245,7 @@ class Engine:
             return outputs
         if self.device is not None:
             _native.synchronize(stream)
-        self._session.wait()
+        self._context.wait()
         return outputs
 
     def _report_replays(self, stream: int) -> None:
@@ -255,7 +255,7 @@ class Engine:
 
     def _check_replays(self) -> None:
         try:
-            self._session.wait()
+            self._context.wait()
         except Error as error:
             raise Error(f"a replay of a CUDA graph failed in '{self.name}': {error}") from None
 

@@ -56,7 +56,7 @@ def handle_of(stream: StreamLike) -> int:
 
 class Replayed(Protocol):
     def _report_replays(self, stream: int) -> None:
-        """Raises if a graph's replay on that stream, which is now idle, has met a fault."""
+        """Raises if a graph's replay on that stream, which is now idle, has failed."""
 
 
 _replayed: weakref.WeakSet[Replayed] = weakref.WeakSet()
@@ -82,7 +82,7 @@ def destroy_stream(stream: Stream) -> None:
 
 
 def stream_synchronize(stream: StreamLike) -> None:
-    """Waits for the stream. It raises if a captured run of one of the stream's engines has met a fault."""
+    """Waits for the stream. It raises if a captured run of one of the stream's engines has failed."""
     handle = handle_of(stream)
     _native.synchronize(handle)
     with _lock:

@@ -20,7 +20,7 @@ __all__ = ["Translations", "to_onnx"]
 
 
 def _graphs(program: torch.export.ExportedProgram) -> Iterator[torch.fx.GraphModule]:
-    """The program's own, and the bodies of its branches and loops."""
+    """Returns the program's own graph, and the bodies of its branches and loops."""
     return (module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule))
 
 

@@ -18,7 +18,7 @@ _Function = Callable[..., Any]
 
 
 def _following_rule(op: Any, is_translated: bool, torchs: _Function | None, refused: Refusals) -> _Function:
-    """Tracing records the call as it is when a decomposition gives NotImplemented."""
+    """Wraps an operator's rules as a decomposition. Returning NotImplemented makes tracing keep the call as it is."""
 
     def decomposition(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -41,7 +41,9 @@ def _following_rule(op: Any, is_translated: bool, torchs: _Function | None, refu
 
 @contextlib.contextmanager
 def reaching_rules() -> Iterator[None]:
-    """Closes two ways by which a call would pass its rule. tests/opinfo fails if a rule is never reached."""
+    """Disables two shortcuts by which torch would decompose a call before its rule sees it. tests/opinfo fails if a
+    rule is never reached.
+    """
     autograd, composite = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
     usual = _python_dispatch.autograd_would_have_decomposed
 

@@ -12,7 +12,7 @@ import torch
 from onnxscript import opset18
 
 aten: Any = torch.ops.aten
-op: Any = opset18  # Its annotations don't allow the Python lists that it turns into constants.
+op: Any = opset18  # onnxscript's annotations reject the lists that it turns into constants.
 
 FIRST_WITH_ATTENTION = 23
 
@@ -94,7 +94,9 @@ def _item(x: Any) -> Any:
 
 
 def spelled_out_attention(exporters: Callable[..., Any]) -> Callable[..., Any]:
-    """For an opset without Attention. A query whose keys are all masked gives zeros in torch."""
+    """Translates attention for an opset that has no such operator. As in torch, a query whose keys are all masked gives
+    zeros.
+    """
 
     def translate(query: Any, key: Any, value: Any, mask: Any = None, *args: Any, **kwargs: Any) -> Any:
         result = exporters(query, key, value, mask, *args, **kwargs)

@@ -1,6 +1,5 @@
 """Frees a captured graph from the way that its tensors lie in memory, which decomposing it may change."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from ingot._prepare.aten.refusals import Refusals
 from ingot._prepare.aten.rules.layout import memory_order
+from ingot._prepare.writes import written_arguments
 
 aten: Any = torch.ops.aten
 
@@ -21,18 +21,11 @@ def _storage(node: object) -> StorageWeakRef | None:
     return StorageWeakRef(value.untyped_storage()) if is_strided and value is not None else None
 
 
-def _written(node: torch.fx.Node) -> Iterator[object]:
-    if not isinstance(node.target, torch._ops.OpOverload):
-        return
-    for position, parameter in enumerate(node.target._schema.arguments):
-        if parameter.alias_info is not None and parameter.alias_info.is_write:
-            given = node.args[position] if position < len(node.args) else node.kwargs.get(parameter.name)
-            yield from given if isinstance(given, list | tuple) else [given]
-
-
 def _views_to_reshapes(graph: torch.fx.Graph) -> None:
-    """`view` fails on some layouts. Where nothing writes to its memory, a copy is as good."""
-    written = {_storage(target) for node in graph.nodes for target in _written(node)}
+    """`view` fails on some layouts, so it becomes `reshape`, which may copy, wherever nothing writes to its memory."""
+    written = {
+        _storage(target) for node in graph.nodes for target in written_arguments(node.target, node.args, node.kwargs)
+    }
     for node in graph.find_nodes(op="call_function", target=aten.view.default):
         if _storage(node) not in written:
             node.target = aten.reshape.default

@@ -58,7 +58,7 @@ OWN: Translations = {**own_translations.TABLE, **sizes.TABLE}
 
 
 def _lookup(namespace: str, name: str) -> Any:
-    """None until the library that defines the operator has been imported."""
+    """Returns None until the library that defines the operator has been imported."""
     packet, _, overload = name.partition(".")
     found = getattr(getattr(torch.ops, namespace), packet, None)
     return getattr(found, overload or "default") if isinstance(found, torch._ops.OpOverloadPacket) else found
@@ -75,7 +75,9 @@ def _key(op: Any) -> Any:
 
 @functools.cache
 def _exporters(opset: int, _known_operators: int) -> ONNXRegistry:
-    """It takes a while to make, and only has the operators that were defined by then."""
+    """The registry is slow to make, so it is cached. It has only the operators that are defined when it is made, so
+    their number is part of the key.
+    """
     return ONNXRegistry.from_torchlib(opset)
 
 

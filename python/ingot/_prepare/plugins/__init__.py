@@ -65,6 +65,7 @@ class _Site:
     name: str
     region: Region
     candidate: Candidate
+    parted_from: list[str]
 
     def replace(self, model: ir.Model, fields: Fields, current: dict[ir.Value, ir.Value]) -> None:
         """`current` has the values that took the place of earlier regions' outputs."""
@@ -110,20 +111,23 @@ def _find_sites(model: ir.Model, fields: Fields, selectors: Sequence[str], trace
     passes.RemoveUnusedNodesPass()(model)
 
     fixed = fx_nodes.fixed_nodes(graph)
-    storage = neighbours.storage_of_values(graph, fixed)
-    taken = {str(node.name) for node in fields}
-    sites = []
+    regions = []
     for match in matches:
         nodes = [by_name[name] for name in match.nodes if by_name[name].graph is graph]
         with _naming(match):
-            region = Region(nodes, _results(graph, nodes, fixed, trace), fixed, trace)
-            sites.append(_Site(match, _node_name(match, taken), region, region.candidate(model, storage)))
+            regions.append(Region(nodes, _results(graph, nodes, fixed, trace), fixed, trace))
+    edges = (value for region in regions for value in (*region.inputs, *region.outputs))
+    around = neighbours.ask_compiler(model, trace.inputs, edges)
+    taken = {str(node.name) for node in fields}
+    sites = []
+    for match, region in zip(matches, regions, strict=True):
+        with _naming(match):
+            candidate = region.candidate(model, around.storage)
+        sites.append(_Site(match, _node_name(match, taken), region, candidate, around.parted_from(region.nodes)))
     return sites
 
 
-def _list(sites: Sequence[_Site], graph: ir.Graph, trace: Trace, folder: Path) -> None:
-    fixed = fx_nodes.fixed_nodes(graph)
-    positions = {node: position for position, node in enumerate(graph) if node not in fixed}
+def _list(sites: Sequence[_Site], trace: Trace, folder: Path) -> None:
     listing = Listing(folder, trace)
     for site in sites:
         match, region = site.match, site.region
@@ -132,7 +136,7 @@ def _list(sites: Sequence[_Site], graph: ir.Graph, trace: Trace, folder: Path) -
             "module_path": match.module[0],
             "replaces": match.nodes,
             "weights": [value.name for value in region.weights],
-            "parted_from": neighbours.parted_from(region.nodes, [*region.inputs, *region.outputs], positions),
+            "parted_from": site.parted_from,
         }
         with _naming(match):
             listing.add(match.namespace, match.name, match.selector, region, site.candidate, node)
@@ -156,7 +160,7 @@ def carve(
     """Changes the model and its `fields`, and writes the plugins' files. Returns torch's value of each new output."""
     sites = _find_sites(model, fields, selectors, trace)
     trace.run(value for site in sites for value in site.taps().values())
-    _list(sites, model.graph, trace, folder)
+    _list(sites, trace, folder)
 
     current: dict[ir.Value, ir.Value] = {}
     for site in sites:

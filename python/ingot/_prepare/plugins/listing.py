@@ -63,7 +63,7 @@ class Listing:
         names = (entry["name"] for entries in candidate.tensors.values() for entry in entries)
         files.write_npz(folder / f"{stem}.npz", dict(zip(names, arrays, strict=True)))
         if with_program:
-            # torch names the archive's entries after a path, and can't open every one.
+            # Given a path, torch names the archive's entries after it, and then can't read some of those names.
             with (folder / f"{stem}.pt2").open("wb") as stream:
                 torch.export.save(self._trace.program(region.inputs, region.outputs), stream)
 

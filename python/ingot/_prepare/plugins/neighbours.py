@@ -1,24 +1,15 @@
-"""What an engine would do at a region's edge, so that a generated plugin can take tensors as its neighbours have them.
-
-These are guesses from the operators. A wrong one costs a copy, and changes no result beyond rounding.
-"""
+"""Asks the compiler what an engine does at a region's edge, so that a generated plugin can take tensors as they lie."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 import onnx_ir as ir
+import torch
 
-_CONVOLUTIONS = ("Conv", "ConvTranspose")
-_PRODUCTS = (*_CONVOLUTIONS, "Attention", "Gemm", "MatMul")
-_LOSES_ORDER = ("Flatten", "Gather", "Gemm", "MatMul", "Reshape", "Squeeze", "Unsqueeze")
-# Their results may be far larger than any activation.
-_STAYS_WIDE = ("CumSum", "Exp", "Pow", "ReduceL2", "ReduceMean", "ReduceProd", "ReduceSum")
-_ELEMENTWISE = (
-    *("Add", "BatchNormalization", "Cast", "Clip", "Div", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish"),
-    *("LeakyRelu", "Mish", "Mul", "Neg", "PRelu", "Relu", "Sigmoid", "Softplus", "Sub", "Tanh", "Where"),
-)
-# A shallower product is geometry or positions, which stay exact.
-_LEAST_DEPTH = 8
+from ingot import _native
+from ingot._errors import Error
+from ingot._prepare import files
+from ingot._scratch import ScratchFolder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,48 +18,28 @@ class Storage:
     rounded: bool = False  # Whether fp16 and bf16 keep it in 16 bits.
 
 
-def _order(node: ir.Node, operands: Sequence[Storage]) -> tuple[int, ...]:
-    if node.op_type in _CONVOLUTIONS:
-        shape = next((value.shape for value in node.inputs[:2] if value is not None and value.shape), ())
-        return (0, *range(2, len(shape)), 1)
-    if node.op_type == "Attention":
-        return (0, 2, 1, 3)
-    if node.op_type == "Transpose":
-        axes = list(node.attributes.get_ints("perm", ()))
-        before = operands[0].order if len(operands[0].order) == len(axes) else sorted(axes)
-        return tuple(map(axes.index, before))
-    return () if node.op_type in _LOSES_ORDER else next((one.order for one in operands if one.order), ())
+@dataclasses.dataclass(frozen=True)
+class Neighbours:
+    storage: Mapping[str | None, Storage]  # By a value's name. One that is missing is row-major and exact.
+    kernels: list[list[str]]  # The names of the nodes that each kernel computes.
+
+    def parted_from(self, region: Collection[ir.Node]) -> list[str]:
+        """The nodes outside that share a kernel with one inside."""
+        inside = {node.name for node in region}
+        shared = (kernel for kernel in self.kernels if not inside.isdisjoint(kernel))
+        return list(dict.fromkeys(name for kernel in shared for name in kernel if name not in inside))
 
 
-def _is_rounded(node: ir.Node, operands: Sequence[Storage]) -> bool:
-    left = node.inputs[0].shape if node.op_type == "MatMul" and node.inputs[0] is not None else None
-    shallow = bool(left and isinstance(depth := left[-1], int) and depth < _LEAST_DEPTH)
-    if node.op_type in _PRODUCTS and not shallow:
-        return True
-    return node.op_type not in _STAYS_WIDE and any(one.rounded for one in operands)
-
-
-def storage_of_values(graph: ir.Graph, fixed: Collection[ir.Node]) -> dict[ir.Value | None, Storage]:
-    """A value that is missing is row-major and exact."""
-    known: dict[ir.Value | None, Storage] = {}
-    for node in graph:
-        if node not in fixed:
-            operands = [known.get(value, Storage()) for value in node.inputs]
-            known.update(dict.fromkeys(node.outputs, Storage(_order(node, operands), _is_rounded(node, operands))))
-    outputs = set(graph.outputs)
-    return {value: storage for value, storage in known.items() if value not in outputs}
-
-
-def parted_from(region: Collection[ir.Node], edge: Sequence[ir.Value], positions: dict[ir.Node, int]) -> list[str]:
-    """The nodes outside that share a kernel with one inside. `positions` orders the nodes that depend on data."""
-    names = []
-    for value in edge:
-        producer = value.producer()
-        for reader in value.consumers() if producer in positions else ():
-            if reader.op_type not in _ELEMENTWISE or (reader in region) == (producer in region):
-                continue
-            # An elementwise node joins the kernel of its latest operand.
-            sources = [source for source in reader.predecessors() if source in positions]
-            if producer is not None and producer is max(sources, key=positions.__getitem__):
-                names.append(str((producer if reader in region else reader).name))
-    return list(dict.fromkeys(names))
+def ask_compiler(model: ir.Model, inputs: Mapping[str, torch.Tensor], edges: Iterable[ir.Value]) -> Neighbours:
+    folder = ScratchFolder()
+    try:
+        onnx, sample = folder.path / "model.onnx", folder.path / "inputs.npz"
+        ir.save(model, onnx, external_data="weights")
+        files.write_npz(sample, inputs)
+        found, kernels = _native.find_surroundings(_native.OnnxModel(onnx), sample, [str(x.name) for x in edges])
+    except Error:
+        # A plugin may be there to replace what Ingot can't compile, and then there is no engine to fit in with.
+        return Neighbours({}, [])
+    finally:
+        folder.remove()
+    return Neighbours({name: Storage(tuple(order), rounded) for name, (order, rounded) in found.items()}, kernels)

@@ -83,7 +83,9 @@ class Candidate:
 
 
 class Region:
-    """It takes along the nodes that compute its constants and sizes, which the rest of the model may need too."""
+    """The nodes that a plugin replaces. It also gets copies of those that compute its constants and sizes, since the
+    rest of the model may need the originals.
+    """
 
     def __init__(
         self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], fixed: Collection[ir.Node], trace: Trace
@@ -131,7 +133,7 @@ class Region:
             self._protos.append(_constant(str(value.name), value.const_value.numpy()))
 
     def _places(self) -> dict[int | Varying, tuple[str, int]]:
-        """An input and an axis for each size that the inputs have."""
+        """Maps each size that the region's inputs have to an input and an axis where it can be read."""
         return {size: (str(x.name), axis) for x in self.inputs for axis, size in enumerate(self._trace.sizes(x))}
 
     def _add_size(self, name: str, size: int | Varying) -> None:
@@ -159,7 +161,7 @@ class Region:
             self._protos.append(onnx.helper.make_node("ReduceProd", [whole], [result], keepdims=0))
         return True
 
-    def candidate(self, source: ir.Model, storage: Mapping[ir.Value | None, Storage]) -> Candidate:
+    def candidate(self, source: ir.Model, storage: Mapping[str | None, Storage]) -> Candidate:
         symbols: dict[Varying, str] = {}
         ranges = []
         names: dict[str, str] = {}
@@ -177,7 +179,7 @@ class Region:
                     shape.append(symbols.get(size) if isinstance(size, Varying) else size)
                 declared[name] = onnx.helper.make_tensor_value_info(name, value.dtype.value, shape)
                 entry: dict[str, Any] = {"name": name, "dtype": value.dtype.numpy().name, "shape": shape}
-                own = storage.get(value, Storage())
+                own = storage.get(value.name, Storage())
                 if kind != "weights":
                     entry["order"] = own.order if len(own.order) == len(shape) else list(range(len(shape)))
                     entry["rounded"] = own.rounded and value.dtype == ir.DataType.FLOAT

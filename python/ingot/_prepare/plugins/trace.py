@@ -47,6 +47,7 @@ class Trace:
     ) -> None:
         self._program = program
         self._model = model
+        self.inputs = model.inputs
         by_name = {node.name: node for node in program.graph.nodes}
         values = (*graph.inputs, *(value for node in graph for value in node.outputs))
         self._nodes = {value: by_name[value.name] for value in values if value.name in by_name}

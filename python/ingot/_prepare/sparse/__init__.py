@@ -82,7 +82,7 @@ class SparseExport:
         return ranged
 
     def check_against_spconv(self, outputs: Mapping[str, torch.Tensor]) -> None:
-        """Outside `standing_in()`."""
+        """Compares the outputs with spconv's own. Call it outside `standing_in()`."""
         cross_check.compare(self._model, outputs, self._events)
 
     def translations(self) -> dict[Callable[..., Any], Callable[..., Any]]:

@@ -1,4 +1,4 @@
-"""Decides how many active sites each layer has room for."""
+"""Decides the capacity of each layer, in active sites."""
 
 import dataclasses
 import math
@@ -14,7 +14,7 @@ Call = tuple[str, int]
 
 
 @dataclasses.dataclass(frozen=True)
-class Room:
+class Bound:
     """The capacity of a set of sites, and what bounds those that follow from it."""
 
     capacity: int
@@ -51,17 +51,19 @@ class Capacities:
         return self.counts[call]
 
     def of_coordinates(self, call: Call, earlier: int) -> int:
-        """A set that the model picked from others has no more sites than the input, or than the `earlier` sets."""
+        """The capacity of a set made from coordinates. One that the model picked from other sets has no more sites than
+        the input has, or than the `earlier` sets have.
+        """
         counts = self.seen(call)
         if tuple(counts) in self.inputs:
             return self.inputs[tuple(counts)]
         return max([self.with_headroom(max(counts)), *self.inputs.values(), earlier if self.physical else 0])
 
-    def after(self, call: Call, room: Room, window: Window, extent: list[Any]) -> Room:
-        reach = room.reach.then(window)
-        bounds = [room.capacity * window.fan_out, room.first_capacity * reach.fan_out]
+    def after(self, call: Call, bound: Bound, window: Window, extent: list[Any]) -> Bound:
+        reach = bound.reach.then(window)
+        bounds = [bound.capacity * window.fan_out, bound.first_capacity * reach.fan_out]
         if all(isinstance(size, int) for size in extent):
             bounds.append(math.prod(extent))
         if not self.physical:
             bounds.append(self.with_headroom(max(self.seen(call))))
-        return Room(min(bounds), room.first_capacity, reach)
+        return Bound(min(bounds), bound.first_capacity, reach)

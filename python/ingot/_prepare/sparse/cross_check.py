@@ -20,8 +20,9 @@ _ROUNDINGS = 1000
 
 @contextlib.contextmanager
 def _working_on_a_cpu(model: nn.Module) -> Iterator[None]:
-    """There spconv has only its native algorithm, adds a bias only in training, and takes the coordinates for
-    row-major whatever their strides. Its threads also race."""
+    """Works around spconv on a CPU, where it has only its native algorithm, adds a bias only in training, and assumes
+    that the coordinates are row-major. Its threads also race.
+    """
     construct = core.SparseConvTensor.__init__
 
     def construct_row_major(x: Any, features: Any, indices: torch.Tensor, *args: Any, **kwargs: Any) -> None:

@@ -15,7 +15,7 @@ Frame = Mapping[str, torch.Tensor]
 
 
 def _signature(model: FlatModel, arguments: tuple[object, ...]) -> dict[str, object]:
-    """All that an engine fixes."""
+    """Describes all that an engine fixes about a frame, which must therefore be the same in every frame."""
     fixed: dict[str, object] = {}
     for name, argument in zip(model.parameter_names, arguments, strict=False):
         map_tensors(argument, name, lambda _, tensor: tensor, fixed.__setitem__)

@@ -26,7 +26,7 @@ class Window(NamedTuple):
 
     @property
     def fan_out(self) -> int:
-        """The most positions that cover one site."""
+        """The largest number of output positions whose windows cover one input site."""
         axes = zip(self.size, self.stride, self.dilation, strict=True)
         return math.prod(math.ceil(size * math.gcd(stride, dilation) / stride) for size, stride, dilation in axes)
 

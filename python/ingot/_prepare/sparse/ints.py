@@ -28,7 +28,7 @@ class _TraceableInt(int, metaclass=_LikeInt):
 
 
 class Ints:
-    """The name `int` in the files that define a model's modules."""
+    """Replaces the name `int` in the files that define a model's modules."""
 
     def __init__(self, model: nn.Module) -> None:
         owners = {kind.__module__ for module in model.modules() for kind in type(module).__mro__}
@@ -45,7 +45,7 @@ class Ints:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """Changes nothing that the model does."""
+        """Notes how the model calls `int`, and changes nothing that it does."""
         with contextlib.ExitStack() as patches:
             for kind in (torch.Tensor, torch.SymInt):
                 patches.enter_context(mock.patch.object(kind, "__int__", self._noting(kind.__int__)))
@@ -53,7 +53,7 @@ class Ints:
 
     @contextlib.contextmanager
     def traceable(self) -> Iterator[None]:
-        """Such calls can be exported, but the name is no longer Python's type."""
+        """Lets `int` of a tensor or a symbolic size be exported. Meanwhile the name is no longer Python's own type."""
         with contextlib.ExitStack() as patches:
             for owner in self._owners:
                 patches.enter_context(mock.patch.object(sys.modules[owner], "int", _TraceableInt, create=True))

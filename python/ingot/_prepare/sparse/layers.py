@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.sparse import operators
-from ingot._prepare.sparse.capacities import Call, Capacities, Room, Row
+from ingot._prepare.sparse.capacities import Bound, Call, Capacities, Row
 from ingot._prepare.sparse.geometry import Window, single_cell
 
 # Bytes for each site: its key and its share of a hash table. Each candidate for a strided layer's sites takes about 25.
@@ -26,7 +26,7 @@ _CANDIDATE_BYTES = 25
 class _Sites:
     keys: Tensor
     coordinates: Tensor
-    room: Room | None  # Known only in the export.
+    bound: Bound | None  # Known only in the export.
     # Layers with one window over one grid share their result's sites, so that their features can be added.
     reached: dict[tuple[Window, str], "_Sites"] = dataclasses.field(default_factory=dict)
     maps: set[object] = dataclasses.field(default_factory=set)
@@ -79,7 +79,7 @@ def _refusal(what: str) -> Callable[..., NoReturn]:
 
 
 class Layers:
-    """Follows the sites through each call of the model: to count them, and in the export to give them room."""
+    """Follows the sites through each call of the model, to count them, and in the export to give them capacities."""
 
     def __init__(self, model: nn.Module, capacities: Capacities, fixes_dense: bool) -> None:
         self._model = model
@@ -107,11 +107,11 @@ class Layers:
         return self._names.get(id(layer)) or type(layer).__name__
 
     def _report(self, call: Call, sites: _Sites, features: Tensor, map_bytes: int) -> None:
-        if sites.room is not None:
-            room, largest = sites.room.capacity, max(self._capacities.seen(call))
+        if sites.bound is not None:
+            capacity, largest = sites.bound.capacity, max(self._capacities.seen(call))
             label = call[0] + (f" (call {call[1] + 1})" if call[1] else "")
-            feature_bytes = room * features.shape[1] * features.element_size()
-            self._capacities.rows[call] = Row(label, largest, room, feature_bytes, map_bytes)
+            feature_bytes = capacity * features.shape[1] * features.element_size()
+            self._capacities.rows[call] = Row(label, largest, capacity, feature_bytes, map_bytes)
 
     def _sites_of(self, x: Any) -> _Sites:
         for sites in self._known:
@@ -122,28 +122,28 @@ class Layers:
             raise NotImplementedError(f"Ingot takes up to {operators.MOST_AXES} spatial axes, not {len(extent) - 1}")
         self.first_extents.append(extent)
         call = self._call("(input)", x.indices.shape[0])
-        room = None
+        bound = None
         if torch.compiler.is_exporting():
             self.derives_extent |= not all(isinstance(size, int) for size in extent)
-            earlier = sum(sites.room.capacity for sites in self._known if sites.room is not None)
+            earlier = sum(sites.bound.capacity for sites in self._known if sites.bound is not None)
             capacity = self._capacities.of_coordinates(call, earlier)
-            room = Room(capacity, capacity, single_cell(len(extent) - 1))
-        sites = _Sites(operators.sites(x.indices, _as_tensor(extent, x.indices)), x.indices, room)
-        self._report(call, sites, x.features, room.capacity * _SITE_BYTES if room else 0)
+            bound = Bound(capacity, capacity, single_cell(len(extent) - 1))
+        sites = _Sites(operators.sites(x.indices, _as_tensor(extent, x.indices)), x.indices, bound)
+        self._report(call, sites, x.features, bound.capacity * _SITE_BYTES if bound else 0)
         self._known.append(sites)
         return sites
 
     def _reach(self, layer: Any, sites: _Sites, window: Window, extent: list[Any]) -> _Sites:
         if (window, str(extent)) not in sites.reached:
-            room, usual = None, 0
-            if sites.room is not None:
+            bound, usual = None, 0
+            if sites.bound is not None:
                 call = (self._name(layer), self._calls[self._name(layer)])
-                room, usual = self._capacities.after(call, sites.room, window, extent), self._capacities.seen(call)[0]
+                bound, usual = self._capacities.after(call, sites.bound, window, extent), self._capacities.seen(call)[0]
             else:
                 self.strided.setdefault(tuple(extent), self._name(layer))
-            capacity = room.capacity if room else 0
+            capacity = bound.capacity if bound else 0
             keys = operators.active_sites(sites.keys, _as_tensor(extent, sites.keys), *window, usual, capacity)
-            self._known.append(_Sites(keys, operators.site_coordinates(keys, len(window.size)), room))
+            self._known.append(_Sites(keys, operators.site_coordinates(keys, len(window.size)), bound))
             sites.reached[window, str(extent)] = self._known[-1]
         return sites.reached[window, str(extent)]
 
@@ -169,12 +169,12 @@ class Layers:
         features = compute(sites, result, window)
 
         map_bytes = 0
-        if sites.room is not None and result.room is not None:
+        if sites.bound is not None and result.bound is not None:
             if (sites, window, inverse) not in result.maps:
-                map_bytes += 4 * window.cells * result.room.capacity
+                map_bytes += 4 * window.cells * result.bound.capacity
             if len(self._known) > known:
                 map_bytes += (
-                    _SITE_BYTES * result.room.capacity + _CANDIDATE_BYTES * window.fan_out * sites.room.capacity
+                    _SITE_BYTES * result.bound.capacity + _CANDIDATE_BYTES * window.fan_out * sites.bound.capacity
                 )
         result.maps.add((sites, window, inverse))
         self._report(self._call(self._name(layer), result.keys.shape[0]), result, features, map_bytes)
@@ -242,7 +242,9 @@ class Layers:
             x.spatial_shape, x.batch_size = list(map(_size, spatial_shape)), _size(batch_size)
 
         def run_in_turn(sequence: Any, input: Any) -> Any:
-            """spconv's own asks whether there are any sites, which an export can't know."""
+            """Replaces spconv's own loop over the layers, which asks whether there are any sites. An export can't know
+            that.
+            """
             for module in sequence._modules.values():
                 on_features = isinstance(input, core.SparseConvTensor) and not modules.is_spconv_module(module)
                 input = input.replace_feature(module(input.features)) if on_features else module(input)

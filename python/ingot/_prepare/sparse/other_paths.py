@@ -21,7 +21,7 @@ _ADVICE = "take that test out of the model, since Ingot's layers need none"
 
 
 class _Emptying(TorchDispatchMode):
-    """Leaves no sites to the strided layers whose result has this extent."""
+    """Makes the strided layers whose result has this extent give no sites, to see what the model then does."""
 
     def __init__(self, extent: Sequence[int]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

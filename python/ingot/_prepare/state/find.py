@@ -60,7 +60,7 @@ class Findings:
 
 
 def _other_sizes(model: FlatModel, dims: Sequence[DynamicDim]) -> dict[str, int]:
-    """Larger where the range allows, since caches tend to grow."""
+    """Picks other sizes to call the model with. They are larger where the range allows, since caches tend to grow."""
     sizes = ((dim, model.inputs[dim.input].shape[dim.axis]) for dim in dims)
     return {
         dim.symbol: min(2 * size or 1, dim.max) if size < dim.max else max(size // 2, dim.min) for dim, size in sizes
@@ -95,7 +95,9 @@ class _Search:
         self._recorder.undo_overwrites()
 
     def _add_certain(self, call: Call, changes: Sequence[Change]) -> None:
-        """Varying values that went into the model's tensors or the caller's, or came out of an earlier call."""
+        """Adds the writes that are certainly state: values that depend on the inputs and went into the model's tensors
+        or the caller's, or that came from an earlier call.
+        """
         self.found.random_source = self.found.random_source or call.random_source
         self.found.add(Write(f"its input '{name}'", "input") for name, mixed in call.written_inputs.items() if mixed)
         self.found.scratch_inputs = [name for name, mixed in call.written_inputs.items() if not mixed]
@@ -112,7 +114,7 @@ class _Search:
         self.found.add(Write(self._names.get(storage, _UNNAMED)) for storage in call.carried)
 
     def _set_from_numbers(self, usual: Sequence[Change]) -> list[Change]:
-        """What gets another value when Python takes other numbers from the inputs, as with `.item()`."""
+        """Finds the attributes that change when Python reads other numbers from the inputs, as with `.item()`."""
         expected, changes = _values(usual), []
         for nudge in (1, -1):
             with Snapshot(self._model.model):
@@ -128,7 +130,9 @@ class _Search:
             suspects = [*suspects, *_places_ahead(moved)]
 
     def _call_with_tripwires(self, suspects: Sequence[Change], generators: Sequence[str]) -> list[Change]:
-        """They take the place of these values, and of what the generators draw. Returns where the call moved them."""
+        """Calls the model with tripwires in place of these values, and of what the generators draw. Returns the places
+        to which the call moved them.
+        """
         with Snapshot(self._model.model) as taken, contextlib.ExitStack() as stack:
             entries: dict[Holder, dict[object, object]] = collections.defaultdict(dict)
             for change in suspects:
@@ -226,7 +230,9 @@ class _Search:
 
 
 def _places_ahead(moved: Sequence[Change]) -> Iterator[Change]:
-    """Where tripwires went. In a sequence that shifts, every other place is only a number of calls away."""
+    """Gives the places to which tripwires moved. In a sequence that shifts, a value reaches every place after enough
+    calls, so all of them are given.
+    """
     yield from (Change(change.holder, change.key, change.before, change.before) for change in moved)
     for holder in dict.fromkeys(change.holder for change in moved):
         if isinstance(holder.owner, list | collections.deque):
@@ -234,7 +240,7 @@ def _places_ahead(moved: Sequence[Change]) -> Iterator[Change]:
 
 
 def _is_of_tensor(change: Change) -> bool:
-    """A buffer or a parameter was replaced, or a tensor's `.data`."""
+    """Whether the change replaced a buffer, a parameter or a tensor's `.data`."""
     return isinstance(change.holder.owner, torch.Tensor) or change.name.startswith(("its buffer", "its parameter"))
 
 

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ingot._prepare.state.snapshot import equal, layout_of, same_elements, storage_of
+from ingot._prepare.writes import written_arguments
 
 # A table of constants may differ by this many roundings when it is computed again at another length, or with atomics.
 _ROUNDINGS = 8
@@ -28,7 +29,7 @@ class _Constant:
 
 @dataclasses.dataclass(eq=False)
 class _Step:
-    """Gives a value that varies."""
+    """A call of an operator whose result depends on the model's inputs."""
 
     call: "Call"
     operator: str
@@ -79,7 +80,7 @@ class Call:
         """The steps that the results need, flattened, with each variable numbered by its first use."""
         numbers: dict[_Step, int] = {}
         program = list(self.results)
-        for position, item in enumerate(program):  # It grows on the way.
+        for position, item in enumerate(program):  # The loop appends to this list as it goes.
             if isinstance(item, _Variable):
                 if item.step not in numbers:
                     numbers[item.step] = len(numbers)
@@ -106,14 +107,6 @@ def _alike(first: Any, second: Any) -> bool:
 
 def _tensors_in(value: object) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
-
-
-def _written_by(operator: Any, given: Mapping[str, Any]) -> list[torch.Tensor]:
-    names = [one.name for one in operator._schema.arguments if one.alias_info and one.alias_info.is_write]
-    # The schemas of batch normalisation don't admit that it updates its statistics.
-    if given.get("training") or "update" in operator.__name__:
-        names += ["running_mean", "running_var"]
-    return _tensors_in([given.get(name) for name in names])
 
 
 def _generator_states(operands: object) -> list[torch.Tensor]:
@@ -247,10 +240,7 @@ class Recorder(TorchDispatchMode):
         takes_only_shape = name.endswith("_like") or name.startswith("new_")
         leaves = tree_leaves((args[takes_only_shape:], kwargs))
         operands = [self._operand(leaf) for leaf in leaves] if self.varies(leaves) else []
-        written = []
-        if isinstance(operator, torch._ops.OpOverload):
-            given = dict(zip((one.name for one in operator._schema.arguments), args, strict=False)) | kwargs
-            written = _written_by(operator, given)
+        written = _tensors_in(written_arguments(operator, args, kwargs))
         for tensor in written:
             # A number that Python took from an input may be what is written, or where.
             self._before_write(tensor, bool(operands) or call.took_numbers, "batch_norm" in name)

@@ -30,7 +30,7 @@ Entries = dict[Any, Any]
 
 
 def storage_of(tensor: torch.Tensor) -> object:
-    """Equal for tensors that share memory, however they came to: as views, through `.data`, or as tied weights."""
+    """Returns a key that is equal for tensors which share memory: views, `.data` and tied weights."""
     if tensor.layout != torch.strided:
         return id(tensor)
     return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
@@ -47,7 +47,7 @@ def same_elements(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def equal(a: Any, b: Any) -> bool:
-    """By value. A NaN equals a NaN."""
+    """Compares by value, and takes a NaN to equal a NaN."""
     if a is b:
         return True
     if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):

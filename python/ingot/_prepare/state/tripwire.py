@@ -14,7 +14,7 @@ _ONLY_WRITE = ("append", "appendleft", "extend", "add", "update")
 
 
 class Tripped(BaseException):
-    """Not an Exception, which the model might catch."""
+    """It doesn't derive from Exception, because the model might catch that."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -57,7 +57,9 @@ for _method in (*_USES.split(), *_OPERATORS.split(), *(f"r{operator}" for operat
 
 
 class _TensorTripwire(torch.Tensor):
-    """torch's compiled code would take a `Tripwire` that claims to be a tensor at its word, and crash."""
+    """A tripwire that is a real tensor. torch's compiled code would crash on a plain `Tripwire` that only claims to be
+    one.
+    """
 
     label: str
 

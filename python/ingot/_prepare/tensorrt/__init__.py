@@ -17,7 +17,7 @@ def adapt(model: ir.Model, release: Release) -> None:
     constants.fold(model)
     passes.ShapeInferencePass(strict_mode=False)(model)
     decompose.slice_split_sequences(model)
-    constants.fold(model)  # Again, for what the last two steps have settled.
+    constants.fold(model)  # This runs again, because the last two steps may have made more values constant.
     passes.RemoveUnusedNodesPass()(model)
 
     problems = []

@@ -17,7 +17,7 @@ _NOT_FOLDED = ("Bernoulli", "Constant", "Dropout", "If", "Loop", "Multinomial", 
 
 
 def _operand(node: ir.Node, position: int, value: ir.Value) -> _Array | None:
-    """An array that the node can't tell from the value, if there is one."""
+    """Returns an array that gives this node the same result as the value does, if one is known."""
     if node.op_type == "CastLike" and position == 1 and value.dtype is not None:
         return np.zeros((), value.dtype.numpy())
     if node.op_type == "Shape" and value.shape is not None and value.shape.is_static():

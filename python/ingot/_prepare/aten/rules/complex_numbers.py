@@ -24,7 +24,9 @@ def _times_one(x: Tensor) -> Tensor:
     sum.dim_IntList tril triu unfold unsqueeze empty_like""")
 @_if_complex
 def _on_each_part(op: Any, x: Tensor, *args: Any, **options: Any) -> Tensor:
-    """These are linear, and take no second complex operand."""
+    """These operators are linear and have one complex operand, so they apply to the real and imaginary parts
+    separately.
+    """
     if op is aten.constant_pad_nd.default and args[1:] not in ((), (0,)):
         raise Unsupported("on complex numbers, with a value other than 0")
     if (dtype := options.pop("dtype", None)) and not dtype.is_complex:
@@ -126,7 +128,7 @@ def _stft(
     return_complex: bool | None = None,
     align_to_window: bool | None = None,
 ) -> Any:
-    """The translation is given a window of the whole frame."""
+    """Pads the window to the length of a frame, which the translation needs."""
     if align_to_window or x.is_complex() or (window is not None and window.is_complex()):
         raise Unsupported("on complex numbers, or with align_to_window")
     if window is not None and known(window.shape[0] == n_fft):

@@ -78,7 +78,7 @@ def _empty_complex(op: Any, first: Any, *_: Any, dtype: Any = None, **options: A
 
 @rule("arange.start_step")
 def _arange(op: Any, start: Any, end: Any, step: Any = 1, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
-    """ONNX's Range counts and adds in its own type, so only one of int64 is left to it."""
+    """ONNX's Range counts and adds in the type of its result, which may round. So it is used only for int64."""
     whole = all(isinstance(x, _WHOLE) for x in (start, end, step))
     if whole and dtype == torch.int64:
         return TRANSLATE

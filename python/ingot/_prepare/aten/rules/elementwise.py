@@ -26,7 +26,7 @@ def _truth(x: Tensor) -> Tensor:
 
 
 def _is_negative(x: Tensor) -> Tensor:
-    """True for -0.0 too."""
+    """Tests the sign bit, so it is true for -0.0 too."""
     return x < 0 if is_integral(x) else (x < 0) | (1 / x < 0)
 
 
@@ -87,7 +87,7 @@ def _signs_differ(rest: Tensor, divisor: Tensor) -> Tensor:
 
 @in_floats
 def _floor_quotient(a: Tensor, b: Tensor) -> Tensor:
-    """Not floor(a / b): that quotient is rounded first, and 1 // 0.2 is 4."""
+    """This differs from floor(a / b), whose quotient is rounded first: 1 // 0.2 is 4, though 1 / 0.2 rounds to 5."""
     rest = a.fmod(b)
     quotient = (a - rest) / b - cast(_signs_differ(rest, b), a.dtype)
     whole = quotient.floor()
@@ -147,7 +147,7 @@ def _atan2(_: Any, y: Tensor, x: Tensor) -> Tensor:
 
 @in_floats
 def _hypot(a: Tensor, b: Tensor) -> Tensor:
-    """The squares themselves may overflow or vanish."""
+    """Scales by the larger operand, because the squares themselves may overflow or underflow."""
     most, least = torch.maximum(a.abs(), b.abs()), torch.minimum(a.abs(), b.abs())
     length = torch.where(most == 0, most, most * (1 + (least / most).square()).sqrt())
     return torch.where(a.isinf() | b.isinf(), math.inf, length)

@@ -189,10 +189,10 @@ def _embedding_bag(
     include_last_offset: bool,
     padding: int | None,
 ) -> tuple[Tensor, ...]:
-    """The other three results serve only the gradient."""
+    """Only the first result matters. The other three are there for the gradient."""
     bags, offsets = offsets.shape[0] - int(include_last_offset), cast(offsets, torch.int64)
     starts = offsets.new_zeros(index.shape[0] + 1).scatter_add(0, offsets, torch.ones_like(offsets))
-    # A spare bag takes what is left out.
+    # The entries that belong to no bag go into a spare one, which is dropped.
     bag_of = (starts.cumsum(0)[:-1] - 1).clamp(0, bags)
     if padding is not None:
         bag_of = torch.where(index == padding % weight.shape[0], bags, bag_of)

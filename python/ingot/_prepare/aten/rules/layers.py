@@ -109,11 +109,11 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """ONNX's takes operands of rank 4 with one batch size, and no mask beside the causal one."""
+    """ONNX's Attention takes operands of rank 4 with one batch size, and no mask beside the causal one."""
     if dropout_p > 0:
         raise Unsupported("with dropout")
     operands = [query, key, value]
-    if scale is not None and scale <= 0:  # ONNX takes its root, and reads 0 as the default.
+    if scale is not None and scale <= 0:  # ONNX takes the scale's square root, and reads 0 as the default.
         return op(query * scale, key, value, mask, 0.0, is_causal, scale=1.0, enable_gqa=enable_gqa)
     if is_causal and mask is not None:
         raise Unsupported("with both a mask and is_causal")

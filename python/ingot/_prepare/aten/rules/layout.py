@@ -66,7 +66,7 @@ def _as_strided_scatter(_: Any, x: Tensor, source: Tensor, size: Any, stride: An
 
 
 def _diagonal_cells(x: Tensor, offset: int, dim1: int, dim2: int) -> tuple[Tensor, Tensor]:
-    """The tensor with its two axes last and as one, and where along that the diagonal lies."""
+    """Returns the tensor with the two axes moved last and flattened, and the diagonal's positions along that axis."""
     rows, columns = x.shape[dim1], x.shape[dim2]
     first_row, first_column = max(-offset, 0), max(offset, 0)
     length = torch.sym_max(torch.sym_min(rows - first_row, columns - first_column), 0)
@@ -140,7 +140,7 @@ translate_if("pixel_shuffle pixel_unshuffle", lambda x, factor: x.is_floating_po
 
 @rule("tril triu")
 def _triangle(op: Any, x: Tensor, diagonal: Any = 0) -> Any:
-    """onnxruntime has Trilu for these types."""
+    """Only the types for which onnxruntime has a Trilu kernel are translated to that operator."""
     return (
         TRANSLATE
         if x.dtype in (torch.float32, torch.float64, torch.int64, torch.bool) or x.itemsize == 2

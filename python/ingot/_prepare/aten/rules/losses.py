@@ -14,7 +14,7 @@ def _reduced(losses: Tensor, reduction: int) -> Tensor:
 
 
 def _hinge(excess: Tensor, counts: Tensor) -> Tensor:
-    """torch leaves a NaN out."""
+    """torch treats a margin that is NaN as zero."""
     return torch.where(counts & (excess > 0), excess, 0.0)
 
 

@@ -68,7 +68,7 @@ def _average_pool(
     plain = op(x, size, stride, padding, ceil_mode, count_include_pad)
     if divisor is None:
         return plain
-    # With room for every window, each has the same divisor.
+    # Once the input is padded so that every window is whole, they all have the same divisor.
     sides = [side for pad, extent in zip(padding[::-1], size[::-1], strict=True) for side in (pad, pad + extent)]
     means = op(aten.constant_pad_nd.default(x, sides), size, stride)
     for axis in range(-len(size), 0):
@@ -77,7 +77,7 @@ def _average_pool(
 
 
 def adaptive_windows(x: Tensor, axis: int, count: int) -> list[tuple[Any, Tensor]]:
-    """Each with its start."""
+    """Returns the windows of adaptive pooling along the axis, each with the position at which it starts."""
     extent = x.shape[axis]
     bounds = ((i * extent // count, ((i + 1) * extent + count - 1) // count) for i in range(count))
     return [(start, x.narrow(axis, start, end - start)) for start, end in bounds]
@@ -85,7 +85,7 @@ def adaptive_windows(x: Tensor, axis: int, count: int) -> list[tuple[Any, Tensor
 
 @rule("adaptive_max_pool2d adaptive_max_pool3d")
 def _adaptive_max_pool(op: Any, x: Tensor, sizes: Any) -> tuple[Tensor, Tensor]:
-    """One axis at a time, from the last, which finds the first of equal maxima as torch does."""
+    """Pools one axis at a time, starting from the last. That order finds the first of equal maxima, as torch does."""
     places, stride = torch.zeros_like(x, dtype=torch.int64), 1
     for axis, count in zip(range(-1, -_rank(op) - 1, -1), reversed(for_each_axis(sizes, _rank(op))), strict=True):
         extent = x.shape[axis]

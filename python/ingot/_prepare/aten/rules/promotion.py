@@ -43,7 +43,7 @@ def _of_a_real_number(op: Any, x: Tensor) -> Any:
 
 @rule("pow.Tensor_Scalar")
 def _root(_: Any, x: Tensor, exponent: Any) -> Any:
-    """torch takes these for roots, which differ from powers at -0 and at minus infinity."""
+    """torch computes the exponents 0.5 and -0.5 as square roots, which differ from powers at -0 and at -inf."""
     if not isinstance(exponent, float) or abs(exponent) != 0.5 or x.is_complex():
         return TRANSLATE
     return x.sqrt() if exponent > 0 else x.rsqrt()

@@ -21,7 +21,7 @@ from ingot._prepare.aten.rules.table import (
 
 
 def _axes(x: Tensor, dim: Any) -> list[int]:
-    """No axes at all stand for every one."""
+    """In torch, an empty list of axes means all of them."""
     listed = [dim] if isinstance(dim, int) else list(dim or range(x.dim()))
     return [axis % x.dim() for axis in listed] if x.dim() else []
 
@@ -39,7 +39,7 @@ def _accumulator(x: Tensor, dtype: torch.dtype | None) -> torch.dtype:
     return dtype or (torch.int64 if is_integral(x) else x.dtype)
 
 
-# What each gives for no elements.
+# This is what each reduction gives for no elements.
 _NEUTRAL = {aten.sum.dim_IntList: 0, aten.mean.dim: math.nan, aten.prod.dim_int: 1, aten.logsumexp.default: -math.inf}
 
 
@@ -150,7 +150,9 @@ def _cumsum(op: Any, x: Tensor, dim: int, *, dtype: Any = None) -> Any:
 
 @rule("logcumsumexp")
 def _logcumsumexp(_: Any, x: Tensor, dim: int) -> Tensor:
-    """A scan by doubling. One shift for the whole axis would lose the early sums that lie far below its maximum."""
+    """This is a Hillis-Steele scan. Subtracting one maximum for the whole axis instead would lose the early sums that
+    lie far below it.
+    """
     length = x.shape[dim] if x.dim() else 1
     # No tensor is longer than this, and a step past the end changes nothing.
     limit = length if isinstance(length, int) else 2**32

@@ -47,7 +47,7 @@ def _factors(sizes: Any, given: Any) -> list[float | None]:
 
 
 def _choose(conditions: list[Any], like: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
-    """`then` if a >= b for each pair of sizes (a, b), which a run may have to decide."""
+    """Gives `then` if a >= b for each pair of sizes (a, b). With dynamic sizes, the choice is made at run time."""
     undecided = [(a, b) for a, b in conditions if not known(a >= b)]
     if any(known(a < b) for a, b in undecided):
         return otherwise
@@ -121,7 +121,7 @@ def _by_sizes_or_factors(op: Any, x: Tensor, sizes: Any, *args: Any) -> Any:
 
 
 def _steps_by_sizes(x: Tensor, sizes: Any, factors: list[float | None]) -> bool:
-    """Whether each factor is just the ratio of the sizes, by which the translations go."""
+    """Whether each factor equals the ratio of the sizes, which is the step that the translations use."""
     axes = zip(x.shape[2:], sizes, factors, strict=True)
     return all(
         k is None or known(size * k.as_integer_ratio()[1] == extent * k.as_integer_ratio()[0])
@@ -165,7 +165,7 @@ def _smooth(op: Any, x: Tensor, sizes: Any, align_corners: bool, *given: float |
         step = index.new_full([], 1 / factor if factor else extent / size)
         if align_corners:
             step = index.new_full([], extent - 1) / index.new_full([], size - 1).clamp(min=1)
-        if radius == 1 and not x.is_cuda:  # There, torch copies an axis whose size stays, whatever the factor.
+        if radius == 1 and not x.is_cuda:  # torch's CPU kernel ignores the factor of an axis that keeps its size.
             step = torch.where(index.new_full([], size) == extent, 1.0, step)
         centres = index * step if align_corners else (index + 0.5) * step - 0.5
         centres = centres.clamp(min=0) if radius == 1 else centres

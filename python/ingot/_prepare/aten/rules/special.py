@@ -32,7 +32,7 @@ def _log_add_exp(a: Tensor, b: Tensor, log_base: float) -> Tensor:
 
 
 def _scaled_erfc(x: float) -> float:
-    """In Python, since torch computes no values while it traces."""
+    """This is computed in plain Python, since torch computes no values while it traces."""
     if x < 5:
         return math.exp(x * x) * math.erfc(x)
     fraction = x

@@ -47,7 +47,7 @@ def rule(names: str) -> Callable[[Rule], Rule]:
 
 
 def spell(names: str, function: Callable[..., Any]) -> None:
-    """A rule that has no use for the overload."""
+    """Registers a rule whose function takes only the call's arguments, without the overload."""
     rule(names)(lambda _, *args, **kwargs: function(*args, **kwargs))
 
 
@@ -66,7 +66,7 @@ def has_shape(x: Tensor, shape: Any) -> bool:
 
 
 def is_integral(x: Tensor) -> bool:
-    """True for booleans too."""
+    """Whether the tensor holds integers or booleans."""
     return not (x.is_floating_point() or x.is_complex())
 
 
@@ -97,7 +97,7 @@ def along(vector: Tensor, axis: int, rank: int) -> Tensor:
 
 
 def for_each_axis(values: Any, rank: int) -> list[Any]:
-    """One number stands for all the axes."""
+    """Gives a value for each axis. As in torch, a single number stands for all of them."""
     listed = list(values) if isinstance(values, Sequence) else [values]
     return listed * rank if len(listed) == 1 else listed
 

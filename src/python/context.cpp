@@ -1,0 +1,94 @@
+#include "python/context.h"
+
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "base/error.h"
+#include "python/gpu.h"
+#include "python/interruptible.h"
+#include "python/program.h"
+
+namespace ingot::python {
+namespace {
+
+using namespace nb::literals;
+
+// ingot.core passes bare addresses, which are on the program's own device.
+Array at_address(const Context& context, const Port& port, uintptr_t address, Dims dims) {
+  return {.data = reinterpret_cast<void*>(address),
+          .dtype = port.dtype,
+          .dims = std::move(dims),
+          .place = {.gpu = context.gpu()}};
+}
+
+}  // namespace
+
+Context::Context(const Program& program, std::optional<int> gpu)
+    : function_(program.plan().main()), gpu_(gpu), bindings_(program.plan()) {
+  const WithoutGil unlocked;
+  executor_ = program.make_executor();
+}
+
+void Context::bind_input(size_t index, const Array& array) {
+  bindings_.bind_input(function_.inputs.at(index).name, array.data, array.dtype, array.dims,
+                       array.place.gpu.has_value());
+}
+
+void Context::bind_output(size_t index, const Array& array) {
+  bindings_.bind_output(function_.outputs.at(index).name, array.data, array.size(), array.place.gpu.has_value());
+}
+
+const Dims& Context::output_dims(size_t index) { return bindings_.output_dims(function_.outputs.at(index).name); }
+
+void Context::run(std::optional<CUstream> stream, bool waits) {
+  bindings_.check_complete();
+  is_unchecked_ = !waits && !function_.faults.empty();
+  Interruptible unlocked(function_);
+  executor_->enqueue(bindings_, stream);
+  if (waits) executor_->wait();
+}
+
+void Context::wait() {
+  is_unchecked_ = false;
+  const WithoutGil unlocked;
+  executor_->wait();
+}
+
+std::vector<double> Context::time(int warmup, int iterations) {
+  bindings_.check_complete();
+  Interruptible unlocked(function_);
+  return executor_->time(bindings_, warmup, iterations);
+}
+
+std::vector<double> Context::profile(int iterations) {
+  bindings_.check_complete();
+  Interruptible unlocked(function_);
+  return executor_->profile(bindings_, iterations);
+}
+
+void define_context(nb::module_& module) {
+  nb::class_<Context>(module, "Context", "A program's runs on bare addresses. One thread uses it at a time.")
+      .def(
+          "__init__",
+          [](Context* self, const LoadedProgram& loaded) { new (self) Context(*loaded.program, loaded.gpu); },
+          "program"_a, nb::keep_alive<1, 2>())
+      .def(
+          "bind_input",
+          [](Context& self, size_t index, uintptr_t address, Dims shape) {
+            self.bind_input(index, at_address(self, self.function().inputs.at(index), address, std::move(shape)));
+          },
+          "index"_a, "address"_a, "shape"_a)
+      .def(
+          "bind_output",
+          [](Context& self, size_t index, uintptr_t address, Dims shape) {
+            self.bind_output(index, at_address(self, self.function().outputs.at(index), address, std::move(shape)));
+          },
+          "index"_a, "address"_a, "largest_shape"_a)
+      .def("output_shape", &Context::output_dims, "index"_a)
+      .def(
+          "enqueue", [](Context& self, uintptr_t stream) { self.run(as_stream(stream), /*waits=*/false); }, "stream"_a)
+      .def("wait", &Context::wait);
+}
+
+}  // namespace ingot::python
