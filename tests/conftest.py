@@ -1,8 +1,11 @@
+import contextlib
 import ctypes
+import fcntl
 import functools
 import gc
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +38,30 @@ def pytest_configure() -> None:
 
 def pytest_collection_finish() -> None:
     gc.freeze()  # The libraries are imported by now, and a full collection needn't walk them again.
+
+
+@contextlib.contextmanager
+def _turn_on_the_gpu(alone: bool) -> Iterator[None]:
+    """A reader-writer lock among xdist's workers, on two files that all of them can find.
+
+    Whoever waits for the lock holds the gate, so that readers can't starve a writer.
+    """
+    with Path(__file__).open() as lock:
+        with Path(warm_python.__file__).open() as gate:
+            fcntl.flock(gate, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing it isn't enough if a test has forked.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Iterator[None]:
+    if "PYTEST_XDIST_WORKER" not in os.environ or not has_gpu():
+        return (yield)
+    with _turn_on_the_gpu(alone=item.get_closest_marker("whole_gpu") is not None):
+        return (yield)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

@@ -29,6 +29,7 @@ def full_gpu():
 
 
 @pytest.mark.gpu
+@pytest.mark.whole_gpu
 def test_loading_running_and_compiling_fail_and_then_work(tmp_path):
     inputs, weights = {"x": noise(COUNT)}, noise(COUNT, seed=1)
     source = save_model(tmp_path / "m.onnx", [make_node("Add", ["x", "w"], "y")], {"x": [COUNT]}, {"w": weights})

@@ -132,7 +132,7 @@ def test_what_cannot_run_is_refused_by_prepare(gpu_present):
 
 def test_a_model_leaves_no_file_behind(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    prepared = backend.prepare(SUBTRACT)
+    prepared = backend.prepare(SUBTRACT, precision="int8", dataset=[[A, B]])
     assert len(list(tmp_path.iterdir())) == 1
     del prepared
     gc.collect()
