@@ -103,6 +103,7 @@ add_library(ingot_compiler STATIC
   passes/formats.cpp
   passes/lower_ordered.cpp
   passes/lower_to_gemm.cpp
+  passes/map_parts.cpp
   passes/masks.cpp
   passes/merge_sibling_matmuls.cpp
   passes/operand_needs.cpp

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,31 @@ def test_converting_adds_no_launch(prepared, tmp_path, arch):
         (package,) = verdict("verify", prepared.reference, tmp_path / "m.tgz")["packages"]
         launches.append(len(package["layers"]))
     assert 0 < launches[1] <= launches[0]
+
+
+def test_converting_a_concatenated_output_adds_no_launch_and_is_still_checked(tmp_path, arch):
+    graph = """g (float[16,32] x, float[32,24] v, float[32,8] w) => (float[512] y) <int64[1] flat = {512}> {
+        a = MatMul(x, v)
+        b = MatMul(x, w)
+        both = Concat<axis=1>(a, b)
+        y = Reshape(both, flat)
+    }"""
+    save_onnx(tmp_path / "m.onnx", graph)
+    x, v, w = (
+        np.random.default_rng(n).standard_normal(s, np.float32) for n, s in enumerate([(16, 32), (32, 24), (32, 8)])
+    )
+    np.savez(tmp_path / "in.npz", x=x, v=v, w=w)
+    np.savez(tmp_path / "large.npz", x=x, v=v, w=w * 1e6)
+    launches = []
+    for formats in ([], ["--io-format=y=fp16"]):
+        ingot("compile", "--onnx=m.onnx", "--npz=in.npz", "-a", arch, *formats, "-o", "m.tgz", cwd=tmp_path)
+        launches.append(re.search(r"\d+ launches", ingot("inspect", "m.tgz", cwd=tmp_path).stdout)[0])
+    assert launches[0] == launches[1]
+    root = unpack(tmp_path / "m.tgz", tmp_path / "unpacked")
+    np.testing.assert_allclose(
+        load(root / SAMPLE_OUTPUTS)["y"], np.hstack([x @ v, x @ w]).ravel(), rtol=1e-3, atol=1e-4
+    )
+    assert "overflows float16" in run_package(root, tmp_path / "large.npz", tmp_path / "y.npz", 1).stderr
 
 
 def test_verify_notices_a_converted_sample_that_was_changed(prepared, tmp_path):

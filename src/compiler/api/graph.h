@@ -5,4 +5,5 @@
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/builder.h"
 #include "compiler/ir/graph.h"
+#include "compiler/passes/map_parts.h"
 // IWYU pragma: end_exports

@@ -146,7 +146,8 @@ ir::Graph with_io_formats(ir::Graph graph, const IoFormats& formats) {
     if (format == nullptr) continue;
     check_suits(*format, graph[output.value]);
     b.set_origins(graph[output.value].origins);
-    output.value = convert(b, output.value, format->dtype, output.name);
+    output.value =
+        passes::map_parts(b, output.value, [&](Value part) { return convert(b, part, format->dtype, output.name); });
     if (format->channels_last) output.value = to_channels_last(b, output.value);
   }
   return graph;
