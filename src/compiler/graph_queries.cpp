@@ -69,8 +69,8 @@ ir::Values find_weighted_layers(const ir::Graph& graph) {
   ir::Values layers;
   for (ir::Value value = 0; value < graph.size(); ++value) {
     const ir::Node& node = graph[value];
-    from_inputs[value] = node.is<ir::Input>() || node.is<ir::External>() ||
-                         std::ranges::any_of(node.operands, [&](ir::Value x) -> bool { return from_inputs[x]; });
+    from_inputs[value] =
+        ir::is_opaque(node) || std::ranges::any_of(node.operands, [&](ir::Value x) -> bool { return from_inputs[x]; });
     if (!node.is<ir::MatMul>() && !node.is<ir::Conv>()) continue;
     if (from_inputs[value] && !from_inputs[node.operands[1]]) layers.push_back(value);
   }

@@ -1,5 +1,4 @@
-// Generates Hopper's direct convolution from halo patches, which loads each pixel about once instead of once for each
-// tap.
+// Generates Hopper's direct convolution from patches, which loads each pixel about once and not once for each tap.
 #include "compiler/codegen/generators.h"
 #include "compiler/codegen/tensor_maps.h"
 #include "compiler/codegen/wgmma_tiling.h"

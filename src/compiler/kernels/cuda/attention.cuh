@@ -8,7 +8,7 @@
 //   kHeadDim, kValueDim       multiples of 8
 //   kNumStages                2 to double-buffer the keys and values, or 1 if they are all in one tile
 //   kScale, kCausal, keys(args)
-//   query, key and value(args, group, row)    each gives a row's first element
+//   query, key and value(args, group, row)     each gives a row's first element
 //   kBiasLanes, bias(args, group, row, chunk)  kBiasLanes is 0 without a bias, and otherwise 1 or 2
 //
 // `Matmuls` lays tiles out in shared memory and multiplies them. See attention_mma.cuh and attention_wgmma.cuh.

@@ -7,9 +7,9 @@
 //
 // Config, besides the epilogue's:
 //   Operand, kRowBytes, kBlockN, kTaps, kMmaStepsK, kChannelTiles, kBackwards
-//   kWarpgroups, kNumStages         each warpgroup has its own tiles and its own ring of patches, which it refills
-//   itself kPatchWidth, kPatchHeight, kPadLeft, kPadTop, kWindowWidth, kDilationX, kDilationY images(args),
-//   height(args), width(args)   of the result
+//   kWarpgroups, kNumStages   each warpgroup has its own tiles, and its own ring of patches that it refills itself
+//   kPatchWidth, kPatchHeight, kPadLeft, kPadTop, kWindowWidth, kDilationX, kDilationY
+//   images(args), height(args), width(args)   the result's sizes
 #pragma once
 
 #include "cuda/hopper.cuh"

@@ -2,8 +2,8 @@
 //
 // Config, besides the epilogue's:
 //   kThreadsM x kThreadsN          the threads that cover a tile; each accumulates kThreadTileM rows of kQuads float4s
-//   kSlicedK                       the teams of such threads that divide K, for a GEMM with too few tiles to fill the
-//   GPU kBlockK, kNumStages            the size along K of one stage in shared memory, and the number of stages
+//   kSlicedK                       the teams of such threads that divide K, if there are too few tiles to fill the GPU
+//   kBlockK, kNumStages            the size along K of one stage in shared memory, and the number of stages
 //   kConstantWeights, kTaps, channels(args) (a multiple of 4), weight_columns(args), pixel(args, group, row, tap)
 //   weight_tile(args, group, k)    row k of the weights, with all its columns
 #pragma once
