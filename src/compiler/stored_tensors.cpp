@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "compiler/codegen/assemble.h"
 #include "compiler/codegen/provenance.h"
-#include "compiler/passes/masks.h"
 #include "compiler/passes/storage.h"
 
 namespace ingot {
@@ -28,7 +27,6 @@ std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const 
   int launch = 0;
   for (const codegen::CompiledPiece& piece : pieces) {
     const codegen::Provenance provenance(piece.piece.graph, piece.fusion);
-    const std::vector<bool> masked = passes::find_masked(piece.piece.graph);
     std::set<Value> seen;
     for (const codegen::CompiledKernel& kernel : piece.kernels) {
       // The plan's launch is the candidate's, with buffers in place of operands.
@@ -50,7 +48,7 @@ std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const 
                            .stored = node.storage->dtype,
                            .count = product(node.shape),
                            .spread = spread_of(node),
-                           .masked = masked[value],
+                           .masked = node.storage->masked,
                            .sources = piece.piece.in_model(provenance.sources(value)),
                            .users = piece.piece.in_model(provenance.users(value))});
       }

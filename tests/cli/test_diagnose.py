@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cli.chains import Chain, plain_weights, with_outlier, with_overflow
-from cli.harness import ingot, refusal, verdict
+from cli.harness import ingot, refusal, save_onnx, verdict
 
 
 def culprit(text: str) -> str:
@@ -33,6 +33,18 @@ def test_its_figures_are_those_of_the_package(tmp_path):
     assert rows["fc3"]["error"] == pytest.approx(chain.error(), rel=1e-3)
     exact = chain.tensors(chain.samples[0])
     assert all(row["peak"] == pytest.approx(np.abs(exact[name]).max(), rel=1e-4) for name, row in rows.items())
+
+
+def test_a_masks_huge_values_are_left_out_of_a_tensors_figures(tmp_path):
+    graph = """g (float[4, 64] x, float[64, 64] w, bool[4, 64] seen) => (float[4, 64] y) <float hidden = {-1e9}> {
+        scores = MatMul(x, w)
+        y = Where(seen, scores, hidden)
+    }"""
+    x, w = (np.random.default_rng(0).standard_normal((rows, 64), np.float32) for rows in (4, 64))
+    np.savez(tmp_path / "in.npz", x=x, w=w, seen=x > 0)
+    files = ("--onnx", save_onnx(tmp_path / "m.onnx", graph), "--npz", tmp_path / "in.npz")
+    rows = {row["tensor"]: row for row in verdict("diagnose", *files, "-a", "cpu", "-p", "fp16")["tensors"]}
+    assert rows["y"]["peak"] == pytest.approx(np.abs(x @ w)[x > 0].max(), rel=1e-4)
 
 
 def test_it_shows_where_fp16_overflows(tmp_path, arch):

@@ -239,8 +239,14 @@ class Placer {
     // The host encodes tensor maps, so it must know every stride.
     if (!affine || is_on_device(graph_.dimensions, location.position)) return false;
     const ir::Storage base = storage_of(graph_[location.base]);
-    edit(value).storage = {base.dtype, std::move(affine->strides), /*required=*/true, base.quant,
-                           ir::Placement{location.base, affine->offset}};
+    const bool masked = storage_of(graph_[value]).masked;
+    edit(value).storage = {base.dtype,
+                           std::move(affine->strides),
+                           /*required=*/true,
+                           base.quant,
+                           ir::Placement{location.base, affine->offset},
+                           /*in_place=*/false,
+                           masked};
     return true;
   }
 

@@ -30,6 +30,7 @@ struct Storage {
   std::optional<Placement> inside;
   // No kernel writes this Concat or copy, because its operands lie where its own elements do.
   bool in_place = false;
+  bool masked = false;  // It may hold the huge values of a mask, which is why it isn't stored narrow.
 };
 
 struct Node {

@@ -50,6 +50,7 @@ class BufferAssigner {
   Value copy(Value x, DType stored, const std::vector<int>& origins) {
     const Node& from = graph_[x];
     ir::Storage storage{stored, row_major_strides(from.shape), /*required=*/true};
+    storage.masked = storage_of(from).masked;
     if (is_float(from.dtype) && stored == DType::u8) storage.quant = quant_type_of(graph_, from);
     return append({ir::Map{ir::MapOp::copy}, {x}, from.dtype, from.shape, origins, std::move(storage)});
   }

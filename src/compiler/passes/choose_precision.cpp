@@ -73,6 +73,7 @@ ir::Graph choose_precision(ir::Graph graph, const Formats& formats) {
     if (node.is<ir::Result>()) storage.dtype = stored_by_contract(graph, node);
     if (is_float(node.dtype)) storage.quant = quant_type_of(graph, node);
     if (storage.quant) storage.dtype = DType::u8;
+    storage.masked = masked[value];
     node.storage = std::move(storage);
   }
   return graph;
