@@ -58,6 +58,23 @@ bool operands_lie_in_place(const ir::Graph& graph, Value value) {
                             [&](Value x) { return location_of(graph, x); });
 }
 
+// Lists the tensors that kernels write to make this one.
+void collect_parts(const ir::Graph& graph, Value value, ir::Values& parts) {
+  if (!storage_of(graph[value]).in_place) return parts.push_back(value);
+  for (const Value operand : graph[value].operands)
+    collect_parts(graph, passes::look_through_views(graph, operand).value, parts);
+}
+
+// A buffer of the plan covers a range of its base's parts. One column of a grid of them would not be a range.
+bool has_consecutive_parts(const ir::Graph& graph, Value value) {
+  ir::Values all;
+  ir::Values own;
+  collect_parts(graph, passes::base_of(graph, value), all);
+  collect_parts(graph, value, own);
+  own.erase(std::unique(own.begin(), own.end()), own.end());
+  return !std::ranges::search(all, own).empty();
+}
+
 class Placer {
  public:
   Placer(ir::Graph graph, const passes::Formats& formats)
@@ -145,7 +162,7 @@ class Placer {
       const Value first = passes::look_through_views(graph_, operands[0]).value;
       if (!storage_of(graph_[first]).inside || !put(concat, location_of(graph_, operands[0]))) return false;
       storage_of(graph_.nodes[concat]).in_place = true;
-      return operands_lie_in_place(graph_, concat) && suits_readers(concat);
+      return operands_lie_in_place(graph_, concat) && has_consecutive_parts(graph_, concat) && suits_readers(concat);
     });
   }
 

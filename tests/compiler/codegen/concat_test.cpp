@@ -90,6 +90,17 @@ TEST_P(Concats, OfUpsampledLevelsAreWrittenByTheLayersThatMakeThem) {
   EXPECT_EQ(copies_in(m), 0);
 }
 
+TEST_P(Concats, OfOneColumnOfAGridDoNotWaitForTheRest) {
+  Model m;
+  const Value x = stem(m);
+  const Value a = m.conv(x, 16, kPointwise);
+  const Value c = m.conv(x, 16, kPointwise);
+  const Value b = m.conv(m.b.concat({a, c}, 2), 16, {{3, 2, 1, 1, 1}, {3, 1, 1, 1, 1}});
+  const Value grid = m.b.concat({m.b.concat({a, b}, 1), m.b.concat({c, m.conv(x, 16, kPointwise)}, 1)}, 2);
+  m.output(m.conv(grid, 16, kThreeByThree));
+  EXPECT_EQ(copies_in(m), 0);
+}
+
 TEST_P(Concats, NeverTakeMoreKernelsThanOne) {
   Model m;
   const Value x = stem(m);
