@@ -83,9 +83,13 @@ def test_each_folder_of_the_compiler_has_a_row():
 def test_other_folders_use_only_the_compilers_front_door():
     outside = [(source, included) for source, included in includes() if not source.startswith("compiler/")]
     assert [(source, included) for source, included in outside if re.match(r"compiler/(?!api/)", included)] == []
-    # The front door's headers bring these in, but don't offer them.
-    inner = re.compile(r"\b(passes|codegen|tuning)::")
-    assert [source for source in dict(outside) if inner.search((ROOT / "src" / source).read_text())] == []
+    # The front door's headers bring in much of these folders, but offer only the headers that they include themselves.
+    for folder in ("passes", "codegen", "tuning"):
+        doors = [included for source, included in includes() if source.startswith("compiler/api/")]
+        offered = "".join((ROOT / "src" / door).read_text() for door in doors if door.startswith(f"compiler/{folder}/"))
+        for source in dict(outside):
+            for name in re.findall(rf"\b{folder}::(\w+)", (ROOT / "src" / source).read_text()):
+                assert re.search(rf" {name}[ ]?[({{=]", offered), f"{source} uses {folder}::{name}"
 
 
 def anchors_of(text: str) -> set[str]:
