@@ -56,7 +56,7 @@ ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats, const pass
   // This looks for Conv, so it comes before a depthwise convolution is decomposed and before weights are packed.
   step("fold_scales", passes::fold_scales(graph, uses));
   // This comes after attention has absorbed the scaling of Q and K, since an elementwise user keeps a matmul apart.
-  step("merge_sibling_matmuls", passes::merge_sibling_matmuls(graph, formats));
+  step("merge_sibling_matmuls", passes::merge_sibling_matmuls(graph, formats, uses));
   // No pass below looks for the composites that this takes apart, and merging may have made a thin matmul wide enough.
   step("decompose_unsupported", passes::decompose_unsupported(graph, formats));
   // This tidies the decompositions' broadcasts. It must be the last, since it would remove the copy that widening adds.

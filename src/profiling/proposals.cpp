@@ -201,7 +201,7 @@ class Proposer {
       if (family.parts[0]->region.empty()) {
         reject(family, op, "no selector can take it alone");
       } else if (family.cost.roofline_share() >= kNearRoofline) {
-        reject(family, op, strformat("at {:.0f}% of the roof or more already", 100 * kNearRoofline));
+        reject(family, op, strformat("at {:.0f}% of the roofline or more already", 100 * kNearRoofline));
       } else if (is_worth_a_kernel(family)) {
         candidates.push_back(std::move(family));
       } else {
@@ -279,7 +279,7 @@ class Proposer {
 
 void note_what_is_unknown(const Profile& profile, const RankingOptions& options, Reporter& reporter) {
   if (std::ranges::none_of(profile.kernels, [](const TimedKernel& kernel) { return kernel.roofline.has_value(); })) {
-    reporter.note("this profile has no roof, so candidates are ranked by their time alone");
+    reporter.note("this profile has no roofline, so candidates are ranked by their time alone");
   }
   if (!profile.has_edges && options.selectors.empty()) {
     reporter.note(

@@ -139,7 +139,7 @@ def test_families_far_from_the_roof_get_static_plugins_and_the_rest_one_for_each
     assert result["PROPOSED"][0]["could save, ms"] == "30.0000"
     reasons = {row["why"]: float(row["%"]) for row in result["NOT WORTH PLUGGING"] if float(row["%"])}
     assert reasons == {
-        "at 80% of the roof or more already": 30,
+        "at 80% of the roofline or more already": 30,
         "could save under 2% of the time": 1,
         "its kernels name no node of the model": 1,
     }

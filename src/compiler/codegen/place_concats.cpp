@@ -72,7 +72,7 @@ bool has_consecutive_parts(const ir::Graph& graph, Value value) {
   collect_parts(graph, passes::base_of(graph, value), all);
   collect_parts(graph, value, own);
   own.erase(std::unique(own.begin(), own.end()), own.end());
-  return !std::ranges::search(all, own).empty();
+  return std::search(all.begin(), all.end(), own.begin(), own.end()) != all.end();
 }
 
 class Placer {
@@ -135,9 +135,12 @@ class Placer {
     return fusion_.stored[value] && std::ranges::none_of(groups_[value]->members, is_another) ? 1 : 0;
   }
 
+  // Unless all of a Concat's readers load it from memory already, some compute it from its operands. Those see the
+  // operands' exact values and cost no store, so placing it must neither round an operand nor store one more.
+  bool is_only_loaded(Value concat) const { return kernels_saved(concat) == 1; }
+
   bool place_concat(Value concat) {
-    // One that isn't stored is computed by its readers, which costs no memory traffic. So placing it must add none.
-    may_add_stores_ = fusion_.stored[concat];
+    may_add_stores_ = is_only_loaded(concat);
     const Cost cost = fill(concat);
     return cost && *cost <= kernels_saved(concat);
   }
@@ -190,12 +193,8 @@ class Placer {
   Cost place_operand(Value concat, size_t index, const Location& slot) {
     const Value operand = graph_[concat].operands[index];
     const Source source = source_of(concat, index, slot);
-    if (attempt([&] { return move(source); })) {
-      if (!graph_[source.value].is<ir::Concat>()) return 0;
-      Cost cost;
-      // If that is dearer, the inner Concat keeps its one kernel.
-      return attempt([&] { return (cost = fill(source.value)) && *cost <= 1; }) ? cost : 1;
-    }
+    Cost cost;
+    if (attempt([&] { return move(source) && (cost = cost_of_moved(source)); })) return cost;
     if (!may_add_stores_) return std::nullopt;
     const Node& from = graph_[operand];
     // The copy does the work of a view that no kernel has taken in, such as an upsampling.
@@ -208,6 +207,18 @@ class Placer {
     edit(concat).operands[index] = copy;
     const std::optional<Upsampling> upsampling = as_upsampling(graph_, copy);
     return has_epilogue(upsampling ? upsampling->source : operand) ? 0 : 1;
+  }
+
+  // A Concat that has moved inside another places its own operands in turn.
+  Cost cost_of_moved(const Source& source) {
+    if (!graph_[source.value].is<ir::Concat>()) return 0;
+    const bool outer = may_add_stores_;
+    const bool may_be_rounded = may_add_stores_ = outer && (source.exclusive || is_only_loaded(source.value));
+    Cost cost;
+    const bool filled = attempt([&] { return (cost = fill(source.value)) && *cost <= 1; });
+    may_add_stores_ = outer;
+    // Otherwise it keeps a kernel of its own.
+    return filled ? cost : (may_be_rounded ? Cost(1) : std::nullopt);
   }
 
   // Whether a kernel computes the value and could store it anywhere.

@@ -104,9 +104,9 @@ Value merge(ir::Builder& b, const ir::Graph& old, Value data, const std::vector<
 std::string key_of(const Access& matrix) { return strformat("{} {};", matrix.value, to_string(matrix.at)); }
 
 // A weight that is merged with different siblings in different places, or with none in one, would be stored for each.
-// So its families are not merged. `uses` counts the products that use each weight.
+// So its families are not merged. `counts` says how many matmuls use each weight.
 template <class Families>
-void drop_mixed_families(Families& families, const std::map<std::string, int>& uses) {
+void drop_mixed_families(Families& families, const std::map<std::string, int>& counts) {
   const auto signature = [](const auto& family) {
     return join(family.second, "", [](const Linear& one) { return key_of(one.weights); });
   };
@@ -114,13 +114,13 @@ void drop_mixed_families(Families& families, const std::map<std::string, int>& u
   for (const auto& family : families) ++repeats[signature(family)];
   std::erase_if(families, [&](const auto& family) {
     const int own = repeats.at(signature(family));
-    return std::ranges::any_of(family.second, [&](const Linear& one) { return uses.at(key_of(one.weights)) != own; });
+    return std::ranges::any_of(family.second, [&](const Linear& one) { return counts.at(key_of(one.weights)) != own; });
   });
 }
 
 }  // namespace
 
-ir::Graph merge_sibling_matmuls(const ir::Graph& unordered, const Formats& formats) {
+ir::Graph merge_sibling_matmuls(const ir::Graph& unordered, const Formats& formats, const WeightUses& uses) {
   const ir::Graph graph = constants_first(unordered);
   const Users users = find_users(graph);
   Constants constants;
@@ -128,17 +128,21 @@ ir::Graph merge_sibling_matmuls(const ir::Graph& unordered, const Formats& forma
     return std::tuple(matmul.operands[ir::kData], formats.precision_of(matmul), matmul_quant_type(graph, matmul));
   };
   std::map<decltype(family_of({})), std::vector<Linear>> families;
-  std::map<std::string, int> uses;
+  std::map<std::string, int> counts;
   for (Value value = 0; value < graph.size(); ++value) {
     const std::optional<Linear> linear = find_linear(graph, constants, users, value);
-    if (linear) ++uses[key_of(linear->weights)];
+    if (!linear) continue;
+    ++counts[key_of(linear->weights)];
+    // There is no telling which siblings it has in another piece.
+    const Shape shape{graph[graph[value].operands[ir::kData]].shape.back(), graph[value].shape.back()};
+    if (uses.pieces_with_linear(graph, linear->weights, shape) > 1) continue;
     // An activation or a gate fuses into its own matmul's epilogue, but couldn't fuse into a slice of a merged one.
     const auto elementwise = [&](Value user) { return user != kOutside && graph[user].is<ir::Map>(); };
-    if (linear && std::ranges::none_of(users[linear->result], elementwise)) {
+    if (std::ranges::none_of(users[linear->result], elementwise)) {
       families[family_of(graph[value])].push_back(*linear);
     }
   }
-  drop_mixed_families(families, uses);
+  drop_mixed_families(families, counts);
 
   struct Part {
     Value merged;

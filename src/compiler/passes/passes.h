@@ -25,7 +25,7 @@ ir::Graph fold_scales(const ir::Graph& graph, const WeightUses& uses);
 
 // Fuses matmuls horizontally: several that multiply the same tensor by constants, such as Q, K and V, become one wide
 // matmul.
-ir::Graph merge_sibling_matmuls(const ir::Graph& graph, const Formats& formats);
+ir::Graph merge_sibling_matmuls(const ir::Graph& graph, const Formats& formats, const WeightUses& uses);
 
 // Decomposes the composites that the target has no kernel for, or that are too thin to gain from one.
 ir::Graph decompose_unsupported(const ir::Graph& graph, const Formats& formats);

@@ -77,9 +77,10 @@ class Simplifier {
   }
 
   // Simplifies a view that stays within one part of a concatenation, as when stacked indices are taken apart again.
+  // The operand then keeps its own precision, even if the concatenation is stored in 16 bits.
   std::optional<Value> view_of_one_part(const Node& node) {
     const ir::View& outer = *node.as<ir::View>();
-    if (outer.fill || is_float(node.dtype)) return std::nullopt;
+    if (outer.fill) return std::nullopt;
     Access access = look_through_views(graph_, {node.operands[0], outer.source});
     const auto* concat = graph_[access.value].as<ir::Concat>();
     if (concat == nullptr) return std::nullopt;

@@ -1,5 +1,7 @@
 #include "compiler/passes/weight_uses.h"
 
+#include <set>
+
 #include "base/format.h"
 #include "compiler/passes/linear.h"
 
@@ -23,15 +25,17 @@ std::optional<std::string> key_of(const ir::Graph& graph, ir::Value value) {
 }  // namespace
 
 void WeightUses::add(const ir::Graph& graph) {
+  std::set<std::string> matrices;
   for (const ir::Node& node : graph.nodes) {
     if (node.is<ir::Conv>()) {
       if (const std::optional<std::string> key = key_of(graph, node.operands[ir::kWeights])) ++convolutions_[*key];
     } else if (node.is<ir::MatMul>()) {
       const std::optional<Access> matrix = shared_matrix(graph, node.operands[ir::kWeights]);
       const Shape shape{graph[node.operands[ir::kData]].shape.back(), node.shape.back()};
-      if (const auto key = matrix ? key_of(graph, *matrix, shape) : std::nullopt) linear_weights_.insert(*key);
+      if (const auto key = matrix ? key_of(graph, *matrix, shape) : std::nullopt) matrices.insert(*key);
     }
   }
+  for (const std::string& key : matrices) ++linear_weights_[key];
 }
 
 bool WeightUses::is_shared_by_convolutions(const ir::Graph& graph, ir::Value weights) const {
@@ -39,8 +43,9 @@ bool WeightUses::is_shared_by_convolutions(const ir::Graph& graph, ir::Value wei
   return found != convolutions_.end() && found->second > 1;
 }
 
-bool WeightUses::is_linear_weight(const ir::Graph& graph, const Access& matrix, const Shape& shape) const {
-  return linear_weights_.contains(key_of(graph, matrix, shape).value_or(""));
+int WeightUses::pieces_with_linear(const ir::Graph& graph, const Access& matrix, const Shape& shape) const {
+  const auto found = linear_weights_.find(key_of(graph, matrix, shape).value_or(""));
+  return found != linear_weights_.end() ? found->second : 0;
 }
 
 }  // namespace ingot::passes

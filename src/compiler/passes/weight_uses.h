@@ -2,7 +2,6 @@
 
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 
 #include "compiler/passes/analysis.h"
@@ -18,12 +17,12 @@ class WeightUses {
 
   // Whether more than one convolution has these weights.
   bool is_shared_by_convolutions(const ir::Graph& graph, ir::Value weights) const;
-  // Whether a linear layer has this matrix [K, N], which is given by its element at [$0, $1].
-  bool is_linear_weight(const ir::Graph& graph, const Access& matrix, const Shape& shape) const;
+  // How many pieces have a linear layer with this matrix [K, N], which is given by its element at [$0, $1].
+  int pieces_with_linear(const ir::Graph& graph, const Access& matrix, const Shape& shape) const;
 
  private:
   std::map<std::string, int> convolutions_;
-  std::set<std::string> linear_weights_;
+  std::map<std::string, int> linear_weights_;
 };
 
 }  // namespace ingot::passes

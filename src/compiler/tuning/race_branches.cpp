@@ -96,7 +96,7 @@ std::string race_branches(Plan& plan, const Target& target, const Toolchain& too
     return {};
   }
   Plan both = plan;
-  both.functions.push_back(branches);
+  both.functions.emplace_back(branches).name += " with branches";
   std::array<double, 2> times{};
   try {
     times = time_both(std::move(both));

@@ -3,6 +3,8 @@
 
 #include "compiler/codegen/harness.h"
 #include "compiler/codegen/place_concats.h"
+#include "compiler/interpreter/interpreter.h"
+#include "runtime/run_plan.h"
 #include "support/errors.h"
 #include "support/ir_text.h"
 
@@ -99,6 +101,28 @@ TEST_P(Concats, OfOneColumnOfAGridDoNotWaitForTheRest) {
   const Value grid = m.b.concat({m.b.concat({a, b}, 1), m.b.concat({c, m.conv(x, 16, kPointwise)}, 1)}, 2);
   m.output(m.conv(grid, 16, kThreeByThree));
   EXPECT_EQ(copies_in(m), 0);
+}
+
+// The labels are too large for 16 bits.
+TEST_P(Concats, KeepAnExactOperandExactForTheirOtherReaders) {
+  for (const bool nested : {false, true}) {
+    Model m;
+    const Value x = m.input({24, 16});
+    const Value labels =
+        m.b.reduce(ir::ReduceOp::max, m.b.cast(m.input({24, 8, 40}, DType::i32, 9000), DType::f32), {2});
+    const Value table = m.b.concat({m.linear(x, 8), m.b.reshape(labels, {24, 8})}, 1);
+    m.output(m.b.cast(m.b.slice(table, 1, 8, 8), DType::i32));
+    m.output(table);
+    m.output(m.linear(nested ? m.b.concat({table, m.linear(x, 16)}, 1) : table, 8));
+    const NamedTensors inputs = m.sample();
+    const Tensor expected = interpret(m.graph, inputs)[1].tensor;
+    const NamedTensors got = run_plan(build(m), inputs);
+    for (int64_t i = 0; i < int64_t{24} * 8; ++i) {
+      const int64_t place = i / 8 * 16 + 8 + i % 8;
+      ASSERT_EQ(got[1].tensor.double_at(place), expected.double_at(place));
+      ASSERT_EQ(got[0].tensor.double_at(i), expected.double_at(place));
+    }
+  }
 }
 
 TEST_P(Concats, NeverTakeMoreKernelsThanOne) {

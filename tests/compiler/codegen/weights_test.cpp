@@ -61,6 +61,17 @@ TEST_P(SharedWeights, AreNotMergedWithDifferentSiblings) {
   expect_once(m, int64_t{2} * 128 * 128);
 }
 
+TEST_P(SharedWeights, AreNotMergedOutsideALoopThatUsesOneOfThem) {
+  Model m;
+  const Value q = m.weights({128, 128}, 0.08);
+  const Value x = m.input({5, 128});
+  m.output(linear(m, x, m.weights({128, 128}, 0.08)));
+  m.output(linear(m, x, q));
+  const auto step = [&](const Expr& /*counter*/, const ir::Values& y) { return ir::Iteration{{linear(m, y[0], q)}}; };
+  m.output(m.b.loop(2, std::nullopt, {m.input({7, 128})}, step)[0]);
+  expect_once(m, int64_t{2} * 128 * 128);
+}
+
 TEST_P(SharedWeights, ServeATiedEmbedding) {
   constexpr int64_t kWords = 1003;
   Model m;

@@ -85,7 +85,7 @@ constexpr const char* kSiblings = R"(
 
 int64_t count_matmuls(const std::string& text, const passes::Formats& formats) {
   const ir::Graph graph = parse_graph(text);
-  const ir::Graph merged = passes::merge_sibling_matmuls(graph, formats);
+  const ir::Graph merged = passes::merge_sibling_matmuls(graph, formats, {});
   checked_outline(graph, merged);
   return std::ranges::count_if(merged.nodes, &ir::Node::is<ir::MatMul>);
 }
