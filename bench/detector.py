@@ -23,7 +23,8 @@ class CrossStage(nn.Module):
         stages = list(self.enter(x).chunk(2, dim=1))
         for block in self.blocks:
             stages.append(stages[-1] + block(stages[-1]))
-        return self.leave(torch.cat(stages, dim=1))
+        y: torch.Tensor = self.leave(torch.cat(stages, dim=1))
+        return y
 
 
 class PyramidPooling(nn.Module):
@@ -36,7 +37,8 @@ class PyramidPooling(nn.Module):
         scales = [self.enter(x)]
         for _ in range(3):
             scales.append(nn.functional.max_pool2d(scales[-1], 5, 1, 2))
-        return self.leave(torch.cat(scales, dim=1))
+        y: torch.Tensor = self.leave(torch.cat(scales, dim=1))
+        return y
 
 
 class Head(nn.Module):
