@@ -93,7 +93,13 @@ def test_the_printed_command_fills_the_package_on_its_target(prepared, editable,
     run("tar", "-czf", target / f"{name}.tgz", "-C", editable.parent, editable.name)
     run("sh", "-c", command, cwd=target)
 
-    assert len(list((target / name / GENERATED).iterdir())) == 4
+    assert {path.name for path in (target / name / GENERATED).iterdir()} == {
+        "demo_run_benchmark.log",
+        "demo_run_profile.log",
+        "profile_layers.csv",
+        "profile_layers.json",
+        "sample_outputs.npz",
+    }
     assert verdict("verify", prepared.reference, target / name)["passed"]
 
 

@@ -99,12 +99,19 @@ def spelled_out_attention(exporters: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def translate(query: Any, key: Any, value: Any, mask: Any = None, *args: Any, **kwargs: Any) -> Any:
-        result = exporters(query, key, value, mask, *args, **kwargs)
         if mask is None:
-            return result
-        is_boolean = mask.dtype == ir.DataType.BOOL
-        peak = op.ReduceMax(op.Cast(mask, to=ir.DataType.FLOAT), [-1])
-        return op.Where(op.Equal(peak, 0.0 if is_boolean else -np.inf), number(0, query.dtype), result)
+            return exporters(query, key, value, mask, *args, **kwargs)
+        zero = number(0, query.dtype)
+        # With a boolean mask, the exporter's translation turns every NaN among the weights into zero.
+        if mask.dtype == ir.DataType.BOOL:
+            mask = op.Where(mask, zero, number(-np.inf, query.dtype))
+            mask.dtype = query.dtype
+        sees_nothing = op.Equal(op.ReduceMax(op.Cast(mask, to=ir.DataType.FLOAT), [-1]), -np.inf)
+        opened = op.Where(sees_nothing, zero, mask)
+        opened.dtype = query.dtype
+        # Such a row is computed unmasked and multiplied by zero, so that a NaN in its operands still shows.
+        result = exporters(query, key, value, opened, *args, **kwargs)
+        return op.Where(sees_nothing, op.Mul(result, zero), result)
 
     return translate
 
