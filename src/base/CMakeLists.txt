@@ -2,6 +2,7 @@ include(StaticZip)
 
 add_library(ingot_base STATIC
   bytes.cpp
+  calls.cpp
   cgroup.cpp
   dtype.cpp
   expr.cpp
