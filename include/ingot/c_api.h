@@ -53,8 +53,19 @@ typedef struct ingot_tensor_info {
   const int64_t* max_shape;  ///< No axis is ever larger.
 } ingot_tensor_info;
 
+/// See ingot::FunctionInfo. The engine owns it, and later releases may add members at the end.
+typedef struct ingot_function_info {
+  const char* name;                         ///< The model's method.
+  size_t input_count;                       ///< The length of `inputs`.
+  const ingot_tensor_info* const* inputs;   ///< In the model's order.
+  size_t output_count;                      ///< The length of `outputs`.
+  const ingot_tensor_info* const* outputs;  ///< In the model's order.
+} ingot_function_info;
+
 /// See ingot::Engine.
 typedef struct ingot_engine ingot_engine;
+/// See ingot::State.
+typedef struct ingot_state ingot_state;
 /// See ingot::Context.
 typedef struct ingot_context ingot_context;
 
@@ -71,17 +82,48 @@ INGOT_API ingot_status ingot_engine_load(const char* path, int device, ingot_eng
 INGOT_API void ingot_engine_free(ingot_engine* engine);
 /// 1 if the engine runs on a GPU, else 0.
 INGOT_API int ingot_engine_uses_gpu(const ingot_engine* engine);
-/// The number of inputs.
+/// The number of the main function's inputs.
 INGOT_API size_t ingot_engine_input_count(const ingot_engine* engine);
-/// The number of outputs.
+/// The number of the main function's outputs.
 INGOT_API size_t ingot_engine_output_count(const ingot_engine* engine);
 /// Describes an input, or returns null for an index past the count.
 INGOT_API const ingot_tensor_info* ingot_engine_input(const ingot_engine* engine, size_t index);
 /// Describes an output, or returns null for an index past the count.
 INGOT_API const ingot_tensor_info* ingot_engine_output(const ingot_engine* engine, size_t index);
+/// The number of functions. The first is the main one.
+INGOT_API size_t ingot_engine_function_count(const ingot_engine* engine);
+/// Describes a function, or returns null for an index past the count.
+INGOT_API const ingot_function_info* ingot_engine_function(const ingot_engine* engine, size_t index);
+/// The number of tensors in the state.
+INGOT_API size_t ingot_engine_state_count(const ingot_engine* engine);
+/// Describes a tensor of the state, or returns null for an index past the count.
+INGOT_API const ingot_tensor_info* ingot_engine_state(const ingot_engine* engine, size_t index);
+/// The memory that one state takes.
+INGOT_API size_t ingot_engine_state_bytes(const ingot_engine* engine);
 
-/// Creates a context. On failure `*context` is null.
+/// Creates a state in the caller's `memory`, or in its own if that is null. On failure `*state` is null.
+INGOT_API ingot_status ingot_state_create(const ingot_engine* engine, void* memory, size_t size, ingot_state** state);
+/// Frees a state, or does nothing for null. The contexts that run on it stay usable.
+INGOT_API void ingot_state_free(ingot_state* state);
+/// See ingot::State::reset().
+INGOT_API ingot_status ingot_state_reset(ingot_state* state);
+/// See ingot::State::clone(). On failure `*copy` is null.
+INGOT_API ingot_status ingot_state_clone(const ingot_state* state, ingot_state** copy);
+/// See ingot::State::read().
+INGOT_API ingot_status ingot_state_read(const ingot_state* state, const char* name, void* data, size_t capacity,
+                                        ingot_memory memory);
+/// See ingot::State::write().
+INGOT_API ingot_status ingot_state_write(ingot_state* state, const char* name, const void* data, ingot_dtype dtype,
+                                         const int64_t* shape, size_t rank, ingot_memory memory);
+
+/// Creates a context for the main function, with a state of its own. On failure `*context` is null.
 INGOT_API ingot_status ingot_context_create(const ingot_engine* engine, ingot_context** context);
+/// Creates a context for the function of that name, or for the main one if `function` is null. It runs on `state`, or
+/// on a state of its own if that is null. On failure `*context` is null.
+INGOT_API ingot_status ingot_context_create_for(const ingot_engine* engine, const char* function, ingot_state* state,
+                                                ingot_context** context);
+/// See ingot::Context::bind_state().
+INGOT_API ingot_status ingot_context_bind_state(ingot_context* context, ingot_state* state);
 /// Waits for a context's runs and frees it, or does nothing for null.
 INGOT_API void ingot_context_free(ingot_context* context);
 /// See ingot::Context::bind_input().

@@ -32,7 +32,8 @@ enum class Memory : std::uint8_t {
   device,  ///< Memory of the engine's GPU. It is used in place if it is aligned to 16 bytes, and else copied.
 };
 
-/// An input or an output. Tensors are dense and row-major. Later releases may add members at the end.
+/// An input, an output or a tensor of the state. Tensors are dense and row-major. Later releases may add members at the
+/// end.
 struct TensorInfo {
   std::string name;                     ///< As in the model.
   DType dtype = DType::f32;             ///< The element type.
@@ -48,6 +49,14 @@ struct LaunchInfo {
   std::string label;                 ///< What it does, for people.
   std::vector<std::string> modules;  ///< Paths of torch modules, such as "layer1.0.conv1".
   std::vector<std::string> nodes;    ///< Names of ONNX nodes.
+};
+
+/// An entry point of an engine, such as a language model's `prefill`. Later releases may add members at the end.
+struct FunctionInfo {
+  std::string name;                  ///< The model's method. An engine with one function calls it "forward".
+  std::vector<TensorInfo> inputs;    ///< In the model's order.
+  std::vector<TensorInfo> outputs;   ///< Likewise.
+  std::vector<LaunchInfo> launches;  ///< In the order of Context::profile().
 };
 
 /// What a launch has to do in a run, and the most that this machine can do.
@@ -75,7 +84,7 @@ class INGOT_API Engine {
   /// Whether it runs on a GPU rather than the CPU.
   bool uses_gpu() const;
 
-  /// @name Inputs, outputs and launches, in order
+  /// @name The main function's inputs, outputs and launches, in order
   /// A reference lasts as long as the engine. An index past the count throws.
   /// @{
   std::size_t input_count() const;
@@ -86,18 +95,77 @@ class INGOT_API Engine {
   const LaunchInfo& launch(std::size_t index) const;
   /// @}
 
+  /// @name Functions
+  /// The first is the main one. They share the weights and the state. An unknown index or name throws.
+  /// @{
+  std::size_t function_count() const;
+  const FunctionInfo& function(std::size_t index) const;
+  const FunctionInfo& function(std::string_view name) const;
+  /// @}
+
+  /// @name The tensors of the state
+  /// These keep their values from one run to the next.
+  /// @{
+  std::size_t state_count() const;
+  const TensorInfo& state(std::size_t index) const;
+  /// The memory that one State takes.
+  std::size_t state_bytes() const;
+  /// @}
+
  private:
-  friend class Context;
-  struct State;
-  std::shared_ptr<const State> state_;
+  friend struct Internals;
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
 };
 
-/// The working memory for running an engine, and the tensors bound to it. One thread may use it at a time, so give each
-/// thread its own. A binding lasts until it is replaced, and repeating a run allocates nothing.
+/// One copy of the tensors that an engine's runs read and update, such as the KV cache of one conversation.
+///
+/// One thread at a time may use a state and the contexts that run on it. Their runs take effect in the order in which
+/// they were enqueued, whichever streams they are on, and each call below first waits for those runs. Only a run that
+/// was captured into a CUDA graph is the caller's to order.
+class INGOT_API State {
+ public:
+  /// Allocates the tensors, with the values that the model was constructed with. The state keeps the engine alive.
+  explicit State(const Engine& engine);
+  /// Likewise, but in the caller's memory, which it overwrites. That is device memory if the engine uses a GPU. It must
+  /// be aligned to 256 bytes, have Engine::state_bytes(), and outlive the state and the contexts that run on it.
+  State(const Engine& engine, void* memory, std::size_t size);
+  /// A state that was moved from can only be assigned to or destroyed.
+  State(State&& other) noexcept;
+  /// @copydoc State(State&&)
+  State& operator=(State&& other) noexcept;
+  /// The tensors last until no context runs on them any more.
+  ~State();
+
+  /// Goes back to the values that the model was constructed with.
+  void reset();
+  /// An independent state with the same values, in memory of its own.
+  State clone() const;
+
+  /// Copies a tensor out. `capacity` is in bytes, and Engine::state() gives the type and the shape.
+  /// With device memory this follows earlier work on CUDA's default stream, and has ended when it returns.
+  void read(std::string_view name, void* data, std::size_t capacity, Memory memory = Memory::host) const;
+  /// Replaces a tensor, in the same way. Throws if the type or the shape is not the tensor's.
+  void write(std::string_view name, const void* data, DType dtype, const std::vector<std::int64_t>& shape,
+             Memory memory = Memory::host);
+
+ private:
+  friend struct Internals;
+  struct Impl;
+  explicit State(std::shared_ptr<Impl> impl) __attribute__((visibility("hidden")));
+  std::shared_ptr<Impl> impl_;
+};
+
+/// The working memory for running one function of an engine, and the tensors bound to it. One thread may use it at a
+/// time, so give each thread its own. A binding lasts until it is replaced, and repeating a run allocates nothing.
 class INGOT_API Context {
  public:
-  /// Allocates the activations. The context keeps the engine alive.
+  /// Allocates the main function's activations, and a state of the context's own. The context keeps the engine alive.
   explicit Context(const Engine& engine);
+  /// Likewise for the function of that name.
+  Context(const Engine& engine, std::string_view function);
+  /// A context that runs on `state`, which is how the functions of one model work together.
+  Context(const Engine& engine, std::string_view function, State& state);
   /// A context that was moved from can only be assigned to or destroyed.
   Context(Context&& other) noexcept;
   /// @copydoc Context(Context&&)
@@ -112,6 +180,11 @@ class INGOT_API Context {
 
   /// Says where an output goes. `capacity` is in bytes. The output may overlap no other tensor.
   void bind_output(std::string_view name, void* data, std::size_t capacity, Memory memory = Memory::host);
+
+  /// Has later runs use another state of the same engine. The context keeps its tensors alive.
+  void bind_state(State& state);
+  /// The state that runs use. The reference lasts as long as the context.
+  State& state();
 
   /// Once all inputs are bound, the shape to make room for; after a run, the shape that the run wrote.
   /// They differ only if the shape depends on the data, and the run then writes a dense tensor at the start of the
@@ -142,20 +215,20 @@ class INGOT_API Context {
 
   /// Runs `warmup` times, then returns the milliseconds that each of `iterations` further runs took.
   /// On a GPU these are measured there, and leave out the copying of tensors. The outputs are written as by run().
+  /// Every run starts from a copy of the state, which itself stays as it was.
   std::vector<double> benchmark(int iterations, int warmup = 10);
 
-  /// The mean milliseconds of each Engine::launch(), over at least `iterations` of it. For a launch in a loop or a
-  /// branch, this is its total in a run.
-  /// The outputs are written as by run().
+  /// The mean milliseconds of each of the function's launches, over at least `iterations` of it. For a launch in a loop
+  /// or a branch, this is its total in a run. The outputs and the state are treated as by benchmark().
   std::vector<double> profile(int iterations);
 
-  /// What to hold profile() against: one for each Engine::launch(), at the sizes of the bound inputs. It is empty for a
+  /// What to hold profile() against: one for each launch, at the sizes of the bound inputs. It is empty for a
   /// plugin, and for a launch whose work depends on the data. A CPU's peaks are measured, which takes a moment.
   std::vector<std::optional<Roofline>> roofline();
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace ingot

@@ -18,6 +18,7 @@ add_library(ingot_runtime_core STATIC
   cpu/thread_pool.cpp
   cuda/device.cpp
   cuda/driver.cpp
+  cuda/fence.cpp
   cuda/graph.cpp
   cuda/kernel_call.cpp
   cuda/module.cpp

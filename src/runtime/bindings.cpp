@@ -70,7 +70,7 @@ Bindings::Bindings(const Plan& plan, size_t function) : plan_(plan), function_(p
   for (const Dimension& dimension : function_.dimensions) dimensions_[dimension.name] = dimension.opt;
 }
 
-void Bindings::bind_state(State& state) {
+void Bindings::bind_state(ProgramState& state) {
   if (&state.program().plan() != &plan_) fail("this state belongs to another engine");
   state_ = &state;
 }
@@ -80,7 +80,9 @@ Binding& Bindings::find(std::string_view name, bool is_output) {
     if (binding.is_output == is_output && binding.port->name == name) return binding;
   }
   const std::vector<Port>& ports = is_output ? function_.outputs : function_.inputs;
-  fail("this engine has no {} '{}' (it has: {})", is_output ? "output" : "input", name,
+  fail("{} has no {} '{}' (it has: {})",
+       plan_.functions.size() == 1 ? "this engine" : strformat("the function '{}'", function_.name),
+       is_output ? "output" : "input", name,
        ports.empty() ? "none" : join(ports, ", ", [](const Port& port) { return port.name; }));
 }
 
@@ -201,6 +203,13 @@ void Bindings::check_complete() {
   resolve_shapes();
   if (!memory_checked_) check_memory();
   memory_checked_ = true;
+}
+
+size_t function_index(const Plan& plan, std::string_view name) {
+  const auto found = std::ranges::find(plan.functions, name, &Function::name);
+  if (found != plan.functions.end()) return found - plan.functions.begin();
+  fail("this engine has no function '{}' (it has: {})", name,
+       join(plan.functions, ", ", [](const Function& function) { return function.name; }));
 }
 
 size_t binding_index(const Function& function, const Buffer& buffer) {

@@ -10,7 +10,7 @@
 
 namespace ingot {
 
-class State;
+class ProgramState;
 
 struct Binding {
   const Port* port = nullptr;
@@ -40,7 +40,7 @@ class Bindings {
   void bind_input(std::string_view name, const void* data, DType dtype, std::span<const int64_t> dims, bool on_device);
   void bind_output(std::string_view name, void* data, size_t capacity, bool on_device);
   // The state that runs read and update. It must outlive them.
-  void bind_state(State& state);
+  void bind_state(ProgramState& state);
 
   // Throws unless the inputs are all bound and agree with each other.
   const Dims& output_dims(std::string_view name);
@@ -56,7 +56,7 @@ class Bindings {
   // The inputs, then the outputs.
   std::span<const Binding> all() const { return bindings_; }
   // Null if none is bound.
-  State* state() const { return state_; }
+  ProgramState* state() const { return state_; }
 
  private:
   Binding& find(std::string_view name, bool is_output);
@@ -68,12 +68,15 @@ class Bindings {
 
   const Plan& plan_;
   const Function& function_;
-  State* state_ = nullptr;
+  ProgramState* state_ = nullptr;
   std::vector<Binding> bindings_;
   SymbolValues dimensions_;
   bool shapes_resolved_ = false;
   bool memory_checked_ = false;
 };
+
+// The position in the plan of the function of that name. Throws if there is none.
+size_t function_index(const Plan& plan, std::string_view name);
 
 // The position in Bindings::all() of a buffer in the input or the output space.
 size_t binding_index(const Function& function, const Buffer& buffer);

@@ -22,22 +22,24 @@ class ScratchState {
     if (own_ != nullptr) bindings_.bind_state(*own_);
   }
 
+  const ProgramState* own() const { return own_; }
+
  private:
   Bindings& bindings_;
-  State* own_;
-  std::optional<State> copy_;
+  ProgramState* own_;
+  std::optional<ProgramState> copy_;
 };
 
 }  // namespace
 
 std::vector<double> Executor::time(Bindings& bindings, int warmup, int iterations) {
   const ScratchState scratch(*this, bindings);
-  return time_runs(bindings, warmup, iterations);
+  return time_runs(bindings, scratch.own(), warmup, iterations);
 }
 
 std::vector<double> Executor::profile(Bindings& bindings, int iterations) {
   const ScratchState scratch(*this, bindings);
-  return time_launches(bindings, iterations);
+  return time_launches(bindings, scratch.own(), iterations);
 }
 
 void report_faults(const Function& function, std::span<uint32_t> words) {

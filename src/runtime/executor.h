@@ -27,14 +27,27 @@ class Executor {
   virtual void report_deferred_faults() = 0;
 
   // Milliseconds for each of `iterations` runs, without copying tensors. Like `profile`, it leaves the outputs written,
-  // and runs on a copy of the state, so the caller's stays as it was.
+  // and starts each run from a copy of the state, so the caller's stays as it was and no cache fills up.
   std::vector<double> time(Bindings& bindings, int warmup, int iterations);
   // The mean milliseconds of each of the function's launches.
   std::vector<double> profile(Bindings& bindings, int iterations);
 
  private:
-  virtual std::vector<double> time_runs(Bindings& bindings, int warmup, int iterations) = 0;
-  virtual std::vector<double> time_launches(Bindings& bindings, int iterations) = 0;
+  // If a state is bound, each run starts with the values of `start`. Otherwise that is null.
+  virtual std::vector<double> time_runs(Bindings& bindings, const ProgramState* start, int warmup, int iterations) = 0;
+  virtual std::vector<double> time_launches(Bindings& bindings, const ProgramState* start, int iterations) = 0;
+};
+
+// Stands for the last run that used some memory. Destroying it waits for that run. This one serves the CPU, where a run
+// has ended when `enqueue` returns.
+class Fence {
+ public:
+  Fence() = default;
+  Fence(const Fence&) = delete;
+  Fence& operator=(const Fence&) = delete;
+  virtual ~Fence() = default;
+
+  virtual void wait() {}
 };
 
 // Zeroed memory that a back end's kernels can address, aligned to kBufferAlignment. It is freed with its last copy.
@@ -58,6 +71,9 @@ class Program {
   // Either side may be the host's memory or an allocation. These two have ended when they return.
   virtual void copy(void* to, const void* from, size_t bytes) const = 0;
   virtual void zero(void* memory, size_t bytes) const = 0;
+  virtual std::unique_ptr<Fence> make_fence() const = 0;
+  // Throws unless kernels can address the caller's memory, and waits for what CUDA's default stream is doing with it.
+  virtual void await_callers_memory(const void* memory, std::string_view what) const = 0;
 
  private:
   virtual std::unique_ptr<Executor> executor_for(const Function& function) const = 0;

@@ -16,7 +16,7 @@ class LoadedPlan {
 
  private:
   std::unique_ptr<Program> program_;
-  std::optional<State> state_;
+  std::optional<ProgramState> state_;
   std::unique_ptr<Executor> executor_;
 };
 

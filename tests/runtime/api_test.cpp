@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "ingot/c_api.h"
+#include "runtime/allocations.h"
 #include "runtime/backends.h"
 #include "runtime/engine_file.h"
 #include "runtime/run_plan.h"
@@ -27,6 +28,9 @@ __attribute__((visibility("default"))) void operator delete(void* memory) noexce
 __attribute__((visibility("default"))) void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 
 namespace ingot::test {
+
+size_t allocation_count() { return allocations; }
+
 namespace {
 
 using testing::Each;

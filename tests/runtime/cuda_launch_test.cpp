@@ -234,7 +234,7 @@ TEST(GpuLaunch, ATensorMapFollowsTheState) {
   std::vector<float> y(32);
   bindings.bind_input("x", &x, DType::f32, Dims{1}, false);
   bindings.bind_output("y", y.data(), bytes_in(y), false);
-  std::array states{State(*program), State(*program)};
+  std::array states{ProgramState(*program), ProgramState(*program)};
   states[1].write("cache", tensor_of(DType::f32, {32}, std::vector<double>(32, 1)));
   for (const int which : {0, 1, 0}) {
     bindings.bind_state(states.at(which));

@@ -1,13 +1,22 @@
 #include "ingot/c_api.h"
 
+#include <deque>
+
 #include "base/dtype.h"
 #include "base/error.h"
 #include "ingot/runtime.h"
 
 struct ingot_engine {
   ingot::Engine engine;
-  std::vector<ingot_tensor_info> inputs;  // These point into `engine`.
-  std::vector<ingot_tensor_info> outputs;
+  // These point into `engine` and into each other. A deque never moves its elements as it grows.
+  std::deque<ingot_tensor_info> tensors;
+  std::deque<std::vector<const ingot_tensor_info*>> lists;
+  std::vector<ingot_function_info> functions;
+  std::vector<ingot_tensor_info> state;
+};
+
+struct ingot_state {
+  ingot::State state;
 };
 
 struct ingot_context {
@@ -61,6 +70,12 @@ ingot_tensor_info to_c(const ingot::TensorInfo& info) {
           .max_shape = info.max_shape.data()};
 }
 
+const ingot_tensor_info* const* list_in(ingot_engine& owner, const std::vector<ingot::TensorInfo>& tensors) {
+  std::vector<const ingot_tensor_info*>& list = owner.lists.emplace_back();
+  for (const ingot::TensorInfo& tensor : tensors) list.push_back(&owner.tensors.emplace_back(to_c(tensor)));
+  return list.data();
+}
+
 }  // namespace
 
 const char* ingot_version() { return ingot::version(); }
@@ -75,10 +90,17 @@ size_t ingot_element_size(ingot_dtype dtype) {
 ingot_status ingot_engine_load(const char* path, int device, ingot_engine** engine) {
   return guarded([&] {
     *required(engine, "engine") = nullptr;
-    ingot_engine loaded{.engine = ingot::Engine(required(path, "path"), device)};
-    for (size_t i = 0; i < loaded.engine.input_count(); ++i) loaded.inputs.push_back(to_c(loaded.engine.input(i)));
-    for (size_t i = 0; i < loaded.engine.output_count(); ++i) loaded.outputs.push_back(to_c(loaded.engine.output(i)));
-    *engine = new ingot_engine(std::move(loaded));
+    auto loaded = std::make_unique<ingot_engine>(ingot_engine{.engine = ingot::Engine(required(path, "path"), device)});
+    for (size_t i = 0; i < loaded->engine.function_count(); ++i) {
+      const ingot::FunctionInfo& function = loaded->engine.function(i);
+      loaded->functions.push_back({.name = function.name.c_str(),
+                                   .input_count = function.inputs.size(),
+                                   .inputs = list_in(*loaded, function.inputs),
+                                   .output_count = function.outputs.size(),
+                                   .outputs = list_in(*loaded, function.outputs)});
+    }
+    for (size_t i = 0; i < loaded->engine.state_count(); ++i) loaded->state.push_back(to_c(loaded->engine.state(i)));
+    *engine = loaded.release();
   });
 }
 
@@ -86,23 +108,93 @@ void ingot_engine_free(ingot_engine* engine) { delete engine; }
 
 int ingot_engine_uses_gpu(const ingot_engine* engine) { return engine != nullptr && engine->engine.uses_gpu() ? 1 : 0; }
 
-size_t ingot_engine_input_count(const ingot_engine* engine) { return engine != nullptr ? engine->inputs.size() : 0; }
+size_t ingot_engine_input_count(const ingot_engine* engine) {
+  return engine != nullptr ? engine->functions[0].input_count : 0;
+}
 
-size_t ingot_engine_output_count(const ingot_engine* engine) { return engine != nullptr ? engine->outputs.size() : 0; }
+size_t ingot_engine_output_count(const ingot_engine* engine) {
+  return engine != nullptr ? engine->functions[0].output_count : 0;
+}
 
 const ingot_tensor_info* ingot_engine_input(const ingot_engine* engine, size_t index) {
-  return index < ingot_engine_input_count(engine) ? &engine->inputs[index] : nullptr;
+  return index < ingot_engine_input_count(engine) ? engine->functions[0].inputs[index] : nullptr;
 }
 
 const ingot_tensor_info* ingot_engine_output(const ingot_engine* engine, size_t index) {
-  return index < ingot_engine_output_count(engine) ? &engine->outputs[index] : nullptr;
+  return index < ingot_engine_output_count(engine) ? engine->functions[0].outputs[index] : nullptr;
+}
+
+size_t ingot_engine_function_count(const ingot_engine* engine) {
+  return engine != nullptr ? engine->functions.size() : 0;
+}
+
+const ingot_function_info* ingot_engine_function(const ingot_engine* engine, size_t index) {
+  return index < ingot_engine_function_count(engine) ? &engine->functions[index] : nullptr;
+}
+
+size_t ingot_engine_state_count(const ingot_engine* engine) { return engine != nullptr ? engine->state.size() : 0; }
+
+const ingot_tensor_info* ingot_engine_state(const ingot_engine* engine, size_t index) {
+  return index < ingot_engine_state_count(engine) ? &engine->state[index] : nullptr;
+}
+
+size_t ingot_engine_state_bytes(const ingot_engine* engine) {
+  return engine != nullptr ? engine->engine.state_bytes() : 0;
+}
+
+ingot_status ingot_state_create(const ingot_engine* engine, void* memory, size_t size, ingot_state** state) {
+  return guarded([&] {
+    *required(state, "state") = nullptr;
+    const ingot::Engine& source = required(engine, "engine")->engine;
+    *state = new ingot_state{memory != nullptr ? ingot::State(source, memory, size) : ingot::State(source)};
+  });
+}
+
+void ingot_state_free(ingot_state* state) { delete state; }
+
+ingot_status ingot_state_reset(ingot_state* state) {
+  return guarded([&] { required(state, "state")->state.reset(); });
+}
+
+ingot_status ingot_state_clone(const ingot_state* state, ingot_state** copy) {
+  return guarded([&] {
+    *required(copy, "copy") = nullptr;
+    *copy = new ingot_state{required(state, "state")->state.clone()};
+  });
+}
+
+ingot_status ingot_state_read(const ingot_state* state, const char* name, void* data, size_t capacity,
+                              ingot_memory memory) {
+  return guarded(
+      [&] { required(state, "state")->state.read(required(name, "name"), data, capacity, to_memory(memory)); });
+}
+
+ingot_status ingot_state_write(ingot_state* state, const char* name, const void* data, ingot_dtype dtype,
+                               const int64_t* shape, size_t rank, ingot_memory memory) {
+  return guarded([&] {
+    if (rank > 0) required(shape, "shape");
+    required(state, "state")
+        ->state.write(required(name, "name"), data, to_dtype(dtype), {shape, shape + rank}, to_memory(memory));
+  });
 }
 
 ingot_status ingot_context_create(const ingot_engine* engine, ingot_context** context) {
+  return ingot_context_create_for(engine, nullptr, nullptr, context);
+}
+
+ingot_status ingot_context_create_for(const ingot_engine* engine, const char* function, ingot_state* state,
+                                      ingot_context** context) {
   return guarded([&] {
     *required(context, "context") = nullptr;
-    *context = new ingot_context{.context = ingot::Context(required(engine, "engine")->engine)};
+    const ingot::Engine& source = required(engine, "engine")->engine;
+    const char* name = function != nullptr ? function : engine->functions[0].name;
+    *context = new ingot_context{.context = state != nullptr ? ingot::Context(source, name, state->state)
+                                                             : ingot::Context(source, name)};
   });
+}
+
+ingot_status ingot_context_bind_state(ingot_context* context, ingot_state* state) {
+  return guarded([&] { context_of(context).bind_state(required(state, "state")->state); });
 }
 
 void ingot_context_free(ingot_context* context) { delete context; }

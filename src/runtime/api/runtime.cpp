@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/version.h"
+#include "runtime/api/internals.h"
 #include "runtime/engine_file.h"
 #include "runtime/load_program.h"
 #include "runtime/roofline.h"
@@ -23,15 +24,23 @@ TensorInfo describe_port(const Port& port) {
   return info;
 }
 
-LaunchInfo describe_launch(const Plan& plan, const Launch& launch) {
+LaunchInfo describe_launch(const Plan& plan, const Function& function, const Launch& launch) {
   LaunchInfo info{.kernel = plan.kernels[launch.kernel].entry, .label = launch.label};
   const auto add = [](std::vector<std::string>& names, const std::string& name) {
     if (!name.empty() && std::ranges::find(names, name) == names.end()) names.push_back(name);
   };
   for (const int origin : launch.origins) {
-    add(info.modules, plan.main().origins[origin].module_path);
-    add(info.nodes, plan.main().origins[origin].node);
+    add(info.modules, function.origins[origin].module_path);
+    add(info.nodes, function.origins[origin].node);
   }
+  return info;
+}
+
+FunctionInfo describe_function(const Plan& plan, const Function& function) {
+  FunctionInfo info{.name = function.name};
+  for (const Port& port : function.inputs) info.inputs.push_back(describe_port(port));
+  for (const Port& port : function.outputs) info.outputs.push_back(describe_port(port));
+  for (const Launch& launch : function.launches) info.launches.push_back(describe_launch(plan, function, launch));
   return info;
 }
 
@@ -59,89 +68,142 @@ std::string describe_engine(const std::string& path) {
   return strformat("{}hash       {}\n", summary, content_hash(map_file(path).text()));
 }
 
-struct __attribute__((visibility("hidden"))) Engine::State {
-  std::unique_ptr<const Program> program;
-  int device = 0;
-  std::vector<TensorInfo> inputs;
-  std::vector<TensorInfo> outputs;
-  std::vector<LaunchInfo> launches;
-};
-
 Engine::Engine(const std::string& path, int device) {
-  State state{.program = load_program(read_engine(path), device), .device = device};
-  const Plan& plan = state.program->plan();
-  for (const Port& port : plan.main().inputs) state.inputs.push_back(describe_port(port));
-  for (const Port& port : plan.main().outputs) state.outputs.push_back(describe_port(port));
-  for (const Launch& launch : plan.main().launches) state.launches.push_back(describe_launch(plan, launch));
-  state_ = std::make_shared<const State>(std::move(state));
+  Impl impl{.program = load_program(read_engine(path), device), .device = device};
+  const Plan& plan = impl.program->plan();
+  for (const Function& function : plan.functions) impl.functions.push_back(describe_function(plan, function));
+  for (const StateTensor& tensor : plan.state) {
+    impl.state.push_back({tensor.name, tensor.dtype, tensor.dims, tensor.dims, tensor.dims});
+  }
+  impl_ = std::make_shared<const Impl>(std::move(impl));
 }
 
-bool Engine::uses_gpu() const { return state_->program->plan().requirements.backend == Backend::cuda; }
-size_t Engine::input_count() const { return state_->inputs.size(); }
-size_t Engine::output_count() const { return state_->outputs.size(); }
-size_t Engine::launch_count() const { return state_->launches.size(); }
-const TensorInfo& Engine::input(size_t index) const { return item_at(state_->inputs, index, "input"); }
-const TensorInfo& Engine::output(size_t index) const { return item_at(state_->outputs, index, "output"); }
-const LaunchInfo& Engine::launch(size_t index) const { return item_at(state_->launches, index, "launch"); }
+bool Engine::uses_gpu() const { return impl_->program->plan().requirements.backend == Backend::cuda; }
+size_t Engine::input_count() const { return function(0).inputs.size(); }
+size_t Engine::output_count() const { return function(0).outputs.size(); }
+size_t Engine::launch_count() const { return function(0).launches.size(); }
+size_t Engine::function_count() const { return impl_->functions.size(); }
+size_t Engine::state_count() const { return impl_->state.size(); }
+size_t Engine::state_bytes() const { return state_size(impl_->program->plan()); }
+const TensorInfo& Engine::input(size_t index) const { return item_at(function(0).inputs, index, "input"); }
+const TensorInfo& Engine::output(size_t index) const { return item_at(function(0).outputs, index, "output"); }
+const LaunchInfo& Engine::launch(size_t index) const { return item_at(function(0).launches, index, "launch"); }
+const FunctionInfo& Engine::function(size_t index) const { return item_at(impl_->functions, index, "function"); }
+const TensorInfo& Engine::state(size_t index) const { return item_at(impl_->state, index, "state tensor"); }
 
-struct __attribute__((visibility("hidden"))) Context::State {
-  Engine engine;
-  std::optional<ingot::State> model_state;
-  Bindings bindings;
-  std::unique_ptr<Executor> executor;
+const FunctionInfo& Engine::function(std::string_view name) const {
+  return function(function_index(impl_->program->plan(), name));
+}
 
+State::State(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+State::State(const Engine& engine)
+    : State(std::make_shared<Impl>(Impl{engine, ProgramState(Internals::program_of(engine))})) {}
+
+State::State(const Engine& engine, void* memory, size_t size)
+    : State(std::make_shared<Impl>(Impl{engine, ProgramState(Internals::program_of(engine), memory, size)})) {}
+
+State::State(State&& other) noexcept = default;
+State& State::operator=(State&& other) noexcept = default;
+State::~State() = default;
+
+void State::reset() { impl_->tensors.reset(); }
+
+State State::clone() const { return State(std::make_shared<Impl>(Impl{impl_->engine, impl_->tensors.clone()})); }
+
+void State::read(std::string_view name, void* data, size_t capacity, Memory memory) const {
+  impl_->tensors.read(name, data, capacity, memory == Memory::device);
+}
+
+void State::write(std::string_view name, const void* data, DType dtype, const Dims& shape, Memory memory) {
+  impl_->tensors.write(name, data, dtype, shape, memory == Memory::device);
+}
+
+struct __attribute__((visibility("hidden"))) Context::Impl {
+  Impl(const Engine& source, size_t index, State& shared)
+      : engine(source), function(index), state(Internals::share(shared)), bindings(program().plan(), index) {
+    check_owner(state);
+    executor = program().make_executor(index);
+  }
+
+  const Program& program() const { return Internals::program_of(engine); }
+
+  void check_owner(const State& other) const {
+    if (&Internals::tensors_of(other).program() != &program()) fail("this state belongs to another engine");
+  }
+
+  // The state is bound here, since the caller may have assigned to Context::state().
   Bindings& complete_bindings() {
+    if (!program().plan().state.empty()) bindings.bind_state(Internals::tensors_of(state));
     bindings.check_complete();
     return bindings;
   }
+
+  Engine engine;
+  size_t function;
+  State state;
+  Bindings bindings;
+  std::unique_ptr<Executor> executor;
 };
 
-Context::Context(const Engine& engine) {
-  const Program& program = *engine.state_->program;
-  state_ = std::make_unique<State>(State{engine, std::nullopt, Bindings(program.plan()), program.make_executor()});
-  if (!program.plan().state.empty()) state_->bindings.bind_state(state_->model_state.emplace(program));
+Context::Context(const Engine& engine) : Context(engine, engine.function(0).name) {}
+
+Context::Context(const Engine& engine, std::string_view function) {
+  const size_t index = function_index(Internals::program_of(engine).plan(), function);
+  State own(engine);
+  impl_ = std::make_unique<Impl>(engine, index, own);
 }
+
+Context::Context(const Engine& engine, std::string_view function, State& state)
+    : impl_(std::make_unique<Impl>(engine, function_index(Internals::program_of(engine).plan(), function), state)) {}
 
 Context::Context(Context&& other) noexcept = default;
 Context& Context::operator=(Context&& other) noexcept = default;
 Context::~Context() = default;
 
 void Context::bind_input(std::string_view name, const void* data, DType dtype, const Dims& shape, Memory memory) {
-  state_->bindings.bind_input(name, data, dtype, shape, memory == Memory::device);
+  impl_->bindings.bind_input(name, data, dtype, shape, memory == Memory::device);
 }
 
 void Context::bind_output(std::string_view name, void* data, size_t capacity, Memory memory) {
-  state_->bindings.bind_output(name, data, capacity, memory == Memory::device);
+  impl_->bindings.bind_output(name, data, capacity, memory == Memory::device);
 }
 
-const Dims& Context::output_shape(std::string_view name) { return state_->bindings.output_dims(name); }
+void Context::bind_state(State& state) {
+  impl_->check_owner(state);
+  impl_->state = Internals::share(state);
+}
+
+State& Context::state() { return impl_->state; }
+
+const Dims& Context::output_shape(std::string_view name) { return impl_->bindings.output_dims(name); }
 
 void Context::run() {
-  state_->executor->enqueue(state_->complete_bindings(), std::nullopt);
+  impl_->executor->enqueue(impl_->complete_bindings(), std::nullopt);
   wait();
 }
 
-void Context::enqueue(void* stream) { state_->executor->enqueue(state_->complete_bindings(), stream); }
+void Context::enqueue(void* stream) { impl_->executor->enqueue(impl_->complete_bindings(), stream); }
 
-void Context::wait() { state_->executor->wait(); }
+void Context::wait() { impl_->executor->wait(); }
 
 std::vector<double> Context::benchmark(int iterations, int warmup) {
   check_iterations(iterations);
   if (warmup < 0) fail("the number of warm-up runs can't be negative, but is {}", warmup);
-  return state_->executor->time(state_->complete_bindings(), warmup, iterations);
+  return impl_->executor->time(impl_->complete_bindings(), warmup, iterations);
 }
 
 std::vector<double> Context::profile(int iterations) {
   check_iterations(iterations);
-  return state_->executor->profile(state_->complete_bindings(), iterations);
+  return impl_->executor->profile(impl_->complete_bindings(), iterations);
 }
 
 std::vector<std::optional<Roofline>> Context::roofline() {
-  const SymbolValues& sizes = state_->complete_bindings().dimensions();
-  const Engine::State& engine = *state_->engine.state_;
-  const Plan& plan = engine.program->plan();
-  return roofline_of(plan.main(), sizes,
-                     state_->engine.uses_gpu() ? cuda::rated_peaks(engine.device) : cpu::measure_peaks(plan));
+  const SymbolValues& sizes = impl_->complete_bindings().dimensions();
+  const Plan& plan = impl_->program().plan();
+  return roofline_of(
+      plan.functions[impl_->function], sizes,
+      impl_->engine.uses_gpu() ? cuda::rated_peaks(Internals::device_of(impl_->engine)) : cpu::measure_peaks(plan));
 }
 
 }  // namespace ingot

@@ -46,6 +46,9 @@ class CpuProgram final : public Program {
     std::fill_n(static_cast<std::byte*>(memory), bytes, std::byte{});
   }
 
+  std::unique_ptr<Fence> make_fence() const override { return std::make_unique<Fence>(); }
+  void await_callers_memory(const void* /*memory*/, std::string_view /*what*/) const override {}
+
   const std::byte* weights() const { return weights_.data(); }
   Entry entry(int kernel) const { return modules_[kernel].entry(); }
   ThreadPool& pool() const { return *pool_; }
@@ -89,25 +92,34 @@ class CpuExecutor final : public Executor, private StepRunner {
   }
 
  private:
-  std::vector<double> time_runs(Bindings& bindings, int warmup, int iterations) override {
+  std::vector<double> time_runs(Bindings& bindings, const ProgramState* start, int warmup, int iterations) override {
     prepare(bindings);
-    for (int i = 0; i < warmup; ++i) run_all(bindings);
-    std::vector<double> times(iterations);
-    for (double& time : times) time = milliseconds_for([&] { run_all(bindings); });
+    std::vector<double> times(static_cast<size_t>(warmup) + iterations);
+    for (double& time : times) {
+      rewind(bindings, start);
+      time = milliseconds_for([&] { run_all(bindings); });
+    }
     deliver(bindings);
     wait();
-    return times;
+    return {times.begin() + warmup, times.end()};
   }
 
-  std::vector<double> time_launches(Bindings& bindings, int iterations) override {
+  std::vector<double> time_launches(Bindings& bindings, const ProgramState* start, int iterations) override {
     prepare(bindings);
     run_all(bindings);
     std::vector<double> means(calls_.size());
-    for (int i = 0; i < iterations; ++i) run_all(bindings, means);
+    for (int i = 0; i < iterations; ++i) {
+      rewind(bindings, start);
+      run_all(bindings, means);
+    }
     for (double& mean : means) mean /= iterations;
     deliver(bindings);
     wait();
     return means;
+  }
+
+  static void rewind(const Bindings& bindings, const ProgramState* start) {
+    if (start != nullptr) bindings.state()->assign(*start);
   }
 
   // If there are `milliseconds`, one for each launch, it adds each launch's time.
@@ -157,7 +169,7 @@ class CpuExecutor final : public Executor, private StepRunner {
       ports_[index] = place(bindings.all()[index], staging_[index]);
       addresses_.move_port(index, integer_address(ports_[index]));
     }
-    if (const State* state = bindings.state()) addresses_.move_state(state->address());
+    if (const ProgramState* state = bindings.state()) addresses_.move_state(state->address());
     if (!function_.steps.empty()) return;
     for (Call& call : calls_) call.evaluate(addresses_.all(), bindings.dimensions());
   }

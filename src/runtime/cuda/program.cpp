@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/statistics.h"
 #include "runtime/addresses.h"
+#include "runtime/cuda/fence.h"
 #include "runtime/cuda/stepper.h"
 #include "runtime/requirements.h"
 #include "runtime/state.h"
@@ -54,7 +55,31 @@ class CudaProgram final : public Program {
     on_own_stream([&](CUstream stream) { zero_async(address_of(memory), bytes, stream); });
   }
 
-  int device_index() const { return index_; }
+  std::unique_ptr<Fence> make_fence() const override { return std::make_unique<StreamFence>(context_); }
+
+  void await_callers_memory(const void* memory, std::string_view what) const override {
+    const ContextScope scope(context_);
+    const RelaxedCaptureScope relaxed;
+    check_device_pointer(memory, [&] { return what; });
+    INGOT_CUDA(cuStreamSynchronize, CU_STREAM_LEGACY);
+  }
+
+  // A kernel that follows a bad pointer breaks the CUDA context for the whole process. `what` gives the memory's name.
+  template <class Describe>
+  void check_device_pointer(const void* pointer, Describe what) const {
+    std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                          CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    unsigned type = 0;
+    int device = 0;
+    unsigned is_managed = 0;
+    std::array<void*, 3> values{&type, &device, &is_managed};
+    INGOT_CUDA(cuPointerGetAttributes, 3, attributes.data(), values.data(), address_of(pointer));
+    if (type == 0) fail("{} is given as device memory, but CUDA didn't allocate it", what());
+    if (type == CU_MEMORYTYPE_DEVICE && is_managed == 0 && device != index_) {
+      fail("{} is on GPU {}, but this engine is on GPU {}", what(), device, index_);
+    }
+  }
+
   CUcontext context() const { return context_; }
   std::span<const Module> modules() const { return modules_; }
   CUdeviceptr weights() const { return weights_.get(); }
@@ -85,12 +110,12 @@ class CudaExecutor final : public Executor {
         function_(function),
         ports_(function.inputs.size() + function.outputs.size()),
         addresses_(function, {}),
-        schedules_(function, {0, static_cast<int>(function.launches.size())}, program.modules()) {
+        schedules_(function, {0, static_cast<int>(function.launches.size())}, program.modules()),
+        runs_(program.context()) {
     const ContextScope scope(program.context());
     const RelaxedCaptureScope relaxed;
     // A blocking stream, so that a synchronous run follows whatever the caller put on the default stream.
     stream_ = create_stream(CU_STREAM_DEFAULT);
-    finished_ = create_event(CU_EVENT_DISABLE_TIMING);
     arena_ = allocate_device(function_.arena_size, "the activations");
     zero_async(arena_.get(), function_.arena_size, stream_.get());
     INGOT_CUDA(cuStreamSynchronize, stream_.get());
@@ -102,12 +127,6 @@ class CudaExecutor final : public Executor {
     addresses_ =
         Addresses(function, {program.weights(), arena_.get(), device_address(faults_), device_address(size_copies_)});
     if (!function.steps.empty()) stepper_.emplace(function, program.modules(), addresses_.all(), fault_words());
-  }
-
-  // A run in flight still uses the members, so this waits for it. If it has failed, there is no caller left to tell.
-  ~CudaExecutor() override {
-    const RelaxedCaptureScope relaxed;
-    if (pending_stream_) driver().cuEventSynchronize(finished_.get());
   }
 
   void enqueue(Bindings& bindings, std::optional<void*> callers_stream) override {
@@ -135,7 +154,7 @@ class CudaExecutor final : public Executor {
       return;
     }
     const Graph* graph = schedule.graph();
-    follow_earlier_runs(stream);
+    follow_earlier_runs(bindings, stream);
     copy_inputs(bindings, stream);
     if (graph != nullptr) graph->replay(stream);
     // A synchronous caller waits here for the true shapes, so that only those bytes of the outputs are copied.
@@ -145,11 +164,11 @@ class CudaExecutor final : public Executor {
       record_shapes();
     }
     copy_outputs(bindings, stream, /*shapes_known=*/waits);
-    mark_end(stream);
+    mark_end(bindings, stream);
   }
 
   void wait() override {
-    await_runs();
+    runs_.wait();
     report_faults(function_, fault_words());
     if (last_bindings_ != nullptr) record_shapes();
   }
@@ -157,41 +176,48 @@ class CudaExecutor final : public Executor {
   void report_deferred_faults() override {
     if (!has_deferred_fault(function_, fault_words())) return;
     // It waits first, because the rest of the run could write the word again and one overflow would be reported twice.
-    const RelaxedCaptureScope relaxed;
-    await_runs();
+    runs_.wait();
     report_earlier_faults(function_, fault_words());
   }
 
  private:
-  std::vector<double> time_runs(Bindings& bindings, int warmup, int iterations) override {
+  std::vector<double> time_runs(Bindings& bindings, const ProgramState* start, int warmup, int iterations) override {
     run(bindings);
     const ContextScope scope(program_.context());
-    if (stepper_) {
-      std::vector<double> times(warmup + iterations);
-      for (double& time : times) time = time_on(stream_.get(), [&] { stepper_->run(bindings, stream_.get()); });
-      return {times.begin() + warmup, times.end()};
+    const Graph* graph = stepper_ ? nullptr : prepare(bindings).graph();
+    if (!stepper_ && graph == nullptr) return std::vector<double>(iterations);
+    if (!stepper_ && start == nullptr) return graph->time(stream_.get(), warmup, iterations);
+    std::vector<double> times(static_cast<size_t>(warmup) + iterations);
+    for (double& time : times) {
+      rewind(bindings, start);
+      time = stepper_ ? time_on(stream_.get(), [&] { stepper_->run(bindings, stream_.get()); })
+                      : graph->time(stream_.get(), 0, 1).front();
     }
-    const Graph* graph = prepare(bindings).graph();
-    return graph != nullptr ? graph->time(stream_.get(), warmup, iterations) : std::vector<double>(iterations);
+    return {times.begin() + warmup, times.end()};
   }
 
-  std::vector<double> time_launches(Bindings& bindings, int iterations) override {
+  std::vector<double> time_launches(Bindings& bindings, const ProgramState* start, int iterations) override {
     run(bindings);
     const ContextScope scope(program_.context());
     std::vector<double> means(function_.launches.size());
     if (stepper_) {
-      for (int i = 0; i < iterations; ++i) stepper_->run(bindings, stream_.get(), means);
+      for (int i = 0; i < iterations; ++i) {
+        rewind(bindings, start);
+        stepper_->run(bindings, stream_.get(), means);
+      }
       INGOT_CUDA(cuStreamSynchronize, stream_.get());
       for (double& mean : means) mean /= iterations;
       return means;
     }
     const int replays = (iterations - 1) / kProfileChain + 1;
     for (const KernelCall& call : prepare(bindings).calls()) {
+      rewind(bindings, start);
       means[&call.launch() - function_.launches.data()] =
           summarize(time_in_chain(call, stream_.get(), kProfileChain, replays)).mean;
     }
     // Repeating a launch that works in place spoils its result, which may have caused a run-time error further on.
     std::ranges::fill(fault_words(), 0);
+    rewind(bindings, start);
     run(bindings);
     return means;
   }
@@ -203,16 +229,6 @@ class CudaExecutor final : public Executor {
   };
 
   std::span<uint32_t> fault_words() const { return {static_cast<uint32_t*>(faults_.get()), function_.faults.size()}; }
-
-  static void check_run(CUresult result) {
-    if (result != CUDA_SUCCESS) fail("the run failed on the GPU: {}", describe(result));
-  }
-
-  void await_runs() {
-    if (!std::exchange(pending_stream_, std::nullopt)) return;
-    const ContextScope scope(program_.context());
-    check_run(driver().cuEventSynchronize(finished_.get()));
-  }
 
   void record_shapes() {
     adopt_device_sizes(function_, {static_cast<const int64_t*>(size_copies_.get()), function_.dimensions.size()},
@@ -232,14 +248,23 @@ class CudaExecutor final : public Executor {
     wait();
   }
 
-  void mark_end(CUstream stream) {
-    INGOT_CUDA(cuEventRecord, finished_.get(), stream);
-    pending_stream_ = stream;
+  // Bindings has checked that the state is this program's, so the fence is of this back end.
+  static StreamFence& fence_of(const ProgramState& state) { return static_cast<StreamFence&>(state.fence()); }
+
+  void mark_end(const Bindings& bindings, CUstream stream) {
+    runs_.mark_end(stream);
+    if (const ProgramState* state = bindings.state()) fence_of(*state).mark_end(stream);
+  }
+
+  // Has the executor's own stream give the bound state the values of `start`, if there is one.
+  void rewind(const Bindings& bindings, const ProgramState* start) const {
+    if (start == nullptr) return;
+    copy_async(bindings.state()->address(), start->address(), state_size(program_.plan()), stream_.get());
   }
 
   void enqueue_steps(Stepper& stepper, Bindings& bindings, CUstream stream) {
     place_ports(bindings);
-    follow_earlier_runs(stream);
+    follow_earlier_runs(bindings, stream);
     copy_inputs(bindings, stream);
     try {
       stepper.run(bindings, stream);
@@ -250,36 +275,19 @@ class CudaExecutor final : public Executor {
       throw;
     }
     copy_outputs(bindings, stream, /*shapes_known=*/true);
-    mark_end(stream);
+    mark_end(bindings, stream);
   }
 
-  // Runs share the arena, so they must not overlap.
-  void follow_earlier_runs(CUstream stream) {
-    // The per-thread stream has one handle for a different stream in each thread.
-    if (pending_stream_ && (*pending_stream_ != stream || stream == CU_STREAM_PER_THREAD)) {
-      INGOT_CUDA(cuStreamWaitEvent, stream, finished_.get(), CU_EVENT_WAIT_DEFAULT);
-    }
-  }
-
-  // A kernel that follows a bad pointer breaks the CUDA context for the whole process.
-  void check_device_pointer(const Binding& binding) const {
-    std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                          CU_POINTER_ATTRIBUTE_IS_MANAGED};
-    unsigned type = 0;
-    int device = 0;
-    unsigned is_managed = 0;
-    std::array<void*, 3> values{&type, &device, &is_managed};
-    INGOT_CUDA(cuPointerGetAttributes, 3, attributes.data(), values.data(), address_of(binding.data));
-    if (type == 0) fail("{} is bound as device memory, but CUDA didn't allocate it", binding.describe());
-    if (type == CU_MEMORYTYPE_DEVICE && is_managed == 0 && device != program_.device_index()) {
-      fail("{} is on GPU {}, but this engine is on GPU {}", binding.describe(), device, program_.device_index());
-    }
+  // Runs that share the arena or a state must not overlap.
+  void follow_earlier_runs(const Bindings& bindings, CUstream stream) const {
+    runs_.follow(stream);
+    if (const ProgramState* state = bindings.state()) fence_of(*state).follow(stream);
   }
 
   // The address that kernels get for a tensor.
   CUdeviceptr place(const Binding& binding, PortState& port) const {
     if (binding.on_device && binding.reach() > 0 && binding.data != port.checked) {
-      check_device_pointer(binding);
+      program_.check_device_pointer(binding.data, [&] { return binding.describe(); });
       port.checked = binding.data;
     }
     port.is_staged = !binding.on_device || address_of(binding.data) % kPortAlignment != 0;
@@ -295,7 +303,7 @@ class CudaExecutor final : public Executor {
     for (size_t index = 0; index < ports_.size(); ++index) {
       addresses_.move_port(index, place(bindings.all()[index], ports_[index]));
     }
-    if (const State* state = bindings.state()) addresses_.move_state(state->address());
+    if (const ProgramState* state = bindings.state()) addresses_.move_state(state->address());
   }
 
   Schedule& prepare(const Bindings& bindings) {
@@ -321,8 +329,6 @@ class CudaExecutor final : public Executor {
   const CudaProgram& program_;
   const Function& function_;
   Owned<CUstream> stream_;
-  Owned<CUevent> finished_;                 // Follows the last run.
-  std::optional<CUstream> pending_stream_;  // That run's stream, until it has been waited for.
   Owned<CUdeviceptr> arena_;
   Owned<void*> faults_;
   // These three serve a function with sizes that stay on the device, whose outputs' shapes are known once it has run.
@@ -333,6 +339,8 @@ class CudaExecutor final : public Executor {
   Addresses addresses_;
   RecentSchedules schedules_;
   std::optional<Stepper> stepper_;  // If the function has steps, this runs it instead.
+  // A run in flight still uses the other members. This one is declared last, so it has waited before they are freed.
+  StreamFence runs_;
 };
 
 std::unique_ptr<Executor> CudaProgram::executor_for(const Function& function) const {
