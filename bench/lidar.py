@@ -45,7 +45,7 @@ def export(folder: Path) -> None:
     source = EXAMPLES / "backbone.py"
     files = [f"--onnx-out={folder}/backbone.onnx", f"--npz-out={folder}/inputs.npz"]
     subprocess.run([INGOT, "prepare", source, *files, "--bench-iters", "0"], check=True)
-    modules: list[Any] = list(model_file.load(source)[0].modules())
+    modules: list[Any] = list(model_file.load(source).module.modules())
     layers = []
     for conv, norm in itertools.pairwise(modules):
         if isinstance(norm, torch.nn.BatchNorm1d):

@@ -119,29 +119,3 @@ def test_a_python_without_ingot_or_torch_is_named(prepared, tmp_path):
     assert "INGOT_PYTHON is 'no-such-python'" in error_with("no-such-python")
     assert f"{python} can't run the module ingot._prepare" in error_with(python)
     assert "pip install torch" in error_with(python, ROOT / "python")
-
-
-STREAMING = """
-import torch
-from torch import nn
-
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("past", torch.zeros(1, 2, 2))
-        self.conv = nn.Conv1d(2, 2, 3)
-
-    def forward(self, x):
-        frames = torch.cat([self.past, x], 2)
-        self.past.copy_(frames[..., -2:])
-        return self.conv(frames)
-
-def get_fwd_args():
-    return (torch.zeros(1, 2, 4),)
-"""
-
-
-def test_a_model_with_state_is_refused_though_its_example_hides_it(tmp_path):
-    (tmp_path / "model.py").write_text(STREAMING)
-    assert "the model writes to its buffer 'past'" in refusal("build", "model.py", "-a", "cpu", cwd=tmp_path)
-    assert not list(tmp_path.glob("*.tgz"))

@@ -27,7 +27,7 @@ from ingot._prepare.aten.refusals import RefusedOperators
 from ingot._prepare.aten.rules import RULES
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.events import Events
-from ingot._prepare.flatten import FlatModel
+from ingot._prepare.flatten import FlatModel, Function
 from opinfo import comparison, differences
 from opinfo.samples import VARIANTS, Sample
 
@@ -174,7 +174,7 @@ def _export(trials: Sequence[Trial], path: Path, release, device: str) -> None:
             specs += [f"{axis}={span}:{name}" for axis, extent in enumerate(x.shape) if extent == size]
     model = FlatModel(_Together([trial.sample for trial in trials]).eval(), tuple(x.to(device) for x in inputs))
     with _noting_operators(trials):
-        export.export(model, outputs, path, _Silent(), dynamic_dims.resolve(specs, model.inputs), release)
+        export.export([Function(model, dynamic_dims.resolve(specs, model.inputs))], [outputs], path, _Silent(), release)
 
 
 def _first_line(error: BaseException) -> str:

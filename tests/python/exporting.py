@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 import torch
 
-from ingot._prepare import dynamic_dims, eager, export, files, tensorrt
+from ingot._prepare import dynamic_dims, eager, export, files, flatten, tensorrt
 from ingot._prepare.events import Events
 from ingot._prepare.flatten import FlatModel
 
@@ -46,7 +46,8 @@ def export_module(module, arguments, folder, *, taps=(), dims=(), trt_version=No
     log.write_text("")
     path = folder / "model.onnx"
     release = tensorrt.Release.parse(trt_version) if trt_version else None
-    export.export(flat, list(eager.outputs(flat)), path, Events(log), dynamic_dims.resolve(dims, flat.inputs), release)
+    function = flatten.Function(flat, dynamic_dims.resolve(dims, flat.inputs))
+    export.export([function], [eager.outputs(flat)], path, Events(log), release)
     files.write_npz(folder / "inputs.npz", flat.inputs)
     onnx.checker.check_model(path, full_check=True)
     events = map(json.loads, log.read_text().splitlines())

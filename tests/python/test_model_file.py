@@ -22,8 +22,8 @@ def run_file(tmp_path, monkeypatch):
 
     def run(source, name="my model.py"):
         (tmp_path / name).write_text(source)
-        model, frames = model_file.load(tmp_path / name)
-        return eager.outputs(FlatModel(model, frames[0]))["output_0"].tolist()
+        source = model_file.load(tmp_path / name)
+        return eager.outputs(FlatModel(source.module, source.entry_points["forward"]))["output_0"].tolist()
 
     return run
 
@@ -50,7 +50,7 @@ def test_a_file_named_like_a_library_does_not_replace_it(run_file):
         ("Model.__init__ = lambda self: None", r"must call super\(\).__init__"),
         ("Model.train = lambda self: None", r"eval\(\) failed: TypeError"),
         ("def get_fwd_args(): return torch.ones(2)", "must return a tuple"),
-        ("def get_fwd_args(): return 1, 2", "gave 2 value.*don't fit forward"),
+        ("def get_fwd_args(): return 1, 2", "has 2 value.*don't fit forward"),
         ("def get_fwd_args(): return (numpy.ones(2),)", "'input' is ndarray.*torch.from_numpy"),
         ("def get_fwd_args(): return (torch.ones(3),)", "running the model on the example inputs failed"),
         ("Model.forward = lambda self, x: 'cat'", "forward returned str"),

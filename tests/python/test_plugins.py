@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from cli.harness import ingot, load, refusal, run_package, unpack
-from ingot._prepare import dynamic_dims, eager, export, files, tensorrt
+from ingot._prepare import dynamic_dims, eager, export, files, flatten, tensorrt
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.events import Events
 from ingot._prepare.flatten import FlatModel
@@ -48,7 +48,7 @@ def carve(model, inputs, *selectors, dims=(), release=None) -> tuple[FlatModel, 
     flat = FlatModel(model.eval(), inputs)
     resolved = dynamic_dims.resolve(dims, flat.inputs)
     events = Events(Path("events"))
-    export.export(flat, list(eager.outputs(flat)), Path("m.onnx"), events, resolved, release, selectors)
+    export.export([flatten.Function(flat, resolved)], [eager.outputs(flat)], Path("m.onnx"), events, release, selectors)
     files.write_npz(Path("in.npz"), flat.inputs)
     return flat, json.loads(Path("plugins.json").read_text())["plugins"] if selectors else []
 

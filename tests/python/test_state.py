@@ -1,4 +1,4 @@
-"""A model with state is refused by name, one that only caches or logs is not, and both are left as they were."""
+"""A written buffer is state, other memory is refused by name, a cache or a log is neither, and all are left alone."""
 
 import collections
 import contextlib
@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from ingot._prepare import dynamic_dims, state
 from ingot._prepare.errors import PrepareError
-from ingot._prepare.flatten import FlatModel
+from ingot._prepare.flatten import FlatModel, Function
 from python.exporting import export_module
 
 CALLS = 0
@@ -69,7 +69,7 @@ def contents(model):
 
 def examine(model, example, dims=()):
     flat = FlatModel(model, (example,))
-    return state.refused(flat, dynamic_dims.resolve(dims, flat.inputs), as_module=True)
+    return state.identified([Function(flat, dynamic_dims.resolve(dims, flat.inputs))], as_module=True)
 
 
 def counts_globally(self, x):
@@ -129,16 +129,37 @@ def normalises_in_inference_mode(self, x):
     return functional.batch_norm(x.expand(2, 3), self.past, self.plain, training=True)
 
 
+BUFFERS = {
+    "in place": (lambda m, x: x + m.past.add_(x), ["past"]),
+    "never read": (lambda m, x: (m.past.copy_(x), x + 1)[1], ["past"]),
+    "counter in a buffer": (lambda m, x: x * (m.past.add_(1) > 9), ["past"]),
+    "buffer rebound": (lambda m, x: m.swap("past", x + 0), ["past"]),
+    "buffer counts by rebinding": (lambda m, x: x * m.set("past", m.past + 1), ["past"]),
+    "view": (lambda m, x: x + m.past[1:].view(2, 1).copy_(x[:2, None]).sum(), ["past"]),
+    "out": (lambda m, x: torch.add(m.past, x, out=m.past) + 1, ["past"]),
+    "at an index from the input": (marks_a_place, ["past"]),
+    "constant written after its use": (lambda m, x: (x * m.past, m.past.fill_(2))[0], ["past"]),
+    "batch norm": (
+        lambda m, x: m.norm.train()(x.expand(2, 3)),
+        ["norm.running_mean", "norm.running_var", "norm.num_batches_tracked"],
+    ),
+}
+
+
+@pytest.mark.parametrize("example", [torch.zeros(3), torch.tensor([1.0, -2.0, 3.0])], ids=["zeros", "values"])
+@pytest.mark.parametrize(("function", "names"), BUFFERS.values(), ids=BUFFERS)
+def test_a_written_buffer_is_state_and_keeps_its_first_value(function, names, example):
+    model = Model(function).eval()
+    before = contents(model)
+    flat = FlatModel(model, (example,))
+    with state.identified([Function(flat)]):
+        assert list(flat.state.initial) == names
+        flat(*flat.fresh_inputs())
+        assert contents(model) == before
+
+
 STATEFUL = {
-    "in place": (lambda m, x: x + m.past.add_(x), "its buffer 'past'"),
-    "never read": (lambda m, x: (m.past.copy_(x), x + 1)[1], "its buffer 'past'"),
-    "counter in a buffer": (lambda m, x: x * (m.past.add_(1) > 9), "its buffer 'past'"),
-    "buffer rebound": (lambda m, x: m.swap("past", x + 0), "its buffer 'past'"),
-    "buffer counts by rebinding": (lambda m, x: x * m.set("past", m.past + 1), "its buffer 'past'"),
     "buffer set by the first call": (lambda m, x: x - m.once("unset", x.mean), "its buffer 'unset'"),
-    "view": (lambda m, x: x + m.past[1:].view(2, 1).copy_(x[:2, None]).sum(), "its buffer 'past'"),
-    "out": (lambda m, x: torch.add(m.past, x, out=m.past) + 1, "its buffer 'past'"),
-    "at an index from the input": (marks_a_place, "its buffer 'past'"),
     "parameter": (lambda m, x: x * m.weight.data.add_(x), "its parameter 'weight'"),
     "parameter decays": (lambda m, x: x * m.weight.mul_(0.999999), "its parameter 'weight'"),
     "plain tensor": (lambda m, x: m.plain.add_(x) + 1, "its attribute 'plain'"),
@@ -150,7 +171,6 @@ STATEFUL = {
     "largest number": (lambda m, x: x * m.set("peak", max(m.peak, x.max().item())), "its attribute 'peak'"),
     "least number": (lambda m, x: x * m.set("peak", min(m.peak, *x.tolist())), "its attribute 'peak'"),
     "flag": (lambda m, x: x * 2 if m.swap("first", False) else x * 3, "its attribute 'first'"),
-    "constant written after its use": (lambda m, x: (x * m.past, m.past.fill_(2))[0], "its buffer 'past'"),
     "counter": (lambda m, x: x * m.set("count", m.count + 1), "its attribute 'count'"),
     "counter that acts late": (lambda m, x: x if m.set("count", m.count + 1) < 99 else -x, "its attribute 'count'"),
     "list": (lambda m, x: m.log.append(x) or torch.stack(m.log).mean(0), r"its attribute 'log\[0\]'"),
@@ -164,8 +184,7 @@ STATEFUL = {
     "closure": (counts_in_a_closure(), "the variable 'calls'"),
     "default": (remembers_in_a_default, r"a default argument of 'remembers_in_a_default\[0\]'"),
     "out of reach": (lambda m, x: hidden().add_(x) + 1, "a tensor that outlives the call"),
-    "batch norm": (lambda m, x: m.norm.train()(x.expand(2, 3)), "its buffer 'norm.running_mean'.* training mode"),
-    "batch norm in inference mode": (normalises_in_inference_mode, "its buffer 'past'.* training mode"),
+    "batch norm in inference mode": (normalises_in_inference_mode, "its attribute 'plain'"),
     "input": (lambda m, x: x.relu_() + 1, "its input 'x'.*clone"),
     "input's view": (lambda m, x: x.data[1:].zero_() + 1, "its input 'x'"),
 }
@@ -238,7 +257,7 @@ class TwoInputs(nn.Module):
 def test_a_package_may_use_an_input_as_scratch_but_not_as_state(function, is_state):
     flat = FlatModel(TwoInputs(function), (torch.ones(3), torch.zeros(3)))
     outcome = pytest.raises(PrepareError, match="writes to its input 'cache'") if is_state else contextlib.nullcontext()
-    with outcome, state.refused(flat, []):
+    with outcome, state.identified([Function(flat)]):
         pass
     assert [tensor.tolist() for tensor in flat.inputs.values()] == [[1] * 3, [0] * 3]
 
@@ -382,7 +401,7 @@ def test_a_cache_of_sizes_is_exported_for_the_whole_range(tmp_path, monkeypatch,
     model, specs = Rotary(is_stale), ["0=1..64:x"]
     flat = FlatModel(model, (torch.randn(5),))
     monkeypatch.setattr("python.exporting.FlatModel", lambda *_: flat)
-    with state.refused(flat, dynamic_dims.resolve(specs, flat.inputs)):
+    with state.identified([Function(flat, dynamic_dims.resolve(specs, flat.inputs))]):
         exported = export_module(model, (), tmp_path / "out", dims=specs)
     assert (model.length, model.table) == (0, None)
     for length in (1, 64, 9):

@@ -71,7 +71,7 @@ class Prepared:
 
     def module(self) -> torch.nn.Module:
         with mock.patch.multiple(sys, path=list(sys.path), argv=[]):
-            return model_file.load(self.source)[0]
+            return model_file.load(self.source).module
 
 
 def prepare(source: Path, folder: Path, *options) -> Prepared:

@@ -21,7 +21,7 @@ def _prepare(options: argparse.Namespace, events: Events) -> None:
     try:
         import onnxscript  # noqa: F401 - torch imports it only once the export has begun.
 
-        from ingot._prepare import steps
+        from ingot._prepare import model_file, steps
     except ModuleNotFoundError as error:
         raise PrepareError(
             f"{sys.executable} lacks the module '{error.name}'; install Ingot's extra [torch], or run "
@@ -31,7 +31,9 @@ def _prepare(options: argparse.Namespace, events: Events) -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
 
-    steps.prepare(options, events)
+    events.progress("loading the model")
+    chosen = {name: value for name, value in vars(options).items() if name not in ("model", "events")}
+    steps.prepare(model_file.load(options.model), steps.Options(**chosen), events)
 
 
 def _end_with_parent() -> None:

@@ -1,16 +1,18 @@
 """The axes of a model's inputs whose sizes are chosen at run time."""
 
 import dataclasses
+import fnmatch
 import re
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 import torch
 
-from ingot._prepare.errors import PrepareError
+from ingot._prepare.errors import PrepareError, in_function
 
 METADATA_KEY = "ingot.dynamic_dims"
-# The stored form, AXIS=MIN..[OPT..]MAX[@SYMBOL]:INPUT. `ingot` passes it on with INPUT perhaps a position.
+# The stored form, AXIS=MIN..[OPT..]MAX[@SYMBOL]:INPUT. `ingot` passes it on with INPUT perhaps a position
+# or a glob.
 _SPEC = re.compile(r"(\d+)=(\d+)\.\.(?:(\d+)\.\.)?(\d+)(?:@(\w+))?:(.*)")
 
 
@@ -31,20 +33,26 @@ class DynamicDim:
         return f"{self.min}..{self.opt}..{self.max}"
 
 
-def _find_input(label: str, names: Sequence[str]) -> str:
-    if label.isascii() and label.isdigit() and int(label) < len(names):
-        return names[int(label)]
-    if label not in names:
-        known = ", ".join(f"{position} '{name}'" for position, name in enumerate(names))
-        raise PrepareError(f"--dynamic-dim: the model has no input '{label}' (it has: {known or 'none'})")
-    return label
+def as_symbol(text: str) -> str:
+    return re.sub(r"\W", "_", text, flags=re.ASCII)
 
 
-def _resolve_one(spec: str, inputs: Mapping[str, torch.Tensor]) -> DynamicDim:
-    fields = _SPEC.fullmatch(spec)
-    assert fields is not None
-    axis, least, opt, most, symbol, label = fields.groups(default="")
-    name = _find_input(label, list(inputs))
+def _find_inputs(label: str, functions: Mapping[str, Mapping[str, torch.Tensor]]) -> list[tuple[str, str]]:
+    """Returns the function and the name of each input that the label stands for. A position counts through all."""
+    inputs = [(function, name) for function, names in functions.items() for name in names]
+    if label.isascii() and label.isdigit() and int(label) < len(inputs):
+        return [inputs[int(label)]]
+    # A name that has a glob's characters in it means only itself.
+    for matches in (str.__eq__, fnmatch.fnmatchcase):
+        if found := [one for one in inputs if matches(one[1], label) or matches("/".join(one), label)]:
+            return found
+    shown = (name if len(functions) == 1 else f"{function}/{name}" for function, name in inputs)
+    known = ", ".join(f"{position} '{name}'" for position, name in enumerate(shown))
+    raise PrepareError(f"--dynamic-dim: the model has no input '{label}' (it has: {known or 'none'})")
+
+
+def _resolve_one(fields: Sequence[str], name: str, inputs: Mapping[str, torch.Tensor]) -> DynamicDim:
+    axis, least, opt, most, symbol = fields
     shape = list(inputs[name].shape)
     if int(axis) >= len(shape):
         raise PrepareError(f"--dynamic-dim: '{name}' has no axis {axis}, since the example's shape is {shape}")
@@ -68,12 +76,32 @@ def _check_together(a: DynamicDim, b: DynamicDim, inputs: Mapping[str, torch.Ten
         raise PrepareError(f"{shared}, but have the ranges {a.range} and {b.range}")
 
 
+def resolve_in_functions(
+    specs: Sequence[str], functions: Mapping[str, Mapping[str, torch.Tensor]]
+) -> dict[str, list[DynamicDim]]:
+    """Checks the specs against each function's example, and gives each its input's name, its OPT and a symbol."""
+    found: dict[str, list[tuple[Sequence[str], str]]] = {function: [] for function in functions}
+    for spec in specs:
+        match = _SPEC.fullmatch(spec)
+        assert match is not None
+        *fields, label = match.groups(default="")
+        for function, name in _find_inputs(label, functions):
+            found[function].append((fields, name))
+    resolved = {}
+    for function, inputs in functions.items():
+        with in_function(function, len(functions) > 1):
+            resolved[function] = _with_symbols([_resolve_one(*one, inputs) for one in found[function]], inputs)
+    return resolved
+
+
 def resolve(specs: Sequence[str], inputs: Mapping[str, torch.Tensor]) -> list[DynamicDim]:
-    """Checks the specs against the example, and gives each its input's name, its OPT and a symbol."""
-    dims = [_resolve_one(spec, inputs) for spec in specs]
+    return resolve_in_functions(specs, {"forward": inputs})["forward"]
+
+
+def _with_symbols(dims: list[DynamicDim], inputs: Mapping[str, torch.Tensor]) -> list[DynamicDim]:
     for position, dim in enumerate(dims):
         if not dim.symbol:
-            symbol = re.sub(r"\W", "_", f"{dim.input}_{dim.axis}", flags=re.ASCII)
+            symbol = as_symbol(f"{dim.input}_{dim.axis}")
             while any(other.symbol == symbol for other in dims):
                 symbol += "_"
             dims[position] = dataclasses.replace(dim, symbol=symbol)
@@ -119,4 +147,9 @@ def store(model: ir.Model, dims: Sequence[DynamicDim]) -> None:
     for value in model.graph.outputs:
         if value.shape is not None:
             value.shape = ir.Shape([renamed.get(size, size) for size in value.shape])
-    model.metadata_props[METADATA_KEY] = "\n".join(f"{d.axis}={d.range}@{d.symbol}:{d.input}" for d in dims)
+    store_ranges(model, dims)
+
+
+def store_ranges(model: ir.Model, dims: Sequence[DynamicDim]) -> None:
+    if dims:
+        model.metadata_props[METADATA_KEY] = "\n".join(f"{d.axis}={d.range}@{d.symbol}:{d.input}" for d in dims)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ingot._prepare.errors import blame, describe
+from ingot._prepare.errors import PrepareError, blame, describe
 from ingot._prepare.events import Events
 from ingot._prepare.flatten import FlatModel
 
@@ -54,12 +54,18 @@ def plain_inference() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(fused)
 
 
+def some_outputs(model: FlatModel, results: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    if not results:
+        raise PrepareError(f"{model.method} returned no tensor, and writes to no buffer")
+    return results
+
+
 @plain_inference()
 def outputs(model: FlatModel) -> dict[str, torch.Tensor]:
     _turn_off_tf32()
     with blame("running the model on the example inputs"):
         results = model.named_outputs(*model.fresh_inputs())
-    return {name: tensor.clone() for name, tensor in results.items()}
+    return {name: tensor.clone() for name, tensor in some_outputs(model, results).items()}
 
 
 def _wait_for(device: str) -> None:
@@ -68,8 +74,8 @@ def _wait_for(device: str) -> None:
 
 
 def _time(model: FlatModel, device: str, warmup: int | None, iterations: int | None, events: Events) -> list[float]:
+    arguments = model.nest([tensor.to(device, copy=True).contiguous() for tensor in model.given_inputs.values()])
     model.to(device)
-    arguments = model.nest(tuple(tensor.to(device) for tensor in model.fresh_inputs()))
 
     def repeat(stage: str, given: int | None, usual: _Runs) -> list[float]:
         runs = usual if given is None else _Runs(given, given, 0)
@@ -77,11 +83,12 @@ def _time(model: FlatModel, device: str, warmup: int | None, iterations: int | N
         spent = 0.0
         while len(times) < runs.least or (len(times) < runs.most and spent < runs.seconds):
             events.progress(stage, len(times), runs.expected(len(times), spent))
-            _wait_for(device)
-            start = time.perf_counter()
-            model.model(*arguments)
-            _wait_for(device)
-            seconds = time.perf_counter() - start
+            with model.on_copy_of_state(device):
+                _wait_for(device)
+                start = time.perf_counter()
+                model.entry_point(*arguments)
+                _wait_for(device)
+                seconds = time.perf_counter() - start
             times.append(seconds * 1000)
             spent += seconds
         return times
@@ -92,7 +99,10 @@ def _time(model: FlatModel, device: str, warmup: int | None, iterations: int | N
 
 @torch.no_grad()
 def benchmark(model: FlatModel, warmup: int | None, iterations: int | None, events: Events) -> tuple[torch.Tensor, str]:
-    """Returns each iteration's milliseconds, and the name of the device. Leaves the model on that device."""
+    """Returns each iteration's milliseconds, and the name of the device. Leaves the model on that device.
+
+    Each iteration starts from the state's first values.
+    """
     _turn_off_tf32()
     if torch.cuda.is_available():
         try:

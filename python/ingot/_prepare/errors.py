@@ -56,3 +56,14 @@ def blame(activity: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise PrepareError(f"{activity} failed: {describe(error)}") from error
+
+
+@contextlib.contextmanager
+def in_function(name: str, among_several: bool) -> Iterator[None]:
+    """Says which entry point an error is about, if there is a choice."""
+    try:
+        yield
+    except PrepareError as error:
+        if not among_several:
+            raise
+        raise PrepareError(f"in '{name}', {error}") from error.__cause__

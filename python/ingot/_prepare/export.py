@@ -5,7 +5,7 @@ import io
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -24,16 +24,18 @@ from ingot._prepare import (
     eager,
     fx_nodes,
     grouped_products,
+    linking,
     origins,
     recurrent,
     substitutes,
     tensorrt,
 )
 from ingot._prepare.dynamic_dims import DynamicDim
-from ingot._prepare.errors import PrepareError, blame, describe, users_lines
+from ingot._prepare.errors import PrepareError, blame, describe, in_function, users_lines
 from ingot._prepare.events import Events
 from ingot._prepare.files import staged
-from ingot._prepare.flatten import FlatModel
+from ingot._prepare.flatten import FlatModel, Function
+from ingot._prepare.taps import check_all_found
 
 # The first opset with Attention. The exporter's conversion to one before 18 erases the nodes' origins.
 _OPSET = 23
@@ -108,9 +110,9 @@ def _run_exporter(
         with recurrent.whole_layers(), substitutes.in_place_of_torch():
             captured = _capture(model, inputs, dims)
         custom = {**recurrent.TRANSLATIONS, **grouped_products.translations(), **_kernel_translations(), **extra}
-        dense_inputs = all(x.is_contiguous() and x.storage_offset() == 0 for x in model.inputs.values())
+        dense_inputs = all(x.is_contiguous() and x.storage_offset() == 0 for x in model.given_inputs.values())
         try:
-            return aten.to_onnx(captured, opset, custom, dense_inputs)
+            return aten.to_onnx(captured, opset, custom, dense_inputs, len(model.inputs) - len(model.given_inputs))
         except Exception as error:
             raise torch.onnx.OnnxExporterError from error
 
@@ -189,7 +191,7 @@ def _name_ports(graph: ir.Graph, input_names: Sequence[str], output_names: Seque
         )
     reserved = {*input_names, *output_names}
     if len(reserved) < len(input_names) + len(output_names):
-        raise PrepareError("the names output_0, output_1, ... are the outputs'; rename forward's parameter")
+        raise PrepareError("the names output_0, output_1, ... are the outputs'; rename that parameter")
 
     for node in ir.traversal.RecursiveGraphIterator(graph):
         for value in node.outputs:
@@ -224,22 +226,12 @@ def _check(path: Path, release: tensorrt.Release) -> None:
         raise PrepareError(f"the model has no form in TensorRT {release}'s opset, {release.opset}: {error}") from error
 
 
-@eager.plain_inference()
-def export(
-    model: FlatModel,
-    output_names: Sequence[str],
-    path: Path,
-    events: Events,
-    dims: Sequence[DynamicDim] = (),
-    release: tensorrt.Release | None = None,
-    selectors: Sequence[str] = (),
-    plugin_taps: bool = False,
-    extension: Extension | None = None,
-) -> dict[str, torch.Tensor]:
-    """Writes the ONNX file, and beside it fx_nodes.json and the plugins' files. Returns the plugins' taps."""
-    varying = [dim for dim in dims if dim.min < dim.max]
+def _translate(
+    function: Function, events: Events, release: tensorrt.Release | None, extension: Extension | None
+) -> tuple[linking.Translated, ExportedProgram]:
+    varying = [dim for dim in function.dims if dim.min < dim.max]
     opset = _OPSET if release is None else max(release.opset, _OLDEST_NATIVE_OPSET)
-    program, varying = _checked_trace(model, varying, opset, events, extension)
+    program, varying = _checked_trace(function.model, varying, opset, events, extension)
     assert program.exported_program is not None
 
     passes.InlinePass()(program.model)
@@ -248,25 +240,51 @@ def export(
     origins.record(program.model, program.exported_program)
     if release is not None:
         tensorrt.adapt(program.model, release)
-    if selectors:
-        # It loads the extension, which other models don't need.
-        from ingot._prepare import plugins
+    return linking.Translated(function.model.method, program.model, varying), program.exported_program
 
-        trace = plugins.Trace(program.model.graph, program.exported_program, model, varying)
-    _name_ports(program.model.graph, list(model.inputs), output_names)
-    if extension is not None:
-        extension.finish(program.model.graph)
-        passes.RemoveUnusedNodesPass()(program.model)
-    dynamic_dims.store(program.model, varying)
-    nodes = origins.name_nodes(program.model)
+
+@eager.plain_inference()
+def export(
+    functions: Sequence[Function],
+    output_names: Sequence[Iterable[str]],
+    path: Path,
+    events: Events,
+    release: tensorrt.Release | None = None,
+    selectors: Sequence[str] = (),
+    plugin_taps: bool = False,
+    extension: Extension | None = None,
+) -> dict[str, torch.Tensor]:
+    """Writes the ONNX file, and beside it fx_nodes.json and the plugins' files. Returns the plugins' taps.
+
+    `output_names` has those of each function. Selectors and an extension need a model of one function.
+    """
+    check_all_found(functions[0].model.taps, dict.fromkeys(name for one in functions for name in one.model.taps_met))
+    parts = []
+    for function, names in zip(functions, output_names, strict=True):
+        with in_function(function.model.method, len(functions) > 1):
+            part, program = _translate(function, events, release, extension)
+            if selectors:
+                # It loads the extension, which other models don't need.
+                from ingot._prepare import plugins
+
+                trace = plugins.Trace(part.model.graph, program, function.model, part.dims)
+            _name_ports(part.model.graph, list(function.model.inputs), list(names))
+        if extension is not None:
+            extension.finish(part.model.graph)
+            passes.RemoveUnusedNodesPass()(part.model)
+        dynamic_dims.store(part.model, part.dims)
+        parts.append(part)
+    nodes = origins.name_nodes(*(part.model for part in parts))
     taps = {}
-    # ONNX's checker refuses a plugin in the empty namespace, so it sees the model without any.
-    if release is not None or not selectors:
-        _save(program.model, path, release)
     if selectors:
+        # ONNX's checker refuses a plugin in the empty namespace, so it sees the model without any.
+        if release is not None:
+            _save(parts[0].model, path, release)
         events.progress("carving out the plugins")
-        taps = plugins.carve(program.model, nodes, selectors, plugin_taps, trace, path.parent)
-        _save(program.model, path, None)
+        taps = plugins.carve(parts[0].model, nodes, selectors, plugin_taps, trace, path.parent)
+    state = functions[0].model.state
+    model = linking.link(parts, state.initial if state else {})
+    _save(model, path, None if selectors else release)
     with staged(path.with_name("fx_nodes.json")) as temporary:
-        temporary.write_text(fx_nodes.to_json(program.model.graph, nodes), encoding="ascii")
+        temporary.write_text(fx_nodes.to_json(model.graph, nodes), encoding="ascii")
     return taps

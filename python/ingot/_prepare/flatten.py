@@ -7,16 +7,25 @@ import enum
 import inspect
 import sys
 from collections import UserDict
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, TypeGuard
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import torch
 from torch import nn
 
+from ingot._prepare import dynamic_dims
+from ingot._prepare.dynamic_dims import DynamicDim
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.taps import Recorder
 from ingot._taps import listening
+
+if TYPE_CHECKING:
+    from ingot._prepare.state.buffers import Buffers
+
+# A state tensor's name follows these in the names of a flat model's ports, and in the keys of an ONNX file's metadata.
+STATE_INPUT = "ingot.state:"
+STATE_OUTPUT = "ingot.update:"
 
 Setting = Callable[[], contextlib.AbstractContextManager[object]]
 
@@ -67,31 +76,39 @@ def map_tensors(
     raise PrepareError(f"the example for '{name}' is {type(value).__name__}, which can't be an input; {hint}")
 
 
-def output_tensors(value: object) -> Iterator[torch.Tensor]:
+def output_tensors(value: object, method: str = "forward") -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
     elif _is_sparse(value):
         yield from (value.features, value.indices)
     elif isinstance(value, Mapping):
-        yield from output_tensors(list(value.values()))
+        yield from output_tensors(list(value.values()), method)
     elif isinstance(value, tuple | list):
         for item in value:
-            yield from output_tensors(item)
+            yield from output_tensors(item, method)
     elif dataclasses.is_dataclass(value):
-        yield from output_tensors([getattr(value, field.name) for field in dataclasses.fields(value)])
+        yield from output_tensors([getattr(value, field.name) for field in dataclasses.fields(value)], method)
     elif value is not None:
         raise PrepareError(
-            f"forward returned {type(value).__name__}; return tensors, or tuples, lists or dicts of them"
+            f"{method} returned {type(value).__name__}; return tensors, or tuples, lists or dicts of them"
         )
 
 
-def _parameter_names(model: nn.Module, arguments: tuple[object, ...]) -> list[str]:
-    signature = inspect.signature(model.forward)
+def signature_of(model: nn.Module, method: object) -> inspect.Signature:
+    """An entry point is a method of the model, or one of its submodules."""
+    function = getattr(model, method, None) if isinstance(method, str) and method.isidentifier() else None
+    if not callable(function):
+        raise PrepareError(f"the entry point {method!r} is not the name of a method of {type(model).__name__}")
+    return inspect.signature(function.forward if isinstance(function, nn.Module) else function)
+
+
+def _parameter_names(model: nn.Module, method: str, arguments: Sequence[object]) -> list[str]:
+    signature = signature_of(model, method)
     try:
         bound = signature.bind(*arguments)
     except TypeError as error:
         raise PrepareError(
-            f"get_fwd_args() gave {len(arguments)} value(s), which don't fit forward{signature}: {error}"
+            f"the example has {len(arguments)} value(s), which don't fit {method}{signature}: {error}"
         ) from error
     names: list[str] = []
     for name, value in bound.arguments.items():
@@ -102,29 +119,70 @@ def _parameter_names(model: nn.Module, arguments: tuple[object, ...]) -> list[st
     return names
 
 
-class FlatModel(nn.Module):
-    """The model as the submodule `model`. Arguments that aren't tensors keep their example's value.
+def leaves_of(names: Sequence[str], arguments: Sequence[object]) -> dict[str, Any]:
+    """The tensors and the plain values in nested arguments, by the names that inputs have."""
+    leaves: dict[str, Any] = {}
+    for name, argument in zip(names, arguments, strict=True):
+        map_tensors(argument, name, leaves.setdefault, leaves.setdefault)
+    return leaves
 
-    The taps that `taps` names follow the model's own outputs.
+
+@dataclasses.dataclass(frozen=True)
+class Parameters:
+    """What a call must have in common with the example. It keeps neither the model nor the example's tensors alive."""
+
+    names: list[str]
+    tensors: list[str]
+    constants: dict[str, object]
+
+    def flatten(self, arguments: Sequence[object]) -> list[Any]:
+        if len(arguments) != len(self.names):
+            raise PrepareError(f"the example gave {self.names}, but the call gives {len(arguments)} value(s)")
+        leaves = leaves_of(self.names, arguments)
+        if leaves.keys() != {*self.tensors, *self.constants}:
+            raise PrepareError(f"the example had {[*self.tensors, *self.constants]}, but the call has {list(leaves)}")
+        for name, due in self.constants.items():
+            if type(leaves[name]) is not type(due) or leaves[name] != due:
+                raise PrepareError(f"'{name}' is {leaves[name]!r:.60}, but the example's {due!r} is compiled in")
+        return [leaves[name] for name in self.tensors]
+
+
+class FlatModel(nn.Module):
+    """One method of the submodule `model`. Arguments that aren't tensors keep their example's value.
+
+    The taps that `taps` names follow the method's own outputs. Once `state` is set, those buffers are the last inputs
+    and their next values the last outputs, so that a call is a pure function and leaves the model as it was.
     """
 
-    def __init__(self, model: nn.Module, arguments: tuple[object, ...], taps: Collection[str] = ()) -> None:
+    def __init__(
+        self, model: nn.Module, arguments: Sequence[object], taps: Collection[str] = (), method: str = "forward"
+    ) -> None:
         super().__init__()
         self.model = model
-        self._taps = tuple(taps)
+        self.method = method
+        self.taps = tuple(taps)
         self.training = False
         self.around_call: Setting = contextlib.nullcontext
-        self.parameter_names = _parameter_names(model, arguments)
-        self._arguments = list(zip(self.parameter_names, arguments, strict=True))
-        self.inputs: dict[str, torch.Tensor] = {}
+        self.state: Buffers | None = None
+        names = _parameter_names(model, method, arguments)
+        self._arguments = list(zip(names, arguments, strict=True))
+        self.given_inputs: dict[str, torch.Tensor] = {}
         for name, argument in self._arguments:
             map_tensors(argument, name, self._add_input)
+        constants = {key: leaf for key, leaf in leaves_of(names, arguments).items() if key not in self.given_inputs}
+        self.signature = Parameters(names, list(self.given_inputs), constants)
+        self.taps_met: list[str] = []
 
     def _add_input(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
-        if name in self.inputs:
-            raise PrepareError(f"two inputs would be named '{name}'; rename one of forward's parameters")
-        self.inputs[name] = tensor.detach()
+        if name in self.given_inputs:
+            raise PrepareError(f"two inputs would be named '{name}'; rename one of {self.method}'s parameters")
+        self.given_inputs[name] = tensor.detach()
         return tensor
+
+    @property
+    def inputs(self) -> dict[str, torch.Tensor]:
+        state = self.state.initial if self.state else {}
+        return self.given_inputs | {STATE_INPUT + name: buffer.detach() for name, buffer in state.items()}
 
     def fresh_inputs(self) -> tuple[torch.Tensor, ...]:
         """Returns copies of the inputs, because a model may write to them, and the exporter merges inputs that share
@@ -132,24 +190,65 @@ class FlatModel(nn.Module):
         """
         return tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in self.inputs.values())
 
-    def nest(self, tensors: tuple[torch.Tensor, ...]) -> list[object]:
-        """The arguments of the model's own `forward`."""
+    def flatten(self, arguments: Sequence[object]) -> dict[str, torch.Tensor]:
+        """The given inputs of another call."""
+        tensors = dict(zip(self.given_inputs, self.signature.flatten(arguments), strict=True))
+        for name, tensor in tensors.items():
+            if not isinstance(tensor, torch.Tensor):
+                raise PrepareError(f"'{name}' is {type(tensor).__name__}, but was a tensor in the example")
+        return {name: tensor.detach() for name, tensor in tensors.items()}
+
+    def nest(self, tensors: Sequence[torch.Tensor]) -> list[object]:
+        """The arguments of the model's own method."""
         remaining = iter(tensors)
         return [map_tensors(argument, name, lambda *_: next(remaining)) for name, argument in self._arguments]
 
+    @property
+    def entry_point(self) -> Callable[..., object]:
+        return self.model if self.method == "forward" else getattr(self.model, self.method)
+
+    def on_copy_of_state(self, device: str | None = None) -> contextlib.AbstractContextManager[object]:
+        """Within this, the model itself may be called, and advances a copy of its state."""
+        return self.state.replaced_by(self.state.copies(device)) if self.state else contextlib.nullcontext()
+
     def result(self, *tensors: torch.Tensor) -> object:
-        """What the model's own `forward` returns."""
-        with self.around_call():
-            return self.model(*self.nest(tensors))
+        """What the model's own method returns."""
+        with self.around_call(), self.on_copy_of_state():
+            return self.entry_point(*self.nest(tensors))
+
+    def call(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Calls the method on whatever state the model has now, and returns its outputs and its taps."""
+        recorder = Recorder(self.taps, list(self.given_inputs))
+        with listening(recorder.record):
+            results = list(output_tensors(self.entry_point(*self.nest(tensors)), self.method))
+        self.taps_met[:] = recorder.calls
+        return {f"output_{position}": tensor for position, tensor in enumerate(results)} | recorder.tensors
 
     def named_outputs(self, *tensors: torch.Tensor) -> dict[str, torch.Tensor]:
-        recorder = Recorder(self._taps, list(self.inputs))
-        with listening(recorder.record):
-            results = list(output_tensors(self.result(*tensors)))
-        if not results:
-            raise PrepareError("forward returned no tensor")
-        recorder.check_all_found()
-        return {f"output_{position}": tensor for position, tensor in enumerate(results)} | recorder.tensors
+        with self.around_call():
+            if self.state is None:
+                return self.call(tensors)
+            with self.state.replaced_by(tensors[len(self.given_inputs) :]) as current:
+                outputs = self.call(tensors)
+                return outputs | {STATE_OUTPUT + name: tensor for name, tensor in current().items()}
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(self.named_outputs(*tensors).values())
+
+
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """An entry point, with the ranges of its inputs' sizes."""
+
+    model: FlatModel
+    dims: Sequence[DynamicDim] = ()
+
+
+def entry_points(
+    module: nn.Module, examples: Mapping[str, Sequence[object]], specs: Sequence[str], taps: Collection[str] = ()
+) -> list[Function]:
+    """The first is the main function, which is `forward` if that is among them."""
+    names = sorted(examples, key=lambda name: name != "forward")
+    models = [FlatModel(module, examples[name], taps, name) for name in names]
+    dims = dynamic_dims.resolve_in_functions(specs, {model.method: model.given_inputs for model in models})
+    return [Function(model, dims[model.method]) for model in models]

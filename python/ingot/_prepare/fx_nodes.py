@@ -27,7 +27,9 @@ def fixed_nodes(graph: ir.Graph) -> set[ir.Node]:
     """Finds the nodes that depend only on weights and sizes, and not on any input's elements."""
     fixed: set[ir.Node] = set()
     for node in graph:
-        reads_data = any(not value.is_initializer() and value.producer() not in fixed for value in values_read(node))
+        # An initializer that is also an input is only the value that a state tensor starts with.
+        others = (value for value in values_read(node) if value.is_graph_input() or not value.is_initializer())
+        reads_data = any(value.producer() not in fixed for value in others)
         if node.op_type in SIZE_READERS or not reads_data:
             fixed.add(node)
     return fixed

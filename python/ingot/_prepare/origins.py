@@ -99,11 +99,11 @@ def name_stem(module_path: str, op_type: str) -> str:
     return "/".join(["", *filter(None, module_path.split(".")), op_type])
 
 
-def name_nodes(model: ir.Model) -> dict[ir.Node, dict[str, Any]]:
+def name_nodes(*models: ir.Model) -> dict[ir.Node, dict[str, Any]]:
     """Names the nodes after their origins. Returns what fx_nodes.json says of each, apart from its edges."""
     uses: Counter[str] = Counter()
     nodes = {}
-    for node in ir.traversal.RecursiveGraphIterator(model.graph):
+    for node in (node for model in models for node in ir.traversal.RecursiveGraphIterator(model.graph)):
         origin = _get(node)
         fields = json.loads(node.metadata_props.get(_FIELDS_KEY, "{}"))
         set_origin(node, origin)

@@ -1,42 +1,66 @@
 """What `ingot prepare` does, in order."""
 
-import argparse
 import contextlib
+import dataclasses
 import io
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 
-from ingot._prepare import dynamic_dims, eager, export, files, model_file, state, tensorrt
+from ingot._prepare import calls, eager, export, files, flatten, state, tensorrt
 from ingot._prepare.dynamic_dims import DynamicDim
-from ingot._prepare.errors import PrepareError
+from ingot._prepare.errors import PrepareError, in_function
 from ingot._prepare.events import Events
-from ingot._prepare.flatten import FlatModel
+from ingot._prepare.flatten import FlatModel, Function
+from ingot._prepare.model_file import Source
 
 if TYPE_CHECKING:
     from ingot._prepare.sparse import SparseExport
 
 
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Those of `ingot prepare`."""
+
+    onnx_out: Path
+    npz_out: Path
+    outputs_out: Path
+    """Gets torch's outputs and times, which `ingot` seals into a reference."""
+    dynamic_dim: Sequence[str] = ()
+    """In the stored form, AXIS=MIN..[OPT..]MAX[@SYMBOL]:INPUT."""
+    bench_iters: int | None = None
+    bench_warmup: int | None = None
+    debug_taps: Sequence[str] = ()
+    plugin: Sequence[str] = ()
+    debug_plugin_taps: bool = False
+    trt_version: str | None = None
+    nnz_headroom: float | None = None
+    physical_nnz_bounds: bool = False
+    capture_safe: bool = False
+
+
 def _sparse_export(
-    model: FlatModel, frames: Sequence[tuple[object, ...]], options: argparse.Namespace, events: Events
+    model: FlatModel, frames: Sequence[tuple[object, ...]], options: Options, events: Events
 ) -> "SparseExport | None":
     if "spconv.pytorch" not in sys.modules:
         return None
-    from ingot._prepare.sparse import Options, SparseExport
+    from ingot._prepare.sparse import Options as SparseOptions
+    from ingot._prepare.sparse import SparseExport
 
-    chosen = Options(options.nnz_headroom, options.physical_nnz_bounds, options.capture_safe)
+    chosen = SparseOptions(options.nnz_headroom, options.physical_nnz_bounds, options.capture_safe)
     return SparseExport(model, frames, chosen, events)
 
 
 def _survey_sparse_layers(
     model: FlatModel,
     frames: Sequence[tuple[object, ...]],
-    dims: list[DynamicDim],
-    options: argparse.Namespace,
+    dims: Sequence[DynamicDim],
+    options: Options,
     events: Events,
-) -> tuple["SparseExport | None", list[DynamicDim]]:
+) -> tuple["SparseExport | None", Sequence[DynamicDim]]:
     if sparse := _sparse_export(model, frames, options, events):
         with sparse.standing_in():
             ranged = sparse.survey(dims)
@@ -53,9 +77,7 @@ def _survey_sparse_layers(
     return None, dims
 
 
-def _time(
-    model: FlatModel, is_sparse: bool, options: argparse.Namespace, events: Events
-) -> tuple[dict[str, torch.Tensor], str]:
+def _time(model: FlatModel, is_sparse: bool, options: Options, events: Events) -> tuple[dict[str, torch.Tensor], str]:
     if options.bench_iters == 0:
         return {}, ""
     try:
@@ -70,36 +92,66 @@ def _time(
     return {"benchmark_timings_ms": times}, device
 
 
-def prepare(options: argparse.Namespace, events: Events) -> None:
+def _check_options(functions: Sequence[Function], is_one_call: bool, options: Options) -> None:
+    if options.plugin and len(functions) > 1:
+        raise PrepareError("--plugin needs a model of one function; use a custom kernel of ingot.kernels instead")
+    if not is_one_call and (options.debug_plugin_taps or options.capture_safe):
+        flag = "--capture-safe" if options.capture_safe else "--debug-plugin-taps"
+        raise PrepareError(f"{flag} needs a model without state or entry points")
+
+
+def _example_outputs(functions: Sequence[Function]) -> list[dict[str, torch.Tensor]]:
+    results = []
+    for function in functions:
+        with in_function(function.model.method, len(functions) > 1):
+            results.append(eager.outputs(function.model))
+            files.check_storable(results[-1])
+    return results
+
+
+def prepare(source: Source, options: Options, events: Events) -> None:
+    """Writes the ONNX file with fx_nodes.json beside it, the sample inputs, and torch's outputs."""
     release = tensorrt.Release.parse(options.trt_version) if options.trt_version else None
-    events.progress("loading the model")
-    module, frames = model_file.load(options.model)
-    model = FlatModel(module, frames[0], options.debug_taps)
-    dims = dynamic_dims.resolve(options.dynamic_dim, model.inputs)
-    files.check_storable(model.inputs)
+    functions = flatten.entry_points(source.module, source.entry_points, options.dynamic_dim, options.debug_taps)
+    model = functions[0].model
+    frames = source.frames if model.method == "forward" and source.frames else [(*source.entry_points[model.method],)]
+    for function in functions:
+        files.check_storable(function.model.inputs)
     # The search for state has sparse layers of its own, so that its calls don't count towards their sizes.
     trial = _sparse_export(model, frames, options, events)
 
     events.progress("running the model")
     with contextlib.ExitStack() as staging:
-        with state.refused(model, dims, trial.standing_in if trial else contextlib.nullcontext):
-            sparse, dims = _survey_sparse_layers(model, frames, dims, options, events)
+        with state.identified(functions, trial.standing_in if trial else contextlib.nullcontext):
+            is_one_call = list(source.entry_points) == ["forward"] and model.state is None
+            _check_options(functions, is_one_call, options)
+            sparse, dims = _survey_sparse_layers(model, frames, functions[0].dims, options, events)
+            if sparse and len(functions) > 1:
+                raise PrepareError("a model with sparse layers can have only one entry point")
+            functions[0] = Function(model, dims)
             standing_in = sparse.standing_in if sparse else contextlib.nullcontext
             with standing_in():
-                outputs = eager.outputs(model)
-                files.check_storable(outputs)
+                examples = _example_outputs(functions)
+                inputs, outputs, timed = model.inputs, examples[0], model
+                if not is_one_call:
+                    requests = source.calls or list(source.entry_points.items())
+                    inputs, outputs = calls.joined(calls.record(functions, requests, not source.calls, events))
+                    timed = FlatModel(source.module, requests[0][1], method=requests[0][0])
+                    timed.state = model.state
             if sparse:
-                sparse.check_against_spconv(outputs)
+                sparse.check_against_spconv(examples[0])
+            names = [list(example) for example in examples]
+            del examples  # They hold a copy of the state for each function.
 
             # A failure must not leave a new ONNX file beside the inputs and the reference of an older one.
             path = staging.enter_context(files.staged(options.onnx_out))
             events.progress("exporting to ONNX")
             with standing_in():
                 outputs |= export.export(
-                    model, list(outputs), path, events, dims, release, options.plugin, options.debug_plugin_taps, sparse
+                    functions, names, path, events, release, options.plugin, options.debug_plugin_taps, sparse
                 )
-        times, device = _time(model, sparse is not None, options, events)
+        times, device = _time(timed, sparse is not None, options, events)
         files.write_npz(options.outputs_out, outputs | times)
-        files.write_npz(options.npz_out, model.inputs | (sparse.extra_inputs if sparse else {}))
+        files.write_npz(options.npz_out, inputs | (sparse.extra_inputs if sparse else {}))
     capacities = sparse.capacities_as_json() if sparse else "[]"
     events.result(source=f"torch {torch.__version__}", benchmark_device=device, capacities=capacities)

@@ -11,6 +11,7 @@ from torch._subclasses import fake_impls
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from ingot._prepare.assignments import AtPositions
 from ingot._prepare.aten.rules.pooling import adaptive_windows
 
 
@@ -47,6 +48,8 @@ def _adaptive_max_pool(pool: Callable[..., Any]) -> Callable[..., Any]:
 _SUBSTITUTES: dict[Callable[..., Any], Callable[..., Any]] = {
     functional.adaptive_max_pool2d: _adaptive_max_pool(functional.adaptive_max_pool2d),
     functional.adaptive_max_pool3d: _adaptive_max_pool(functional.adaptive_max_pool3d),
+    # A trace would take the result for a constant, and lose a write to it.
+    torch.Tensor.data.__get__: torch.Tensor.detach,  # type: ignore[attr-defined]
     torch.blackman_window: _cosine_window(0.42, 0.5, 0.08),
     torch.hamming_window: _cosine_window(0.54, 0.46, 0),
     torch.hann_window: _cosine_window(0.5, 0.5, 0),
@@ -78,5 +81,9 @@ def integer_counts() -> Iterator[None]:
 
 @contextlib.contextmanager
 def in_place_of_torch() -> Iterator[None]:
-    with _Substitution(), mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", _is_stated_causal):
+    with (
+        _Substitution(),
+        AtPositions(),
+        mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", _is_stated_causal),
+    ):
         yield

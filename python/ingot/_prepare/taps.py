@@ -19,7 +19,7 @@ class Recorder:
     def __init__(self, wanted: Collection[str], input_names: Collection[str]) -> None:
         self._wanted = wanted
         self._input_names = input_names
-        self._calls: Counter[str] = Counter()
+        self.calls: Counter[str] = Counter()
         self.tensors: dict[str, torch.Tensor] = {}
 
     def record(self, tensor: object, name: object) -> None:
@@ -27,8 +27,8 @@ class Recorder:
             return
         if not isinstance(name, str) or not name or "\0" in name:
             raise PrepareError(f"ingot.tap takes a tensor and then a name, but the name is {name!r:.60}")
-        output = f"{name}_{self._calls[name]}" if self._calls[name] else name
-        self._calls[name] += 1
+        output = f"{name}_{self.calls[name]}" if self.calls[name] else name
+        self.calls[name] += 1
         if name not in self._wanted and ALL not in self._wanted:
             return
         if not isinstance(tensor, torch.Tensor):
@@ -38,9 +38,10 @@ class Recorder:
         # A copy, because the model may go on to change the tensor in place.
         self.tensors[output] = tensor.clone()
 
-    def check_all_found(self) -> None:
-        for name in self._wanted:
-            if not self._calls:
-                raise PrepareError(f"--debug-taps {name}: the model never calls ingot.tap(tensor, name) on the example")
-            if name != ALL and name not in self._calls:
-                raise PrepareError(f"--debug-taps {name}: the model has no such tap (it has: {', '.join(self._calls)})")
+
+def check_all_found(wanted: Collection[str], met: Collection[str]) -> None:
+    for name in wanted:
+        if not met:
+            raise PrepareError(f"--debug-taps {name}: the model never calls ingot.tap(tensor, name) on the example")
+        if name != ALL and name not in met:
+            raise PrepareError(f"--debug-taps {name}: the model has no such tap (it has: {', '.join(met)})")

@@ -13,7 +13,7 @@ from ingot._options import Options, in_keywords, log_notes, stored_dataset
 from ingot._prepare import dynamic_dims, eager, export, files
 from ingot._prepare.errors import PrepareError, blame
 from ingot._prepare.events import Events
-from ingot._prepare.flatten import FlatModel
+from ingot._prepare.flatten import FlatModel, Function
 from ingot._scratch import ScratchFolder
 from ingot._types import StrPath
 
@@ -35,7 +35,7 @@ def refusals() -> Iterator[None]:
     try:
         yield
     except (PrepareError, Error) as error:
-        text = in_keywords(str(error)).replace("get_fwd_args() gave", "example_inputs has")
+        text = in_keywords(str(error)).replace("the example has ", "example_inputs has ", 1)
         raise Error(text) from error.__cause__
 
 
@@ -85,9 +85,9 @@ class Export:
             resolved = dynamic_dims.resolve(dims, model.inputs)
             with blame("running the model on the example inputs"), _true_float32():
                 self.outputs = {name: out.clone() for name, out in model.named_outputs(*model.fresh_inputs()).items()}
-            files.check_storable(self.outputs)
+            files.check_storable(eager.some_outputs(model, self.outputs))
             self.gpu = _choose_gpu({**model.inputs, **self.outputs})
-            export.export(model, list(self.outputs), self.onnx, _Logged(), resolved)
+            export.export([Function(model, resolved)], [self.outputs], self.onnx, _Logged())
             files.write_npz(self.sample, model.inputs)
 
     def __enter__(self) -> "Export":

@@ -15,7 +15,7 @@ from ingot._errors import Error
 from ingot._options import Dataset, Options, Pins
 from ingot._prepare import dynamic_dims, state
 from ingot._prepare.errors import blame
-from ingot._prepare.flatten import FlatModel, map_tensors, output_tensors
+from ingot._prepare.flatten import FlatModel, Function, map_tensors, output_tensors
 from ingot._torch.engine import Engine, Export, plain_tensors, refusals
 from ingot._types import StrPath
 
@@ -98,12 +98,14 @@ class CompiledModule(nn.Module):
         with refusals(), _in_eval_mode(module), _inference_weights_frozen(module), plain_tensors():
             model = FlatModel(module, arguments)
             stored = [_native.stored_dynamic_dim(spec) for spec in dims]
-            with state.refused(model, dynamic_dims.resolve(stored, model.inputs), as_module=True):
+            with state.identified([Function(model, dynamic_dims.resolve(stored, model.inputs))], as_module=True):
+                if model.state:
+                    raise Error(f"the model writes to its buffer '{next(iter(model.state.initial))}'; use ingot build")
                 self._template = _result_template(model)
                 exported = Export(model, stored)
         self._precision = options.precision
         self._signature = inspect.signature(module.forward)
-        self._parameter_names = model.parameter_names
+        self._parameter_names = model.signature.names
         self._input_names = list(model.inputs)
         leaves = _leaves(self._parameter_names, arguments)
         self._constants = {name: value for name, value in leaves.items() if name not in model.inputs}

@@ -13,7 +13,7 @@ from onnxscript._framework_apis import torch_2_11 as onnxscript_api
 from torch.fx.experimental import _config as shapes_config
 from torch.onnx._internal.exporter import _core, _fx_passes
 
-from ingot._prepare.aten import decompose, refusals, sizes, strides, translations
+from ingot._prepare.aten import decompose, partial_writes, refusals, sizes, strides, translations
 from ingot._prepare.aten.translations import Translations
 
 __all__ = ["Translations", "to_onnx"]
@@ -46,16 +46,18 @@ def _declare_doubles(model: ir.Model) -> None:
 
 
 def to_onnx(
-    captured: torch.export.ExportedProgram, opset: int, extra: Translations, dense_inputs: bool
+    captured: torch.export.ExportedProgram, opset: int, extra: Translations, dense_inputs: bool, state_count: int
 ) -> torch.onnx.ONNXProgram:
     """The result has the functional program that was translated, node for node.
 
     `extra` translates custom operators. `dense_inputs` says that the user's inputs lie in memory as the traced ones do.
+    The last `state_count` inputs are state.
     """
     registry = translations.registry(opset, extra)
     refused = refusals.Refusals()
     for module in _graphs(captured):
         strides.detach_from_layout(module, dense_inputs, refused)
+    partial_writes.scatter_directly(captured.graph_module, state_count)
     with shapes_config.patch(backed_size_oblivious=True), decompose.reaching_rules():  # type: ignore[attr-defined]
         program = captured.run_decompositions(decompose.table(registry.is_registered, refused))
     _fx_passes.remove_assertion_nodes(program.graph_module)

@@ -8,7 +8,7 @@ import torch
 
 from ingot._prepare.dynamic_dims import DynamicDim
 from ingot._prepare.errors import PrepareError
-from ingot._prepare.flatten import FlatModel, map_tensors
+from ingot._prepare.flatten import STATE_INPUT, FlatModel, map_tensors
 from ingot._prepare.sparse.capacities import Capacities
 
 Frame = Mapping[str, torch.Tensor]
@@ -17,7 +17,7 @@ Frame = Mapping[str, torch.Tensor]
 def _signature(model: FlatModel, arguments: tuple[object, ...]) -> dict[str, object]:
     """Describes all that an engine fixes about a frame, which must therefore be the same in every frame."""
     fixed: dict[str, object] = {}
-    for name, argument in zip(model.parameter_names, arguments, strict=False):
+    for name, argument in zip(model.signature.names, arguments, strict=False):
         map_tensors(argument, name, lambda _, tensor: tensor, fixed.__setitem__)
     return fixed | {name: f"{tensor.dtype} of rank {tensor.dim()}" for name, tensor in model.inputs.items()}
 
@@ -26,7 +26,8 @@ def flatten(model: FlatModel, examples: Sequence[tuple[object, ...]]) -> list[Fr
     frames: list[Frame] = []
     expected = _signature(model, examples[0])
     for number, arguments in enumerate(examples):
-        flat = FlatModel(model.model, arguments)
+        flat = FlatModel(model.model, arguments, method=model.method)
+        flat.state = model.state
         found = _signature(flat, arguments)
         for name in (name for name in {**expected, **found} if expected.get(name) != found.get(name)):
             raise PrepareError(
@@ -42,7 +43,7 @@ def site_axes(frames: Sequence[Frame], capacities: Capacities) -> dict[tuple[int
     site_counts = {tuple(counts) for (name, _), counts in capacities.counts.items() if name == "(input)"}
     groups = defaultdict(list)
     for name, sample in frames[0].items():
-        for axis in range(sample.dim()):
+        for axis in range(0 if name.startswith(STATE_INPUT) else sample.dim()):
             sizes = tuple(frame[name].shape[axis] for frame in frames)
             if len(set(sizes)) > 1 or (axis == 0 and sizes in site_counts):
                 groups[sizes].append((name, axis))

@@ -1,4 +1,7 @@
-"""Refuses a model that is not a function of its inputs, since an engine is one. `find` has the analysis."""
+"""Finds a model's state, which is the buffers that it writes, and refuses whatever else it remembers.
+
+`find` has the analysis, and `buffers` makes a call a pure function of its inputs and its state.
+"""
 
 import contextlib
 import warnings
@@ -6,21 +9,22 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from ingot._prepare.dynamic_dims import DynamicDim
 from ingot._prepare.errors import PrepareError
-from ingot._prepare.flatten import FlatModel, Setting
+from ingot._prepare.flatten import Function, Setting
 from ingot._prepare.state.find import Findings, Write, examined
 from ingot._prepare.state.snapshot import Snapshot
 
 _MOST_NAMED = 4
 _ADVICE = {
-    "statistics": (
-        "since a batch norm is in training mode; leave that layer in eval mode, or give it no running statistics"
-    ),
     "state": (
-        "but an engine keeps nothing from one call to the next; "
-        "pass the value in as an argument of forward, and return the new one"
+        "but an engine keeps only buffers from one call to the next; keep the value in a tensor that __init__ gives "
+        "to register_buffer, or pass it in as an argument and return the new one"
     ),
+    "view": (
+        "and also reaches that memory by way of a view, a tuple or a cache that was made earlier; "
+        "take the view from the buffer in each call"
+    ),
+    "shared": "in place, and also sets it to a tensor that it keeps elsewhere; assign a clone(), or use copy_",
     "input": "but an engine leaves its inputs alone; write to a clone(), and return it if the caller needs it",
 }
 
@@ -43,26 +47,29 @@ def _problems(found: Findings) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def refused(
-    model: FlatModel, dims: Sequence[DynamicDim], setting: Setting = contextlib.nullcontext, *, as_module: bool = False
+def identified(
+    functions: Sequence[Function], setting: Setting = contextlib.nullcontext, *, as_module: bool = False
 ) -> Iterator[None]:
-    """Raises if the model has state. Either way, it is afterwards as it was given, whatever calls the block made.
+    """Sets the `state` of the functions' models, and raises if anything else makes a call depend on earlier ones.
 
-    `as_module` says that the engine will stand in for the module, whose callers may rely on any write to an input.
+    Either way, the module is afterwards as it was given, whatever calls the block made. `as_module` says that the
+    engine will stand in for the module, whose callers may rely on any write to an input.
     """
-    with examined(model, dims, setting) as found:
+    models = [function.model for function in functions]
+    with examined(functions, setting) as found:
         if as_module:
             found.add(Write(f"its input '{name}'", "input") for name in found.scratch_inputs)
         if not found.is_function:
             raise PrepareError("\n".join(_problems(found)))
-        usual = model.around_call
         if found.caches_sizes:
             # A trace that found the cache filled would be right for one size. From an empty one it learns the formula.
-            model.around_call = lambda: Snapshot(model.model, lambda value: isinstance(value, torch.Tensor))
+            for model in models:
+                model.around_call = lambda: Snapshot(models[0].model, lambda value: isinstance(value, torch.Tensor))
         try:
             with warnings.catch_warnings():
                 # It advises a buffer for what has just been found to be no state.
                 warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
                 yield
         finally:
-            model.around_call = usual
+            for model in models:
+                model.around_call = contextlib.nullcontext

@@ -8,6 +8,7 @@ operators that calls run, and watches everything that the model can reach.
 import collections
 import contextlib
 import dataclasses
+import itertools
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
@@ -19,9 +20,10 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from ingot._prepare import dynamic_dims, eager, files
 from ingot._prepare.dynamic_dims import DynamicDim
-from ingot._prepare.errors import blame
-from ingot._prepare.flatten import FlatModel, Setting
+from ingot._prepare.errors import blame, in_function
+from ingot._prepare.flatten import STATE_INPUT, FlatModel, Function, Setting
 from ingot._prepare.state import snapshot
+from ingot._prepare.state.buffers import Buffers, overlap
 from ingot._prepare.state.recording import Call, Recorder, used_gpus
 from ingot._prepare.state.snapshot import MISSING, Change, Holder, Snapshot, equal, storage_of
 from ingot._prepare.state.tripwire import Tripped, Tripwire, is_tripwire, tripwire_for
@@ -35,7 +37,9 @@ _UNNAMED = "a tensor that outlives the call"
 class Write:
     name: str
     """For a message, as in "its buffer 'past'"."""
-    kind: Literal["state", "statistics", "input"] = "state"
+    kind: Literal["state", "view", "shared", "input"] = "state"
+    storage: object = None
+    """That of the tensor which was written or replaced, as the model was given."""
 
 
 @dataclasses.dataclass
@@ -72,13 +76,32 @@ def _values(changes: Iterable[Change]) -> dict[str, object]:
 
 
 class _Search:
-    def __init__(self, model: FlatModel, given: Snapshot, setting: Setting) -> None:
+    """Examines one function. The buffers that are known to be state are among its inputs and outputs."""
+
+    def __init__(self, model: FlatModel, given: Snapshot, recorder: Recorder, setting: Setting) -> None:
         self._model = model
         self._setting = setting
         self._given = given
-        self._recorder = Recorder()
+        self._recorder = recorder
         self._names = self._storage_names(given)
+        self._state = model.state.initial if model.state else {}
+        self._other_buffers = {*map(storage_of, model.model.buffers())} - {*map(storage_of, self._state.values())}
         self.found = Findings()
+        self.written_in_place: set[str] = set()
+        """The state tensors that the function writes in place."""
+        self.left_shared: set[str] = set()
+        """Those that it leaves in the memory of another of the model's tensors."""
+        self._first = Call()
+        self._leftovers: list[Write] = []
+        self._suspects: list[Change] = []
+
+    @property
+    def new_state(self) -> set[object]:
+        """The storages of the buffers that have turned out to be state too."""
+        return {write.storage for write in self.found.writes} & self._other_buffers
+
+    def _overwrite(self, storage: object) -> Write:
+        return Write(self._names.get(storage, _UNNAMED), storage=storage)
 
     @staticmethod
     def _storage_names(taken: Snapshot) -> dict[object, str]:
@@ -99,19 +122,32 @@ class _Search:
         or the caller's, or that came from an earlier call.
         """
         self.found.random_source = self.found.random_source or call.random_source
-        self.found.add(Write(f"its input '{name}'", "input") for name, mixed in call.written_inputs.items() if mixed)
-        self.found.scratch_inputs = [name for name, mixed in call.written_inputs.items() if not mixed]
+        written = {name: mixed for name, mixed in call.written_inputs.items() if name in self._model.given_inputs}
+        self.found.add(Write(f"its input '{name}'", "input") for name, mixed in written.items() if mixed)
+        self.found.scratch_inputs = [name for name, mixed in written.items() if not mixed]
         self.found.add(
-            Write(self._names[storage], "statistics" if overwrite.by_batch_norm else "state")
+            self._overwrite(storage)
             for storage, overwrite in call.overwrites.items()
             if overwrite.varies and storage in self._names
         )
         self.found.add(
-            Write(change.name)
+            _replacement(change)
             for change in changes
             if _is_of_tensor(change) and self._recorder.varies(change.after) and not call.random_source
         )
-        self.found.add(Write(self._names.get(storage, _UNNAMED)) for storage in call.carried)
+        self.found.add(map(self._overwrite, call.carried))
+
+    def _check_state(self, call: Call) -> None:
+        """Notes how the call treats the memory of the state tensors, each of which has its own in an engine."""
+        self.found.add(
+            Write(f"its buffer '{name}'", "view") for name, one in self._state.items() if storage_of(one) in call.used
+        )
+        self.written_in_place = {name for name in self._state if STATE_INPUT + name in call.written_inputs}
+        updates = dict(zip(reversed(self._state), reversed(self._recorder.outputs), strict=False))
+        self.left_shared = {name for name, tensor in updates.items() if storage_of(tensor) in self._names}
+        for first, second in itertools.combinations(updates, 2):
+            if overlap(updates[first], updates[second]):
+                self.left_shared |= {first, second}
 
     def _set_from_numbers(self, usual: Sequence[Change]) -> list[Change]:
         """Finds the attributes that change when Python reads other numbers from the inputs, as with `.item()`."""
@@ -183,11 +219,12 @@ class _Search:
         with blame("running the model on the example inputs"):
             first = self.call()
         at_first = self._given.changes()
+        self._check_state(first)
         self._add_certain(first, at_first)
-        overwritten = [
-            self._names.get(key, _UNNAMED) for key, one in first.overwrites.items() if one.changed_anything()
-        ]
-        if found.random_source:
+        self._first = first
+        self._leftovers = [*map(_replacement, at_first)]
+        self._leftovers += [self._overwrite(key) for key, one in first.overwrites.items() if one.changed_anything()]
+        if found.random_source or self.new_state:
             return
 
         settled = Snapshot(self._model.model)
@@ -202,9 +239,11 @@ class _Search:
         changes = settled.changes()
         self._add_certain(second, changes)
         ongoing = [change for change in changes if not equal(change.before, change.after)]
-        found.add(Write(change.name) for change in ongoing if _is_of_tensor(change))
+        # A buffer that is replaced is known by the tensor that it started as.
+        replaced = {write.name: write for write in self._leftovers}
+        found.add(replaced.get(change.name, Write(change.name)) for change in ongoing if _is_of_tensor(change))
         found.add(
-            Write(self._names[storage])
+            self._overwrite(storage)
             for storage, overwrite in second.overwrites.items()
             if storage in self._names and overwrite.changed_anything()
         )
@@ -220,13 +259,31 @@ class _Search:
         generators = _drawn_since(states)
         if first.took_numbers:
             suspects += self._set_from_numbers(at_first)
+        self._suspects = suspects
         if suspects or generators:
             self._add_if_read(suspects, generators)
         if found.is_function and not repeats:
-            found.add(map(Write, [*(change.name for change in at_first), *overwritten]))
+            found.add(self._leftovers)
             found.unrepeatable = not found.writes
         if found.is_function and dims and at_first:
             self._try_other_sizes(dims, first, at_first)
+
+    def run_after(self, other: "_Search") -> None:
+        """Finds what the other function leaves behind and this one reads. Both have been run alone."""
+        if not other._leftovers:
+            return
+        with blame(f"running the model on the example inputs, after '{other._model.method}'"):
+            other.call()
+            with Snapshot(self._model.model):
+                call = self.call()
+        if call.carried or not call.computes_the_same(self._first):
+            self.found.add(other._leftovers)
+        elif other._suspects:
+            self._add_if_read(other._suspects, [])
+
+
+def _replacement(change: Change) -> Write:
+    return Write(change.name, storage=storage_of(change.before) if isinstance(change.before, torch.Tensor) else None)
 
 
 def _places_ahead(moved: Sequence[Change]) -> Iterator[Change]:
@@ -285,21 +342,69 @@ def _finish_lazy_layers(model: FlatModel) -> None:
         recorder.undo_overwrites({storage_of(tensor) for _, tensor in given.tensors})
 
 
-@contextlib.contextmanager
-def examined(model: FlatModel, dims: Sequence[DynamicDim], setting: Setting) -> Iterator[Findings]:
-    """The block gets the model as it was given, and whatever the block's own calls leave in it is undone as well.
+def _search_all(functions: Sequence[Function], given: Snapshot, setting: Setting) -> list[_Search]:
+    searches: list[_Search] = []
 
-    Each call of the search is made inside `setting()`.
+    @contextlib.contextmanager
+    def rewinding(search: _Search, function: Function) -> Iterator[None]:
+        try:
+            with in_function(function.model.method, len(functions) > 1):
+                yield
+        finally:
+            search.rewind()
+
+    recorder = Recorder()
+    for function in functions:
+        searches.append(_Search(function.model, given, recorder, setting))
+        with rewinding(searches[-1], function):
+            searches[-1].run(function.dims)
+    if all(search.found.is_function for search in searches):
+        for (search, function), (other, _) in itertools.permutations(zip(searches, functions, strict=True), 2):
+            with rewinding(search, function):
+                search.run_after(other)
+    return searches
+
+
+def _together(searches: Sequence[_Search]) -> Findings:
+    parts = [search.found for search in searches]
+    found = Findings(
+        scratch_inputs=[name for part in parts for name in part.scratch_inputs],
+        random_source=next(filter(None, (part.random_source for part in parts)), None),
+        unrepeatable=any(part.unrepeatable for part in parts),
+        caches_sizes=any(part.caches_sizes for part in parts),
+    )
+    found.add(write for part in parts for write in part.writes)
+    in_place = {name for search in searches for name in search.written_in_place}
+    shared = {name for search in searches for name in search.left_shared}
+    found.add(Write(f"its buffer '{name}'", "shared") for name in sorted(in_place & shared))
+    return found
+
+
+@contextlib.contextmanager
+def examined(functions: Sequence[Function], setting: Setting) -> Iterator[Findings]:
+    """Gives the functions the buffers that any of them writes as their `state`, and yields what else there is to find.
+
+    The block gets the model as it was given, and whatever the block's own calls leave in it is undone as well. Each
+    call of the search is made inside `setting()`.
     """
-    files.check_storable(model.inputs)
-    with eager.plain_inference(), setting():
-        _finish_lazy_layers(model)
-    given = Snapshot(model.model)
-    search = _Search(model, given, setting)
+    module = functions[0].model.model
+    for function in functions:
+        files.check_storable(function.model.inputs)
+        with eager.plain_inference(), setting():
+            _finish_lazy_layers(function.model)
+    given = Snapshot(module)
+    storages: set[object] = set()
+    with eager.plain_inference(), _generators_kept():
+        # What is computed from state varies, so a search that knows of more state may find more.
+        while True:
+            searches = _search_all(functions, given, setting)
+            if not (more := {storage for search in searches for storage in search.new_state}):
+                break
+            storages |= more
+            state = Buffers(module, storages)
+            for function in functions:
+                function.model.state = state
     try:
-        with eager.plain_inference(), _generators_kept():
-            search.run(dims)
-        search.rewind()
-        yield search.found
+        yield _together(searches)
     finally:
-        search.rewind()
+        searches[0].rewind()

@@ -53,7 +53,6 @@ class Overwrite:
     memory: torch.UntypedStorage
     before: torch.UntypedStorage
     varies: bool = False
-    by_batch_norm: bool = False
 
     def changed_anything(self) -> bool:
         now, before = (
@@ -72,6 +71,8 @@ class Call:
     """For each, whether it got values from anything but itself and constants."""
     carried: list[object] = dataclasses.field(default_factory=list)
     """The storages from which it read a varying value that an earlier call had left."""
+    used: set[object] = dataclasses.field(default_factory=set)
+    """The storages, older than the call and none of its inputs, that it read or wrote."""
     random_source: str | None = None
     """The operator whose random numbers reached an output or a decision."""
     took_numbers: bool = False
@@ -133,6 +134,8 @@ class Recorder(TorchDispatchMode):
         self._new: set[object] = set()
         self._nudge = 0
         self._in_operator = False
+        self.outputs: list[torch.Tensor] = []
+        """Those of the latest call."""
 
     def record(self, run: Callable[[], object], inputs: Mapping[str, torch.Tensor], nudge: int = 0) -> Call:
         """With a `nudge` of 1 or -1, Python gets a larger or a smaller number whenever it reads a varying one."""
@@ -150,7 +153,9 @@ class Recorder(TorchDispatchMode):
             self,
         ):
             outputs = run()
-        for tensor in _tensors_in(outputs):
+        self.outputs = _tensors_in(outputs)
+        call.used |= set(map(storage_of, self.outputs)) - self._new
+        for tensor in self.outputs:
             call.results.append(self._use(tensor))
         return call
 
@@ -206,7 +211,7 @@ class Recorder(TorchDispatchMode):
             # An integer may become an index, and one out of range would end the process's use of a GPU.
             return tensor + self._nudge if self._nudge and not used_gpus() else tensor
 
-    def _before_write(self, tensor: torch.Tensor, varies: bool, by_batch_norm: bool) -> None:
+    def _before_write(self, tensor: torch.Tensor, varies: bool) -> None:
         storage, call = storage_of(tensor), self._calls[-1]
         for constant in self._constants.pop(storage, []):
             constant.tensor = constant.tensor.clone()
@@ -215,13 +220,13 @@ class Recorder(TorchDispatchMode):
                 memory = tensor.untyped_storage()
                 call.overwrites[storage] = Overwrite(memory, memory.clone())  # type: ignore[no-untyped-call]
             call.overwrites[storage].varies |= varies
-            call.overwrites[storage].by_batch_norm |= by_batch_norm
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self._in_operator:
             return func(*args, **kwargs)
         if func is torch.ops.aten._local_scalar_dense.default:
+            self._calls[-1].used |= {storage_of(args[0])} - self._new
             return func(self._for_python(args[0]))
         if isinstance(func, torch._ops.OpOverload) and func.namespace == "aten":
             # In inference mode, operators such as type_as and dropout arrive whole.
@@ -243,7 +248,7 @@ class Recorder(TorchDispatchMode):
         written = _tensors_in(written_arguments(operator, args, kwargs))
         for tensor in written:
             # A number that Python took from an input may be what is written, or where.
-            self._before_write(tensor, bool(operands) or call.took_numbers, "batch_norm" in name)
+            self._before_write(tensor, bool(operands) or call.took_numbers)
         may_draw = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
         states = _generator_states(leaves) if may_draw else []
 
@@ -254,7 +259,9 @@ class Recorder(TorchDispatchMode):
             # What the memory happened to hold must not look like a constant that changes.
             for tensor in tensors:
                 tensor.zero_()
-        self._new |= set(map(storage_of, tensors)) - set(map(storage_of, _tensors_in(leaves)))
+        operand_storages = set(map(storage_of, _tensors_in(leaves)))
+        self._new |= set(map(storage_of, tensors)) - operand_storages
+        call.used |= operand_storages - self._new
         earlier = [operand.step for operand in operands if isinstance(operand, _Variable)]
         drew = may_draw and not equal(states, _generator_states(leaves))
         if operands or drew:

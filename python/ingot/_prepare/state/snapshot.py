@@ -292,18 +292,20 @@ class Snapshot:
     def changes(self) -> list[Change]:
         return [change for holder, before in self._saved for change in self._changes(holder, before)]
 
+    def entries(self) -> Iterator[tuple[Holder, Any, Any]]:
+        """Every reference that can be replaced, as its holder, its key and the object."""
+        return ((holder, *entry) for holder, entries in self._saved if holder.spell for entry in entries.items())
+
     def iterators(self) -> list[Change]:
         """Where Python's own iterators are kept. Their position can't be seen, so each may have changed."""
-        found = ((holder, key, item) for holder, entries in self._saved for key, item in entries.items())
         return [
             Change(holder, key, item, item)
-            for holder, key, item in found
-            if holder.spell and isinstance(item, Iterator) and type(item).__module__ in ("builtins", "itertools")
+            for holder, key, item in self.entries()
+            if isinstance(item, Iterator) and type(item).__module__ in ("builtins", "itertools")
         ]
 
     def references(self, value: object) -> list[tuple[Holder, Any]]:
-        found = ((holder, key, item) for holder, entries in self._saved for key, item in entries.items())
-        return [(holder, key) for holder, key, item in found if item is value and holder.spell]
+        return [(holder, key) for holder, key, item in self.entries() if item is value]
 
     def restore(self) -> None:
         for holder, before in self._saved:
