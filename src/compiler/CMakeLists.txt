@@ -81,6 +81,7 @@ add_library(ingot_compiler STATIC
   codegen/source.cpp
   codegen/spelling.cpp
   codegen/tensor_maps.cpp
+  codegen/update.cpp
   codegen/upsampling.cpp
   codegen/verify_memory.cpp
   codegen/weights.cpp
@@ -100,6 +101,7 @@ add_library(ingot_compiler STATIC
   passes/decompose_unsupported.cpp
   passes/factor_out_scales.cpp
   passes/fold_scales.cpp
+  passes/formulas.cpp
   passes/formats.cpp
   passes/lower_ordered.cpp
   passes/lower_to_gemm.cpp
@@ -107,6 +109,7 @@ add_library(ingot_compiler STATIC
   passes/masks.cpp
   passes/merge_sibling_matmuls.cpp
   passes/operand_needs.cpp
+  passes/order_updates.cpp
   passes/packing.cpp
   passes/precision_choices.cpp
   passes/quantize.cpp
@@ -116,8 +119,10 @@ add_library(ingot_compiler STATIC
   passes/rewrite.cpp
   passes/simplify.cpp
   passes/split_long_reductions.cpp
+  passes/state_types.cpp
   passes/storage.cpp
   passes/tie_embeddings.cpp
+  passes/update_in_place.cpp
   passes/view_chains.cpp
   passes/weight_uses.cpp
   passes/widen_thin_convolutions.cpp

@@ -11,9 +11,11 @@
 #include "compiler/codegen/place_concats.h"
 #include "compiler/codegen/verify_memory.h"
 #include "compiler/codegen/work.h"
+#include "compiler/ir/functions.h"
 #include "compiler/kernels/embedded.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/quantize.h"
+#include "compiler/passes/state_types.h"
 #include "compiler/pipeline.h"
 #include "compiler/tuning/race_branches.h"
 #include "compiler/tuning/tuner.h"
@@ -39,14 +41,22 @@ class Dump {
   int stages_ = 0;
 };
 
-ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats, const passes::WeightUses& uses, Dump& dump) {
-  const auto step = [&](std::string_view name, ir::Graph result) {
+// Returns a function that replaces the graph by the result of a pass.
+auto steps_on(ir::Graph& graph, Dump& dump) {
+  return [&](std::string_view name, ir::Graph result) {
     graph = std::move(result);
     dump.stage(name, [&] { return to_string(graph); });
     verify(graph);
   };
+}
+
+// The passes that rewrite a graph into the operations that have kernels.
+ir::Graph lower(ir::Graph graph, const passes::Formats& formats, const passes::WeightUses& uses, Dump& dump) {
+  const auto step = steps_on(graph, dump);
   // This goes first because the patterns below compare values, so equal nodes must be one node and scalars folded.
   step("simplify", passes::simplify(graph));
+  // This needs folded indices to tell a slice from a scatter, and the passes below must see attention read the state.
+  if (std::ranges::any_of(graph.outputs, &ir::Output::state)) step("update_in_place", passes::update_in_place(graph));
   // The passes below recognise a quantised layer by its operands, so the scales must be behind it by then.
   step("factor_out_scales", passes::factor_out_scales(graph, formats));
   // This folds the scales that were just combined, and merges the roundings that sibling layers share.
@@ -71,11 +81,19 @@ ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats, const pass
   step("lower_to_gemm", passes::lower_to_gemm(graph, formats));
   // This follows the last simplify, which would remove the copy that marks the packed table.
   step("tie_embeddings", passes::tie_embeddings(graph, formats, uses));
-  // Storage comes last, since it is chosen for the tensors that kernels will really see. Precision and layout both flow
-  // forwards from the Gemms, and only once both are known can one tell where a kernel needs a copy.
+  return graph;
+}
+
+// Storage comes last, since it is chosen for the tensors that kernels will really see, and for state in all functions
+// at once. Precision and layout both flow forwards from the Gemms, and only once both are known can one tell where a
+// kernel needs a copy.
+ir::Graph choose_storage(ir::Graph graph, const passes::Formats& formats, Dump& dump) {
+  const auto step = steps_on(graph, dump);
   step("choose_precision", passes::choose_precision(graph, formats));
   step("choose_layout", passes::choose_layout(graph));
   step("assign_buffers", passes::assign_buffers(graph, formats));
+  // This comes after the last pass that adds a reader of the state.
+  if (std::ranges::any_of(graph.outputs, &ir::Output::state)) step("order_updates", passes::order_updates(graph));
   return graph;
 }
 
@@ -100,14 +118,63 @@ bool tunes(const CompileOptions& options) {
   return options.target.backend == Backend::cuda && options.target.present && options.tune;
 }
 
-// Takes a piece as far as the choice of its kernels, which have no binaries yet.
-codegen::CompiledPiece choose_kernels(Piece piece, const passes::WeightUses& uses, const CompileOptions& options,
-                                      const Toolchain& toolchain, Dump& dump, Reporter& reporter) {
+passes::Formats formats_for(const Piece& piece, const CompileOptions& options) {
+  passes::Formats formats{options.target, options.precision, pins_within(piece, options.choices.pinned)};
+  if (!options.allow_wgmma) formats.target.features = options.target.features.without({Feature::wgmma});
+  return formats;
+}
+
+std::vector<Partition> partition_functions(ir::Graph model, const CompileOptions& options, Reporter& reporter) {
   const Target& target = options.target;
-  const std::map<int, Precision> pinned = pins_within(piece, options.choices.pinned);
-  passes::Formats formats{target, options.precision, pinned};
-  if (!options.allow_wgmma) formats.target.features = target.features.without({Feature::wgmma});
-  piece.graph = run_passes(std::move(piece.graph), formats, uses, dump);
+  std::vector<Partition> functions;
+  for (auto& [name, graph] : ir::split_functions(std::move(model))) {
+    verify(graph);
+    graph =
+        passes::quantize(std::move(graph), {target, options.precision, options.choices.pinned}, options.choices.ranges);
+    const bool has_counts = std::ranges::any_of(graph.dimensions, &Dimension::on_device);
+    Function& outline = functions.emplace_back(partition(std::exchange(graph, {}), target.backend)).outline;
+    outline.name = name;
+    if (has_counts && target.backend == Backend::cuda &&
+        std::ranges::none_of(outline.dimensions, &Dimension::on_device)) {
+      reporter.note(
+          "the host will read each count of sites, since the model also has a branch, a loop, another size that "
+          "depends "
+          "on data or a plugin among its sparse layers; so a run can't be one CUDA graph");
+    }
+  }
+  return functions;
+}
+
+// Lowers every piece, and returns the state tensors that can then be stored narrow.
+std::map<std::string, DType> lower_all(std::vector<Partition>& functions, const CompileOptions& options, Dump& dump) {
+  passes::WeightUses uses;
+  for (const Partition& function : functions) {
+    for (const Piece& piece : function.pieces) uses.add(piece.graph);
+  }
+  passes::StateTypes types;
+  for (Partition& function : functions) {
+    // The steps of control flow copy tensors in their own types.
+    const bool has_control_flow = std::ranges::any_of(function.outline.steps, [](const Step& step) {
+      return std::holds_alternative<step::Repeat>(step.action) || std::holds_alternative<step::Branch>(step.action);
+    });
+    for (Piece& piece : function.pieces) {
+      const passes::Formats formats = formats_for(piece, options);
+      piece.graph = lower(std::move(piece.graph), formats, uses, dump);
+      types.add(piece.graph, formats);
+    }
+    if (has_control_flow) types.keep_all();
+  }
+  return types.narrow();
+}
+
+// Takes a lowered piece as far as the choice of its kernels, which have no binaries yet.
+codegen::CompiledPiece choose_kernels(Piece piece, const std::map<std::string, DType>& narrow_state,
+                                      const CompileOptions& options, const Toolchain& toolchain, Dump& dump,
+                                      Reporter& reporter) {
+  const Target& target = options.target;
+  passes::Formats formats = formats_for(piece, options);
+  formats.narrow_state = narrow_state;
+  piece.graph = choose_storage(std::move(piece.graph), formats, dump);
   piece.graph = codegen::place_concats(std::move(piece.graph), formats);
   const ir::Graph& graph = piece.graph;
   dump.stage("place_concats", [&] { return to_string(graph); });
@@ -153,11 +220,13 @@ codegen::CompiledPiece choose_kernels(Piece piece, const passes::WeightUses& use
 }
 
 // Compiles each distinct source once. They are numbered as the plan's kernels will be.
-void build(std::vector<codegen::CompiledPiece>& pieces, const Toolchain& toolchain, bool gpu, const Dump& dump,
+void build(std::vector<codegen::CompiledFunction>& functions, const Toolchain& toolchain, bool gpu, const Dump& dump,
            Reporter& reporter) {
   std::vector<codegen::CompiledKernel*> kernels;
-  for (codegen::CompiledPiece& piece : pieces) {
-    for (codegen::CompiledKernel& kernel : piece.kernels) kernels.push_back(&kernel);
+  for (codegen::CompiledFunction& function : functions) {
+    for (codegen::CompiledPiece& piece : function.pieces) {
+      for (codegen::CompiledKernel& kernel : piece.kernels) kernels.push_back(&kernel);
+    }
   }
   std::map<std::string, size_t> numbers;
   std::vector<Binary> binaries;
@@ -187,7 +256,7 @@ ir::Graph run_passes(ir::Graph graph, const passes::Formats& formats) {
   Dump none(std::nullopt);
   passes::WeightUses uses;
   uses.add(graph);
-  return run_passes(std::move(graph), formats, uses, none);
+  return choose_storage(lower(std::move(graph), formats, uses, none), formats, none);
 }
 
 Plan compile(ir::Graph graph, const CompileOptions& options, Reporter& reporter) {
@@ -200,37 +269,34 @@ Compilation compile_in_full(ir::Graph graph, const CompileOptions& options, Repo
   note_missing_tensor_cores({target, options.precision}, reporter);
   Dump dump(options.dump_folder);
   dump.stage("imported", [&] { return to_string(graph); });
-  verify(graph);
 
   reporter.progress("optimising", 0, 0);
-  graph =
-      passes::quantize(std::move(graph), {target, options.precision, options.choices.pinned}, options.choices.ranges);
-  const bool has_counts = std::ranges::any_of(graph.dimensions, &Dimension::on_device);
-  Partition parts = partition(std::exchange(graph, {}), target.backend);
-  if (has_counts && target.backend == Backend::cuda &&
-      std::ranges::none_of(parts.outline.dimensions, &Dimension::on_device)) {
-    reporter.note(
-        "the host will read each count of sites, since the model also has a branch, a loop, another size that depends "
-        "on data or a plugin among its sparse layers; so a run can't be one CUDA graph");
+  const std::vector<ir::StateVariable> state = graph.state;
+  const std::vector<ir::EntryPoint> entry_points = graph.functions;
+  std::vector<Partition> partitions = partition_functions(std::move(graph), options, reporter);
+  const std::map<std::string, DType> narrow_state = lower_all(partitions, options, dump);
+  std::vector<codegen::CompiledFunction> functions;
+  for (auto& [pieces, outline] : partitions) {
+    functions.push_back({std::move(outline)});
+    for (Piece& piece : pieces) {
+      functions.back().pieces.push_back(
+          choose_kernels(std::move(piece), narrow_state, options, toolchain, dump, reporter));
+    }
   }
-  passes::WeightUses uses;
-  for (const Piece& piece : parts.pieces) uses.add(piece.graph);
-  std::vector<codegen::CompiledPiece> pieces;
-  for (Piece& piece : parts.pieces)
-    pieces.push_back(choose_kernels(std::move(piece), uses, options, toolchain, dump, reporter));
-  build(pieces, toolchain, target.backend == Backend::cuda, dump, reporter);
+  build(functions, toolchain, target.backend == Backend::cuda, dump, reporter);
 
-  Plan plan = assemble(std::move(parts.outline), pieces, requirements_of(target), reporter);
+  Plan plan = assemble(functions, state, narrow_state, requirements_of(target), reporter);
   plan.precision = name_of(options.precision);
   plan.compiler = strformat("Ingot {}, {}", version_string(), toolchain.version());
-  if (tunes(options)) {
-    const std::string log = tuning::race_branches(plan, target, toolchain, reporter);
+  for (size_t index = 0; tunes(options) && index < plan.functions.size(); ++index) {
+    const std::string log = tuning::race_branches(plan, index, target, toolchain, reporter);
     dump.stage("branches", [&] { return log; });
   }
   dump.stage("plan", [&] { return to_string(plan); });
   verify(plan);
-  codegen::verify_memory(plan.main());
-  std::vector<StoredTensor> tensors = find_stored_tensors(plan, pieces);
+  for (const Function& function : plan.functions) codegen::verify_memory(function);
+  std::vector<StoredTensor> tensors = find_stored_tensors(plan, functions);
+  ir::keep_own_origins(entry_points, plan);
   return {std::move(plan), std::move(tensors)};
 }
 

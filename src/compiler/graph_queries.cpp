@@ -49,7 +49,7 @@ StoredActivations find_stored_activations(const ir::Graph& graph, const std::vec
     };
     for (const int origin : one.sources) {
       for (auto [result, end] = results.equal_range(origin); result != end; ++result) {
-        const auto& [name, value] = result->second;
+        const auto& [name, value, is_state] = result->second;
         if (evaluate(product(graph[value].shape), sizes) > one.count.highest()) continue;
         if (std::ranges::none_of(users[value], is_outside)) continue;
         // If a tensor is stored several times, prefer its fp16 copy, which is the one that can overflow.

@@ -69,11 +69,22 @@ class Cutter {
       if (const auto* loop = node.as<ir::Loop>()) place_results(value, add_loop(node, *loop, operands));
     }
     Values results = ir::output_values(graph_);
+    // A state tensor that is written belongs to the last piece, even if nothing reads it.
+    Values written;
+    for (const Value input : graph_.inputs) {
+      const auto writes = [&](const ir::Output& one) {
+        return one.state && one.name == graph_[input].as<ir::Input>()->name;
+      };
+      if (ir::is_state_input(graph_[input]) && std::ranges::any_of(graph_.outputs, writes)) written.push_back(input);
+    }
     for (const Value check : graph_.checks) {
       results.push_back(check);
       outputs.push_back(allocate(graph_[check]));
     }
-    add_piece(results, std::move(outputs));
+    ir::Graph& last = add_piece(results, std::move(outputs), written);
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      if (graph_.outputs[i].state) last.outputs[i] = {graph_.outputs[i].name, last.outputs[i].value, /*state=*/true};
+    }
     return std::move(steps_);
   }
 
@@ -90,14 +101,15 @@ class Cutter {
     return add_buffer(partition_.outline, Space::arena, 0, tensor.dtype, tensor.shape);
   }
 
-  void add_piece(const Values& results, std::vector<int> outputs) {
-    ir::Extract cut = ir::extract(graph_, {}, results, {}, [&](Value value) { return places_.contains(value); });
+  ir::Graph& add_piece(const Values& results, std::vector<int> outputs, const Values& unread_inputs = {}) {
+    ir::Extract cut =
+        ir::extract(graph_, {}, results, unread_inputs, [&](Value value) { return places_.contains(value); });
     Piece piece{std::move(cut.graph), {}, std::move(outputs), sizes_};
     piece.graph.dimensions = partition_.outline.dimensions;
     take_origins(piece, partition_.outline.origins);
     for (const Value capture : cut.captures) piece.inputs.push_back(places_.at(capture));
     steps_.push_back({step::Segment{static_cast<int>(partition_.pieces.size())}});
-    partition_.pieces.push_back(std::move(piece));
+    return partition_.pieces.emplace_back(std::move(piece)).graph;
   }
 
   // Puts the values in memory, with whatever is computed on the way that later nodes need too. The first also goes
@@ -233,15 +245,28 @@ Partition partition(const ir::Graph& graph, Backend backend) {
   function.origins = graph.origins;
   function.conditions = graph.conditions;
   std::vector<int> inputs;
+  std::map<std::string_view, int> state_buffers;
   for (const Value value : graph.inputs) {
     const ir::Node& node = graph[value];
-    inputs.push_back(add_buffer(function, Space::input, std::ssize(inputs), node.dtype, node.shape));
+    if (ir::is_state_input(node)) {
+      const std::string& name = node.as<ir::Input>()->name;
+      const auto variable = std::ranges::find(graph.state, name, &ir::StateVariable::name);
+      INGOT_CHECK(variable != graph.state.end());
+      inputs.push_back(state_buffers[name] =
+                           add_buffer(function, Space::state, variable - graph.state.begin(), node.dtype, node.shape));
+      continue;
+    }
+    inputs.push_back(add_buffer(function, Space::input, std::ssize(function.inputs), node.dtype, node.shape));
     function.inputs.push_back({node.as<ir::Input>()->name, node.dtype, node.shape, node.as<ir::Input>()->fixed_value});
   }
   std::vector<int> outputs;
   for (const ir::Output& output : graph.outputs) {
     const ir::Node& node = graph[output.value];
-    outputs.push_back(add_buffer(function, Space::output, std::ssize(outputs), node.dtype, node.shape));
+    if (output.state) {
+      outputs.push_back(state_buffers.at(output.name));
+      continue;
+    }
+    outputs.push_back(add_buffer(function, Space::output, std::ssize(function.outputs), node.dtype, node.shape));
     function.outputs.push_back({output.name, node.dtype, node.shape});
   }
   function.steps = Cutter(result, graph, inputs).run(outputs);

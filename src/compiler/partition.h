@@ -24,7 +24,8 @@ struct Piece {
 struct Partition {
   std::vector<Piece> pieces;
   // It has the dimensions, the origins, the ports, the steps, and the buffers that those and the pieces refer to, with
-  // no offsets in the arena yet. A segment's `first` is the index of a piece.
+  // no offsets in the arena yet. A segment's `first` is the index of a piece, and the offset of a buffer in the state
+  // is the index of its tensor.
   Function outline;
 };
 

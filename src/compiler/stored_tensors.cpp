@@ -20,9 +20,7 @@ std::optional<StoredTensor::Spread> spread_of(const ir::Node& node) {
   return StoredTensor::Spread{node.shape, storage.strides, storage.inside->offset - passes::pointer_offset(storage)};
 }
 
-}  // namespace
-
-std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const codegen::CompiledPiece> pieces) {
+std::vector<StoredTensor> tensors_of(const Function& function, std::span<const codegen::CompiledPiece> pieces) {
   std::vector<StoredTensor> tensors;
   int launch = 0;
   for (const codegen::CompiledPiece& piece : pieces) {
@@ -31,7 +29,7 @@ std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const 
     for (const codegen::CompiledKernel& kernel : piece.kernels) {
       // The plan's launch is the candidate's, with buffers in place of operands.
       const std::vector<Argument>& own = kernel.candidate.launch.arguments;
-      INGOT_CHECK(plan.main().launches.at(launch).label == kernel.candidate.launch.label);
+      INGOT_CHECK(function.launches.at(launch).label == kernel.candidate.launch.label);
       for (size_t i = 0; i < own.size(); ++i) {
         if (buffer_in(own[i]) < 0) continue;
         const auto [value, role] = kernel.candidate.operands[buffer_in(own[i])];
@@ -40,20 +38,35 @@ std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const 
         if (!weight && (role != codegen::Operand::Role::written || kernel.candidate.is_external())) continue;
         const ir::Node& node = piece.piece.graph[value];
         if (!is_float(node.dtype) || !seen.insert(value).second) continue;
-        INGOT_CHECK(node.storage.has_value());
-        tensors.push_back({.buffer = buffer_in(plan.main().launches[launch].arguments[i]),
+        tensors.push_back({.buffer = buffer_in(function.launches[launch].arguments[i]),
                            .launch = launch,
                            .weight = weight,
                            .dtype = node.dtype,
-                           .stored = node.storage->dtype,
+                           .stored = passes::storage_of(node).dtype,
                            .count = product(node.shape),
                            .spread = spread_of(node),
-                           .masked = node.storage->masked,
+                           .masked = passes::storage_of(node).masked,
                            .sources = piece.piece.in_model(provenance.sources(value)),
                            .users = piece.piece.in_model(provenance.users(value))});
       }
       ++launch;
     }
+  }
+  return tensors;
+}
+
+}  // namespace
+
+std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const codegen::CompiledFunction> functions) {
+  std::vector<StoredTensor> tensors;
+  int earlier_launches = 0;
+  for (int index = 0; index < std::ssize(functions); ++index) {
+    for (StoredTensor& tensor : tensors_of(plan.functions[index], functions[index].pieces)) {
+      tensor.function = index;
+      tensor.launch += earlier_launches;
+      tensors.push_back(std::move(tensor));
+    }
+    earlier_launches += static_cast<int>(plan.functions[index].launches.size());
   }
   return tensors;
 }

@@ -10,13 +10,15 @@
 namespace ingot {
 
 namespace codegen {
-struct CompiledPiece;
+struct CompiledFunction;
 }
 
 // A floating-point tensor of the model, or a weight.
 struct StoredTensor {
+  int function = 0;
   int buffer = 0;
-  int launch = 0;  // The one that writes it; for a weight, the first that reads it.
+  // The one that writes it; for a weight, the first that reads it. Launches are numbered through all the functions.
+  int launch = 0;
   bool weight = false;
   DType dtype = DType::f32;  // In the model.
   DType stored = DType::f32;
@@ -37,6 +39,6 @@ struct StoredTensor {
 };
 
 // In the order of the launches.
-std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const codegen::CompiledPiece> pieces);
+std::vector<StoredTensor> find_stored_tensors(const Plan& plan, std::span<const codegen::CompiledFunction> functions);
 
 }  // namespace ingot

@@ -132,6 +132,17 @@ void Bindings::bind_input(std::string_view name, const void* data, DType dtype, 
   }
 }
 
+void Bindings::bind_inputs(const NamedTensors& arrays) {
+  for (const Port& port : function_.inputs) {
+    const Tensor* input = find_tensor(arrays, port.name);
+    if (input == nullptr) {
+      fail("there is no array for input '{}' (there is: {})", port.name,
+           arrays.empty() ? "none" : join(arrays, ", ", [](const NamedTensor& named) { return named.name; }));
+    }
+    bind_input(port.name, input->bytes().data(), input->dtype(), input->dims(), /*on_device=*/false);
+  }
+}
+
 void Bindings::bind_output(std::string_view name, void* data, size_t capacity, bool on_device) {
   place(find(name, true), data, capacity, on_device);
 }

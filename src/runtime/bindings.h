@@ -38,12 +38,17 @@ class Bindings {
   explicit Bindings(const Plan& plan, size_t function = 0);
 
   void bind_input(std::string_view name, const void* data, DType dtype, std::span<const int64_t> dims, bool on_device);
+  // Binds every input to the array of its name, and throws if one has none.
+  void bind_inputs(const NamedTensors& arrays);
   void bind_output(std::string_view name, void* data, size_t capacity, bool on_device);
   // The state that runs read and update. It must outlive them.
   void bind_state(ProgramState& state);
 
   // Throws unless the inputs are all bound and agree with each other.
   const Dims& output_dims(std::string_view name);
+
+  // Likewise, and gives the dimensions their values.
+  void resolve_shapes();
 
   // Throws unless all is ready for a run. The accessors below are valid from then until the next binding.
   void check_complete();
@@ -62,7 +67,6 @@ class Bindings {
   Binding& find(std::string_view name, bool is_output);
   void check_input_dims(const Binding& input, std::span<const int64_t> dims) const;
   void place(Binding& binding, const void* data, size_t capacity, bool on_device);
-  void resolve_shapes();
   void reserve_largest_shape(Binding& output) const;
   void check_memory() const;
 

@@ -1,5 +1,6 @@
 #include "runtime/run_plan.h"
 
+#include "base/calls.h"
 #include "base/error.h"
 #include "runtime/load_program.h"
 
@@ -8,24 +9,24 @@ namespace ingot {
 LoadedPlan::LoadedPlan(Plan plan) {
   verify(plan);
   program_ = load_program(std::move(plan));
-  executor_ = program_->make_executor();
+  executors_.resize(program_->plan().functions.size());
   if (!program_->plan().state.empty()) state_.emplace(*program_);
 }
 
 NamedTensors LoadedPlan::run(const NamedTensors& inputs) {
-  const Plan& plan = program_->plan();
-  Bindings bindings(plan);
+  if (state_ && find_tensor(inputs, kCallsKey) != nullptr) state_->reset();
+  std::vector<Call> calls = split_calls(inputs, "the sample");
+  for (auto& [function, tensors] : calls)
+    tensors = call(function.empty() ? 0 : function_index(plan(), function), tensors);
+  return join_calls(calls);
+}
+
+NamedTensors LoadedPlan::call(size_t function, const NamedTensors& inputs) {
+  Bindings bindings(plan(), function);
   if (state_) bindings.bind_state(*state_);
-  for (const Port& port : plan.main().inputs) {
-    const Tensor* input = find_tensor(inputs, port.name);
-    if (input == nullptr) {
-      fail("there is no array for input '{}' (there is: {})", port.name,
-           inputs.empty() ? "none" : join(inputs, ", ", [](const NamedTensor& named) { return named.name; }));
-    }
-    bindings.bind_input(port.name, input->bytes().data(), input->dtype(), input->dims(), /*on_device=*/false);
-  }
+  bindings.bind_inputs(inputs);
   NamedTensors outputs;
-  for (const Port& port : plan.main().outputs) {
+  for (const Port& port : plan().functions[function].outputs) {
     Tensor output(port.dtype, bindings.output_dims(port.name));
     const std::span<std::byte> memory = output.mutable_values<std::byte>();
     bindings.bind_output(port.name, memory.data(), memory.size(), /*on_device=*/false);
@@ -33,8 +34,10 @@ NamedTensors LoadedPlan::run(const NamedTensors& inputs) {
   }
   bindings.check_complete();
 
-  executor_->enqueue(bindings, std::nullopt);
-  executor_->wait();
+  std::unique_ptr<Executor>& executor = executors_[function];
+  if (!executor) executor = program_->make_executor(function);
+  executor->enqueue(bindings, std::nullopt);
+  executor->wait();
   for (auto& [name, tensor] : outputs) {
     const Dims& dims = bindings.output_dims(name);
     tensor = Tensor(tensor.dtype(), dims, tensor.bytes().slice(0, byte_size(tensor.dtype(), dims)));

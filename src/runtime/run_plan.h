@@ -5,19 +5,22 @@
 
 namespace ingot {
 
-// Runs a plan's main function from host tensors to host tensors, on its own back end and with a state of its own.
+// Runs a plan from host tensors to host tensors, on its own back end and with a state of its own.
 class LoadedPlan {
  public:
   explicit LoadedPlan(Plan plan);
 
   const Plan& plan() const { return program_->plan(); }
-  // Arrays that are not inputs are ignored.
+  // Takes the inputs of the main function, and goes on from the state that the last run left. Or it takes several calls
+  // (base/calls.h), which it runs from the initial state, and gives as many. Arrays that are not inputs are ignored.
   NamedTensors run(const NamedTensors& inputs);
 
  private:
+  NamedTensors call(size_t function, const NamedTensors& inputs);
+
   std::unique_ptr<Program> program_;
   std::optional<ProgramState> state_;
-  std::unique_ptr<Executor> executor_;
+  std::vector<std::unique_ptr<Executor>> executors_;  // For each function, once it has run.
 };
 
 inline NamedTensors run_plan(const Plan& plan, const NamedTensors& inputs) { return LoadedPlan(plan).run(inputs); }

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/calls.h"
 #include "base/error.h"
+#include "runtime/addresses.h"
 #include "runtime/cpu/call.h"
 #include "runtime/cuda/kernel_call.h"
 #include "runtime/cuda/module.h"
 #include "runtime/executor.h"
+#include "runtime/steps.h"
 
 namespace ingot {
 
@@ -71,7 +74,9 @@ class Gpu final : public WatchedPlan::Device {
     stream_ = cuda::create_stream(CU_STREAM_NON_BLOCKING);
     piece_ = cuda::allocate_mapped(kPieceBytes);
     for (const Kernel& kernel : plan.kernels) modules_.emplace_back(kernel);
-    for (const Launch& launch : plan.main().launches) modules_[launch.kernel].allow(launch, info_);
+    for (const Function& function : plan.functions) {
+      for (const Launch& launch : function.launches) modules_[launch.kernel].allow(launch, info_);
+    }
   }
 
   uintptr_t allocate(size_t bytes) override {
@@ -127,88 +132,124 @@ std::unique_ptr<WatchedPlan::Device> device_for(const Plan& plan) {
 
 }  // namespace
 
-WatchedPlan::WatchedPlan(const Plan& plan)
-    : StepRunner(plan.main()),
-      plan_(plan),
-      function_(plan.main()),
-      device_(device_for(plan)),
-      spaces_{.weights = device_->share(plan.weight_data),
-              .arena = device_->allocate(function_.arena_size),
-              .faults = device_->allocate(function_.faults.size() * sizeof(uint32_t)),
-              .sizes = device_->allocate(function_.dimensions.size() * sizeof(int64_t))},
-      addresses_(function_, spaces_) {
-  const auto allocate = [&](const Port& port) {
-    return device_->allocate(byte_size(port.dtype, highest_dims(port.shape)));
-  };
-  size_t binding = 0;
-  for (const Port& port : function_.inputs) addresses_.move_port(binding++, inputs_.emplace_back(allocate(port)));
-  for (const Port& port : function_.outputs) addresses_.move_port(binding++, allocate(port));
-  const uintptr_t state = device_->allocate(state_size(plan));
-  addresses_.move_state(state);
-  for (const StateTensor& tensor : plan.state) {
-    if (!tensor.initial) continue;
-    const Weight& initial = plan.weights[*tensor.initial];
-    device_->copy(state + tensor.offset, spaces_.weights + initial.offset, initial.size);
+// Runs one function, in an arena of its own.
+class WatchedPlan::Runner final : private StepRunner {
+ public:
+  Runner(const WatchedPlan& owner, const Function& function, int earlier_launches)
+      : StepRunner(function),
+        function_(function),
+        device_(*owner.device_),
+        earlier_launches_(earlier_launches),
+        spaces_{.weights = owner.weights_,
+                .arena = device_.allocate(function.arena_size),
+                .faults = device_.allocate(function.faults.size() * sizeof(uint32_t)),
+                .sizes = device_.allocate(function.dimensions.size() * sizeof(int64_t))},
+        addresses_(function, spaces_) {
+    const auto allocate = [&](const Port& port) {
+      return device_.allocate(byte_size(port.dtype, highest_dims(port.shape)));
+    };
+    size_t binding = 0;
+    for (const Port& port : function.inputs) addresses_.move_port(binding++, inputs_.emplace_back(allocate(port)));
+    for (const Port& port : function.outputs) addresses_.move_port(binding++, allocate(port));
+    addresses_.move_state(owner.state_);
   }
+
+  void run(Bindings& bindings, const Watcher& watcher) {
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      device_.copy(inputs_[index], integer_address(bindings.all()[index].data), bindings.all()[index].size);
+    }
+    const std::vector<uint32_t> no_faults(function_.faults.size());
+    device_.copy(spaces_.faults, integer_address(no_faults.data()), std::span(no_faults).size_bytes());
+    watcher_ = &watcher;
+    if (function_.steps.empty()) {
+      launch({0, static_cast<int>(function_.launches.size())}, bindings.dimensions());
+    } else {
+      run_steps(bindings);
+    }
+  }
+
+  void peek(int buffer, size_t bytes, const Viewer& viewer) const {
+    INGOT_CHECK(bytes <= static_cast<size_t>(function_.buffers[buffer].size));
+    for (size_t done = 0; done < bytes; done += kPieceBytes) {
+      viewer(device_.peek(addresses_[buffer] + done, std::min(kPieceBytes, bytes - done)));
+    }
+  }
+
+ private:
+  void launch(const step::Segment& segment, const SymbolValues& sizes) override {
+    const bool counts = std::ranges::any_of(function_.dimensions, &Dimension::on_device);
+    std::vector<int64_t> copies(function_.dimensions.size());
+    SymbolValues known = sizes;
+    for (int index = segment.first; index < segment.first + segment.count; ++index) {
+      device_.launch(function_.launches[index], addresses_.all(), sizes);
+      if (counts) {
+        device_.copy(integer_address(copies.data()), spaces_.sizes, std::span(copies).size_bytes());
+        adopt_device_sizes(function_, copies, known);
+      }
+      (*watcher_)(earlier_launches_ + index, known);
+    }
+    std::vector<uint32_t> faults(function_.faults.size());
+    device_.copy(integer_address(faults.data()), spaces_.faults, std::span(faults).size_bytes());
+    report_faults(function_, faults);
+  }
+
+  void copy(int from, int to, int64_t offset, int64_t bytes) override {
+    device_.copy(addresses_[to] + offset, addresses_[from], bytes);
+  }
+
+  int64_t read(int buffer, size_t bytes) override {
+    int64_t value = 0;
+    device_.copy(integer_address(&value), addresses_[buffer], bytes);
+    return value;
+  }
+
+  const Function& function_;
+  Device& device_;
+  int earlier_launches_;
+  Addresses::Fixed spaces_;
+  Addresses addresses_;
+  std::vector<uintptr_t> inputs_;
+  const Watcher* watcher_ = nullptr;
+};
+
+WatchedPlan::WatchedPlan(const Plan& plan)
+    : plan_(plan),
+      device_(device_for(plan)),
+      weights_(device_->share(plan.weight_data)),
+      state_(device_->allocate(state_size(plan))) {
+  int launches = 0;
+  for (const Function& function : plan.functions) {
+    runners_.push_back(std::make_unique<Runner>(*this, function, launches));
+    launches += static_cast<int>(function.launches.size());
+  }
+  reset_state();
 }
 
 WatchedPlan::~WatchedPlan() = default;
 
+void WatchedPlan::reset_state() {
+  for (const StateTensor& tensor : plan_.state) {
+    const int64_t bytes = byte_size(tensor.dtype, tensor.dims);
+    const Bytes zeros = Bytes::allocate(tensor.initial ? 0 : bytes);
+    const uintptr_t initial =
+        tensor.initial ? weights_ + plan_.weights[*tensor.initial].offset : integer_address(zeros.data());
+    device_->copy(state_ + tensor.offset, initial, bytes);
+  }
+}
+
 void WatchedPlan::run(const NamedTensors& inputs, const Watcher& watcher) {
-  Bindings bindings(plan_);
-  for (const Port& port : function_.inputs) {
-    const Tensor* input = find_tensor(inputs, port.name);
-    if (input == nullptr) fail("there is no array for input '{}'", port.name);
-    bindings.bind_input(port.name, input->bytes().data(), input->dtype(), input->dims(), /*on_device=*/false);
-  }
-  bindings.output_dims(function_.outputs.at(0).name);  // Checks the sizes, and gives the dimensions their values.
-  for (size_t index = 0; index < inputs_.size(); ++index) {
-    device_->copy(inputs_[index], integer_address(bindings.all()[index].data), bindings.all()[index].size);
-  }
-  const std::vector<uint32_t> no_faults(function_.faults.size());
-  device_->copy(spaces_.faults, integer_address(no_faults.data()), std::span(no_faults).size_bytes());
-
-  watcher_ = &watcher;
-  if (function_.steps.empty()) {
-    launch({0, static_cast<int>(function_.launches.size())}, bindings.dimensions());
-  } else {
-    run_steps(bindings);
+  if (find_tensor(inputs, kCallsKey) != nullptr) reset_state();
+  for (const auto& [name, tensors] : split_calls(inputs, "the sample")) {
+    const size_t function = name.empty() ? 0 : function_index(plan_, name);
+    Bindings bindings(plan_, function);
+    bindings.bind_inputs(tensors);
+    bindings.resolve_shapes();
+    running_ = runners_[function].get();
+    runners_[function]->run(bindings, watcher);
   }
 }
 
-void WatchedPlan::peek(int buffer, size_t bytes, const Viewer& viewer) {
-  INGOT_CHECK(bytes <= static_cast<size_t>(function_.buffers[buffer].size));
-  for (size_t done = 0; done < bytes; done += kPieceBytes) {
-    viewer(device_->peek(addresses_[buffer] + done, std::min(kPieceBytes, bytes - done)));
-  }
-}
-
-void WatchedPlan::launch(const step::Segment& segment, const SymbolValues& sizes) {
-  const bool counts = std::ranges::any_of(function_.dimensions, &Dimension::on_device);
-  std::vector<int64_t> copies(function_.dimensions.size());
-  SymbolValues known = sizes;
-  for (int index = segment.first; index < segment.first + segment.count; ++index) {
-    device_->launch(function_.launches[index], addresses_.all(), sizes);
-    if (counts) {
-      device_->copy(integer_address(copies.data()), spaces_.sizes, std::span(copies).size_bytes());
-      adopt_device_sizes(function_, copies, known);
-    }
-    (*watcher_)(index, known);
-  }
-  std::vector<uint32_t> faults(function_.faults.size());
-  device_->copy(integer_address(faults.data()), spaces_.faults, std::span(faults).size_bytes());
-  report_faults(function_, faults);
-}
-
-void WatchedPlan::copy(int from, int to, int64_t offset, int64_t bytes) {
-  device_->copy(addresses_[to] + offset, addresses_[from], bytes);
-}
-
-int64_t WatchedPlan::read(int buffer, size_t bytes) {
-  int64_t value = 0;
-  device_->copy(integer_address(&value), addresses_[buffer], bytes);
-  return value;
-}
+void WatchedPlan::peek(int buffer, size_t bytes, const Viewer& viewer) { running_->peek(buffer, bytes, viewer); }
 
 std::future<void> open_gpu_ahead() {
   return std::async(std::launch::async, [] { cuda::primary_context(0); });

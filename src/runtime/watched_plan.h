@@ -1,4 +1,4 @@
-// Runs a plan's main function one launch at a time, on its own back end, and shows what each has left in memory.
+// Runs a plan one launch at a time, on its own back end, and shows what each has left in memory.
 #pragma once
 
 #include <functional>
@@ -6,39 +6,38 @@
 #include <memory>
 
 #include "base/tensor.h"
-#include "runtime/addresses.h"
-#include "runtime/steps.h"
+#include "runtime/plan.h"
 
 namespace ingot {
 
-class WatchedPlan final : private StepRunner {
+class WatchedPlan {
  public:
-  // Gets the index of the launch that has just ended, and the sizes that it had.
+  // Gets the index of the launch that has just ended, counted through all the functions, and the sizes that it had.
   using Watcher = std::function<void(int launch, const SymbolValues& sizes)>;
 
   // The plan must outlive this, and suit this machine.
   explicit WatchedPlan(const Plan& plan);
-  ~WatchedPlan() override;
+  ~WatchedPlan();
 
+  // It takes what LoadedPlan::run does.
   void run(const NamedTensors& inputs, const Watcher& watcher);
-  // For a watcher: shows the first bytes of a buffer, in pieces of whole elements.
+  // For a watcher: shows the first bytes of a buffer of the function that is running, in pieces of whole elements.
   using Viewer = std::function<void(std::span<const std::byte>)>;
   void peek(int buffer, size_t bytes, const Viewer& viewer);
 
   class Device;
 
  private:
-  void launch(const step::Segment& segment, const SymbolValues& sizes) override;
-  void copy(int from, int to, int64_t offset, int64_t bytes) override;
-  int64_t read(int buffer, size_t bytes) override;
+  class Runner;
+
+  void reset_state();
 
   const Plan& plan_;
-  const Function& function_;
   std::unique_ptr<Device> device_;
-  Addresses::Fixed spaces_;
-  Addresses addresses_;
-  std::vector<uintptr_t> inputs_;
-  const Watcher* watcher_ = nullptr;
+  uintptr_t weights_;
+  uintptr_t state_;
+  std::vector<std::unique_ptr<Runner>> runners_;  // One for each function.
+  const Runner* running_ = nullptr;
 };
 
 // The first use of the GPU takes a few hundred milliseconds. This spends them on another thread, and leaves any failure

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "compiler/external/formula.h"
 #include "compiler/ir/infer.h"
+#include "runtime/bindings.h"
 
 namespace ingot::test {
 namespace {
@@ -217,13 +218,13 @@ class Parser {
     }
     if (words.take("dimension")) {
       dimension(words);
-    } else if (words.take("output")) {
+    } else if (const bool is_next = words.take("next"); is_next || words.take("output")) {
       std::string name(words.rest().substr(1));
       if (words.rest().starts_with('\'')) {
         name = words.quoted("'");
         words.expect("=");
       }
-      scope.graph.outputs.push_back({name, scope.find(words.word())});
+      scope.graph.outputs.push_back({name, scope.find(words.word()), is_next});
     } else if (words.take("keep")) {
       scope.graph.checks.push_back(scope.find(words.word()));
     } else if (words.take("inputs")) {
@@ -406,6 +407,11 @@ class Parser {
   // The elements of a braced list are evaluated in order, which the cases rely on.
   ir::Op operation(Words& words, const std::string& name, const ir::Node& node) {
     if (words.take("input")) return ir::Input{words.rest().empty() ? name.substr(1) : words.quoted("'")};
+    if (words.take("state")) {
+      const std::string own = words.rest().empty() ? name.substr(1) : words.quoted("'");
+      model_.state.push_back({own, node.dtype, highest_dims(node.shape)});
+      return ir::Input{.name = own, .state = true};
+    }
     if (words.take("constant")) return constant(words, node);
     if (words.take("index")) return ir::Index{expr(words.word("\n"), node.shape)};
     if (words.take("view")) {

@@ -21,7 +21,7 @@ using ir::Value;
 struct Shared {
   Plan plan;
   WeightStore weights;
-  std::map<int64_t, int> weight_buffers;    // By offset.
+  std::map<int64_t, int> weight_buffers;    // Those of the last function, by offset.
   std::map<std::string_view, int> kernels;  // By source.
 };
 
@@ -30,7 +30,7 @@ class PieceAssembler {
  public:
   PieceAssembler(Shared& shared, const CompiledPiece& compiled)
       : shared_(shared),
-        function_(shared.plan.main()),
+        function_(shared.plan.functions.back()),
         compiled_(compiled),
         graph_(compiled.piece.graph),
         faults_(graph_, compiled.fusion, shared.plan.requirements) {
@@ -51,7 +51,8 @@ class PieceAssembler {
         if (operand.role == Operand::Role::read) return {buffer_of(operand.value), Access::read};
         // Of several launches that compute one tensor, each builds on the one before.
         written_now.insert(operand.value);
-        return {buffer_of(operand.value), written.contains(operand.value) ? Access::read_write : Access::write};
+        const bool in_part = written.contains(operand.value) || graph_[operand.value].is<ir::Update>();
+        return {buffer_of(operand.value), in_part ? Access::read_write : Access::write};
       });
       written.merge(written_now);
       const auto [known, is_new] = shared_.kernels.emplace(candidate.source, shared_.plan.kernels.size());
@@ -77,6 +78,7 @@ class PieceAssembler {
   int buffer_of(Value value) {
     if (const auto known = buffers_.find(value); known != buffers_.end()) return known->second;
     if (compiled_.fusion.weight[value]) return buffers_[value] = weight_buffer(value);
+    if (graph_[value].is<ir::Update>()) return buffers_[value] = buffer_of(graph_[value].operands[ir::Update::kData]);
     Buffer buffer{Space::arena, 0, passes::stored_bytes(graph_, value)};
     if (const ir::Storage& storage = passes::storage_of(graph_[value]); storage.inside) {
       const int base = buffer_of(storage.inside->base);
@@ -135,19 +137,47 @@ void add_pieces(Shared& shared, std::span<const CompiledPiece> pieces, Steps& st
   }
 }
 
-}  // namespace
-
-Plan assemble(Function outline, std::span<const CompiledPiece> pieces, const Requirements& requirements,
-              Reporter& reporter) {
-  Shared shared{{.requirements = requirements}};
-  Function& function = shared.plan.functions.emplace_back(std::move(outline));
-  add_pieces(shared, pieces, function.steps);
+void add_function(Shared& shared, const CompiledFunction& compiled) {
+  Function& function = shared.plan.functions.emplace_back(compiled.outline);
+  for (Buffer& buffer : function.buffers) {
+    if (buffer.space != Space::state) continue;
+    const StateTensor& tensor = shared.plan.state[buffer.offset];
+    buffer = {Space::state, tensor.offset, byte_size(tensor.dtype, tensor.dims)};
+  }
+  shared.weight_buffers.clear();
+  add_pieces(shared, compiled.pieces, function.steps);
   const auto is_segment = [](const Step& step) { return std::holds_alternative<step::Segment>(step.action); };
   if (std::ranges::all_of(function.steps, is_segment)) function.steps.clear();
   chain(function.launches);
   place_in_arena(function);
-  std::move(shared.weights).write(shared.plan, reporter);
-  return std::move(shared.plan);
+}
+
+}  // namespace
+
+Plan assemble(std::span<const CompiledFunction> functions, std::span<const ir::StateVariable> state,
+              const std::map<std::string, DType>& narrow_state, const Requirements& requirements, Reporter& reporter) {
+  Shared shared{{.requirements = requirements}};
+  Plan& plan = shared.plan;
+  for (const ir::StateVariable& variable : state) {
+    const auto narrow = narrow_state.find(variable.name);
+    const int64_t offset = (state_size(plan) + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+    plan.state.push_back(
+        {variable.name, narrow != narrow_state.end() ? narrow->second : variable.dtype, variable.dims, offset});
+  }
+  for (const CompiledFunction& function : functions) add_function(shared, function);
+
+  ir::Graph initial_values;
+  for (size_t i = 0; i < state.size(); ++i) {
+    if (!state[i].initial) continue;
+    ir::Builder(initial_values).constant(*state[i].initial, state[i].name);
+    ir::Node& node = initial_values.nodes.back();
+    node.storage = {plan.state[i].dtype, passes::row_major_strides(node.shape)};
+  }
+  for (size_t i = 0, value = 0; i < state.size(); ++i) {
+    if (state[i].initial) plan.state[i].initial = shared.weights.add(initial_values, static_cast<Value>(value++));
+  }
+  std::move(shared.weights).write(plan, reporter);
+  return std::move(plan);
 }
 
 }  // namespace ingot::codegen

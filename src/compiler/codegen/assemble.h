@@ -19,9 +19,14 @@ struct CompiledPiece {
   std::vector<CompiledKernel> kernels;
 };
 
-// Completes a partition's outline into a plan of one function, whose launches are a chain. The caller fills in the
-// plan's description.
-Plan assemble(Function outline, std::span<const CompiledPiece> pieces, const Requirements& requirements,
-              Reporter& reporter);
+struct CompiledFunction {
+  Function outline;
+  std::vector<CompiledPiece> pieces;
+};
+
+// Completes the outlines into a plan, in which each function's launches are a chain. `narrow_state` is that of Formats.
+// The caller fills in the plan's description.
+Plan assemble(std::span<const CompiledFunction> functions, std::span<const ir::StateVariable> state,
+              const std::map<std::string, DType>& narrow_state, const Requirements& requirements, Reporter& reporter);
 
 }  // namespace ingot::codegen

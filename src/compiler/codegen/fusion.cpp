@@ -128,6 +128,8 @@ class Fuser {
       add(facts.after, *member);
     } else if (const auto* reduce = node.as<ir::Reduce>()) {
       open({graph_[node.operands[0]].shape, reduce->axes}, {value, ir::coordinates(node.shape), true});
+    } else if (const auto* update = node.as<ir::Update>()) {
+      open({graph_[node.operands[ir::Update::kUpdates]].shape}, {value, update->target});
     } else if (has_own_kernel(node) || passes::is_required(node) || worth_storing(value)) {
       open({node.shape}, {value, ir::coordinates(node.shape)});
     }
@@ -161,7 +163,8 @@ class Fuser {
     const Group& group = fusion_.groups[index];
     const Node& node = graph_[value];
     if (node.is<ir::Result>()) return Member{value};
-    if (group.members.size() >= kMostMembers || stands_alone(graph_[group.anchor()])) return std::nullopt;
+    if (group.members.size() >= kMostMembers || node.is<ir::Update>() || stands_alone(graph_[group.anchor()]))
+      return std::nullopt;
     if (const std::optional<Upsampling> upsampling = as_upsampling(graph_, value)) {
       const Member* small = member_of(index, upsampling->source);
       if (small == nullptr || small->upsampled) return std::nullopt;
@@ -266,9 +269,12 @@ void verify(const ir::Graph& graph, const Fusion& fusion) {
     const auto is_there = [&](Value operand) { return is_present(passes::look_through_views(graph, operand).value); };
     return present[value] = std::ranges::all_of(graph[value].operands, is_there);
   };
+  std::set<Value> overwritten;
   for (const Group& group : fusion.groups) {
     const Reach reach = reach_of(graph, fusion, group);
-    for (const Value value : reach.read) INGOT_CHECK(is_present(value));
+    for (const Value value : reach.read) INGOT_CHECK(is_present(value) && !overwritten.contains(value));
+    if (const Node& anchor = graph[group.anchor()]; anchor.is<ir::Update>())
+      overwritten.insert(anchor.operands[ir::Update::kData]);
     for (const Value value : reach.inlined) {
       INGOT_CHECK(ir::execution_of(graph[value]) == ir::Execution::inlined);
     }

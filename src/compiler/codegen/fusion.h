@@ -25,7 +25,7 @@ struct Member {
 
 // What one kernel computes.
 struct Group {
-  Shape domain;                 // The anchor's shape, or for a reduction its operand's.
+  Shape domain;                 // The anchor's shape; for a reduction its operand's, and for an Update its updates'.
   std::vector<int> reduced;     // Axes of the domain.
   std::vector<Member> members;  // In graph order. The first is the anchor.
 

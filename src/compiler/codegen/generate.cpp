@@ -81,6 +81,7 @@ constexpr std::array kFamilies{
     KernelFamily{anchored_by<ir::Attention>, {Feature::fp16_mma}, of_job<generate_attention>},
     KernelFamily{anchored_by<ir::Scan>, {}, just_one<generate_scan>},
     KernelFamily{anchored_by<ir::Scatter>, {}, just_one<generate_scatter>},
+    KernelFamily{anchored_by<ir::Update>, {}, just_one<generate_update>},
     KernelFamily{anchored_by<ir::Merge>, {}, just_one<generate_merge>},
     KernelFamily{anchored_by<ir::Table>, {}, just_one<generate_table>},
     KernelFamily{anchored_by<ir::Find>, {}, just_one<generate_find>},
@@ -132,7 +133,7 @@ Launch with_buffers(const Candidate& candidate, const std::function<PointerArgum
 
 bool is_short(const Job& job) {
   constexpr int64_t kMostElements = 2 << 20;
-  return job.tuned(product(job.anchor().shape)) <= kMostElements;
+  return job.tuned(product(job.anchor().is<ir::Update>() ? job.group.domain : job.anchor().shape)) <= kMostElements;
 }
 
 bool runs_backwards(const Job& job) {

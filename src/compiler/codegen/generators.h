@@ -18,6 +18,7 @@ std::vector<Candidate> generate_rows(const Job& job, size_t most);
 Candidate finish_items(const Job& job, Source& source, std::string_view kind, const Expr& count, int64_t together);
 Candidate generate_scan(const Job& job);
 Candidate generate_scatter(const Job& job);
+Candidate generate_update(const Job& job);
 Candidate generate_merge(const Job& job);
 // One launch empties a Table, and the next fills it.
 Candidate generate_empty_table(const Job& job);

@@ -93,7 +93,7 @@ std::string WeightStore::unique_name(const Recipe& recipe) {
   return name;
 }
 
-Buffer WeightStore::place(const ir::Graph& graph, ir::Value value) {
+int WeightStore::add(const ir::Graph& graph, ir::Value value) {
   const Recipe& recipe = recipe_of(graph, value);
   const ir::Storage& storage = passes::storage_of(graph[value]);
   const std::string key = strformat("{} {} {}", recipe.fingerprint, name_of(storage.dtype), to_string(storage.strides));
@@ -104,7 +104,12 @@ Buffer WeightStore::place(const ir::Graph& graph, ir::Value value) {
     weights_.push_back({.name = unique_name(recipe), .offset = size_, .size = bytes});
     size_ += (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
   }
-  return {Space::weights, weights_[position->second].offset, weights_[position->second].size};
+  return static_cast<int>(position->second);
+}
+
+Buffer WeightStore::place(const ir::Graph& graph, ir::Value value) {
+  const int index = add(graph, value);
+  return {Space::weights, weights_[index].offset, weights_[index].size};
 }
 
 void WeightStore::write(Plan& plan, Reporter& reporter) && {

@@ -15,8 +15,10 @@ namespace ingot::codegen {
 // doesn't depend on its training.
 class WeightStore {
  public:
-  // Where the constant will lie, in the order of first use, which is the order in which memory streams best. The graph
-  // must outlive this.
+  // Returns the constant's index among the plan's weights. They lie in the order of first use, which is the order in
+  // which memory streams best. The graph must be complete, and outlive this.
+  int add(const ir::Graph& graph, ir::Value value);
+  // Adds the constant, and says where it will lie.
   Buffer place(const ir::Graph& graph, ir::Value value);
 
   // Fills in the plan's weights. A finite one that is too large for its stored type becomes the largest finite one,

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "compiler/ir/traits.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 namespace {
@@ -14,15 +15,16 @@ constexpr size_t kMostExprNodes = 1024;
 Expr bytes_of(const Job& job) {
   const auto bytes = [&](ir::Value value, bool whole) {
     const ir::Node& node = job.graph[value];
-    INGOT_CHECK(node.storage.has_value());
     const Expr elements = product(node.shape);
-    return (whole ? elements : min(elements, product(job.group.domain))) * size_of(node.storage->dtype);
+    return (whole ? elements : min(elements, product(job.group.domain))) * size_of(passes::storage_of(node).dtype);
   };
   // Any other kernel reads at most one element of each tensor for each element of its domain, so a lookup doesn't count
   // the whole embedding.
   const bool reads_all = ir::is_contraction(job.anchor()) || job.anchor().is<ir::External>();
   Expr total;
   for (const ir::Value value : tensors_read(job.graph, job.fusion, job.group)) total = total + bytes(value, reads_all);
+  // What it writes has been counted as a read of its data.
+  if (job.anchor().is<ir::Update>()) return total;
   for (const Member& member : job.group.members) {
     if (job.fusion.stored[member.value]) total = total + bytes(member.value, true);
   }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <type_traits>
+#include <utility>
 
 #include "base/error.h"
 #include "compiler/interpreter/elements.h"
@@ -57,6 +58,23 @@ T integer_power(T base, T exponent) {
   return result;
 }
 
+// The high and the low word of a product.
+std::pair<uint64_t, uint64_t> multiply_wide(uint64_t a, uint64_t b) {
+  __extension__ using Wide = unsigned __int128;
+  return {static_cast<uint64_t>(Wide{a} * b >> 64U), a * b};
+}
+
+uint64_t philox(uint64_t seed, uint64_t draw, uint64_t position) {
+  std::array<uint64_t, 4> block{position / 4 + 1, draw, 0, 0};
+  for (uint64_t round = 0; round < 10; ++round) {
+    const auto [high0, low0] = multiply_wide(0xD2E7470EE14C6C93, block[0]);
+    const auto [high1, low1] = multiply_wide(0xCA5A826395121157, block[2]);
+    block = {high1 ^ block[1] ^ (seed + round * 0x9E3779B97F4A7C15), low1,
+             high0 ^ block[3] ^ round * 0xBB67AE8584CAA73B, low0};
+  }
+  return block.at(position % 4);
+}
+
 // A run of each operand, short enough to stay in the first-level cache. Results replace the first operand.
 template <class T>
 struct Chunk {
@@ -73,7 +91,7 @@ struct Chunk {
       } else if constexpr (std::is_invocable_v<Function, T, T>) {
         a[i] = static_cast<T>(function(a[i], b[i]));
       } else {
-        a[i] = function(a[i], b[i], c[i]);
+        a[i] = static_cast<T>(function(a[i], b[i], c[i]));
       }
     }
   }
@@ -153,6 +171,7 @@ void apply(MapOp op, Chunk<T>& chunk, uint64_t width) {
     case MapOp::equal: return chunk.apply([](T a, T b) { return a == b; });
     case MapOp::less: return chunk.apply([](T a, T b) { return a < b; });
     case MapOp::less_equal: return chunk.apply([](T a, T b) { return a <= b; });
+    case MapOp::philox: return integers([](uint64_t a, uint64_t b, uint64_t c) { return philox(a, b, c); });
     case MapOp::select: return chunk.apply([](T condition, T a, T b) { return condition != 0 ? a : b; });
   }
 }

@@ -22,6 +22,8 @@ Tensor evaluate_index(const ir::Index& index, const Dims& dims);
 Tensor evaluate_view(const ir::View& view, const Tensor& x, const Dims& dims);
 Tensor evaluate_concat(const ir::Concat& concat, std::span<const Tensor> parts, const Dims& dims);
 Tensor evaluate_gather(const ir::Gather& gather, std::span<const Tensor> operands, const Dims& dims);
+// The row's index is the coordinate after the updates' own.
+Tensor evaluate_update(std::span<const Expr> target, std::span<const Tensor> operands);
 
 // These accumulate floats in double. They share no code with `decompose`, so that each can check the other.
 Tensor evaluate_matmul(const Tensor& a, const Tensor& b, const Dims& dims);

@@ -186,6 +186,13 @@ class Interpreter {
                          [&](const ir::Reduce& reduce) { return evaluate_reduce(reduce, x[0], dims); },
                          [&](const ir::Scan& scan) { return evaluate_scan(scan, x[0]); },
                          [&](const ir::Scatter& scatter) { return evaluate_scatter(scatter, x); },
+                         [&](const ir::Update& update) {
+                           const Dims& own = x[ir::Update::kUpdates].dims();
+                           std::vector<Expr> target = bound(update.target, own);
+                           const Expr index = ir::coordinate(static_cast<int>(own.size()), element_count(dims));
+                           for (Expr& at : target) at = substitute(at, {{std::string(ir::Update::kIndex), index}});
+                           return evaluate_update(target, x);
+                         },
                          [&](const ir::Sort& sort) { return evaluate_sort(sort, x[0], dims); },
                          [&](const ir::Merge& merge) {
                            return evaluate_merge(merge, x[ir::Merge::kKeys], x[ir::Merge::kRuns], dims);

@@ -217,4 +217,31 @@ Tensor evaluate_gather(const ir::Gather& gather, std::span<const Tensor> operand
   return result;
 }
 
+Tensor evaluate_update(std::span<const Expr> target, std::span<const Tensor> operands) {
+  const Tensor& data = operands[ir::Update::kData];
+  const Tensor& updates = operands[ir::Update::kUpdates];
+  const Dims& dims = updates.dims();
+  Tensor result(data.dtype(), data.dims(), Bytes::copy_of(data.bytes().text()));
+  const int64_t size = size_of(data.dtype());
+  std::vector<bool> written(data.count());
+  ExprProgram program(target, dims.size() + 1);
+  const std::span<int64_t> at = program.coordinates().first(dims.size());
+  int64_t& index = program.coordinates().back();
+  for (int64_t position = 0; position < updates.count(); ++position, step_coordinates(at, dims)) {
+    if (operands.size() > ir::Update::kIndices)
+      index = operands[ir::Update::kIndices].integer_at(position / dims.back());
+    if (index < 0) continue;
+    program.run();
+    int64_t to = 0;
+    for (size_t axis = 0; axis < target.size(); ++axis) {
+      INGOT_CHECK(program.result(axis) >= 0 && program.result(axis) < data.dims()[axis]);
+      to = to * data.dims()[axis] + program.result(axis);
+    }
+    INGOT_CHECK(!written[to]);
+    written[to] = true;
+    std::memcpy(result.mutable_values<std::byte>().data() + to * size, updates.bytes().data() + position * size, size);
+  }
+  return result;
+}
+
 }  // namespace ingot::interpreter

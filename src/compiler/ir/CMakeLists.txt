@@ -4,6 +4,7 @@ add_library(ingot_ir STATIC
   builder_sizes.cpp
   decompose.cpp
   external.cpp
+  functions.cpp
   graph.cpp
   infer.cpp
   ops.cpp

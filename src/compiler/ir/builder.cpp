@@ -8,7 +8,10 @@
 namespace ingot::ir {
 
 Value Builder::add_node(Op op, std::vector<Value> operands, DType dtype, Shape shape) {
-  graph_.nodes.push_back({std::move(op), std::move(operands), dtype, std::move(shape), origins_, std::nullopt});
+  int function = 0;
+  for (const Value operand : operands) function = std::max(function, graph_[operand].function);
+  graph_.nodes.push_back(
+      {std::move(op), std::move(operands), dtype, std::move(shape), origins_, std::nullopt, function});
   return graph_.size() - 1;
 }
 

@@ -3,7 +3,11 @@
 namespace ingot::ir {
 
 Graph empty_like(const Graph& graph) {
-  return {.dimensions = graph.dimensions, .origins = graph.origins, .conditions = graph.conditions};
+  return {.dimensions = graph.dimensions,
+          .origins = graph.origins,
+          .conditions = graph.conditions,
+          .state = graph.state,
+          .functions = graph.functions};
 }
 
 void copy_ports(const Graph& from, std::span<const Value> renamed, Graph& to) {

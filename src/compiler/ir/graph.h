@@ -40,6 +40,7 @@ struct Node {
   Shape shape;
   std::vector<int> origins;  // Ascending indices into Graph::origins.
   std::optional<Storage> storage;
+  int function = 0;  // An index into Graph::functions. A constant that was added after the import has 0 in any case.
 
   template <class T>
   const T* as() const {
@@ -55,6 +56,23 @@ struct Node {
 struct Output {
   std::string name;
   Value value = 0;
+  bool state = false;  // It is no port, but the value that the state tensor of this name has after the run.
+};
+
+// A tensor that outlives a run. Functions read it as an Input, and give its next value as an Output.
+struct StateVariable {
+  std::string name;
+  DType dtype = DType::f32;
+  Dims dims;
+  std::optional<Tensor> initial;  // Without one it starts as zeros.
+};
+
+// One of the entry points that a graph holds side by side. See ir/functions.h.
+struct EntryPoint {
+  std::string name;
+  std::vector<Dimension> dimensions;
+  std::vector<Condition> conditions;
+  int origins_end = 0;  // Its origins are those from the previous function's end up to this.
 };
 
 struct Graph {
@@ -67,12 +85,14 @@ struct Graph {
   std::vector<Value> checks;
   std::vector<Condition> conditions;
   std::vector<Output> tensors;  // The model's names for its inputs and its nodes' results. Passes drop them.
+  std::vector<StateVariable> state;
+  std::vector<EntryPoint> functions;  // Empty if the graph is the model's only function.
 
   const Node& operator[](Value value) const { return nodes[value]; }
   Value size() const { return static_cast<Value>(nodes.size()); }
 };
 
-// Starts a graph from another. The result has the same dimensions, conditions and origins, and no nodes or ports.
+// Starts a graph from another. The result has all that the other has but its nodes and ports.
 Graph empty_like(const Graph& graph);
 // Gives `to` the inputs, outputs and checks of `from`, whose value v has become `renamed[v]`.
 void copy_ports(const Graph& from, std::span<const Value> renamed, Graph& to);
@@ -83,6 +103,8 @@ auto branch_inputs(const If& op, size_t side, const auto& operands) {
   return std::span(operands).subspan(first, op.branches.at(side)->inputs.size());
 }
 
+inline bool is_state_input(const Node& node) { return node.is<Input>() && node.as<Input>()->state; }
+inline bool is_port(const Node& node) { return node.is<Input>() && !node.as<Input>()->state; }
 inline bool is_sparse_gemm(const Node& node) { return node.is<Gemm>() && node.as<Gemm>()->sparse; }
 
 // Throws unless every node's operands, attributes, dtype and shape agree.

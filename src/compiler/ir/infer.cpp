@@ -178,6 +178,17 @@ class Rules {
     return {operand(0).dtype, data};
   }
 
+  Type operator()(const Update& update) const {
+    expect_operands(count() > Update::kIndices ? 3 : 2);
+    check_source_rank(update.target, operand(Update::kData));
+    if (count() > Update::kIndices) {
+      const Shape& updates = operand(Update::kUpdates).shape;
+      if (updates.empty()) fail("updates with indices need an axis");
+      check_type("the indices", operand(Update::kIndices), {DType::i64, {updates.begin(), updates.end() - 1}});
+    }
+    return {common_dtype(0, 2), operand(Update::kData).shape};
+  }
+
   Type operator()(const Sort& /*op*/) const {
     expect_operands(1);
     const Shape& keys = operand(0).shape;

@@ -42,6 +42,7 @@ struct Input {
   // If the graph has a constant in this input's place and checks that the two are equal, this spells the constant for
   // messages.
   std::string fixed_value;
+  bool state = false;  // It is no port, but the value that the state tensor of this name has when the run starts.
 };
 
 struct Constant {
@@ -110,6 +111,9 @@ enum class MapOp : uint8_t {
   equal,
   less,
   less_equal,
+  // Takes an int64 seed, the number of a draw and a position in it, and gives 64 random bits. They are the word at that
+  // position in the stream of Philox4x64-10 whose key is {seed, 0} and whose counter starts at {1, draw, 0, 0}.
+  philox,
   // A boolean, the value where it is true, the value where it is false.
   select,
 };
@@ -160,6 +164,18 @@ struct Scatter {
   enum Operand : uint8_t { kData, kIndices, kUpdates };
   std::optional<ReduceOp> op;
   bool sorted = false;  // The indices are known never to decrease along U.
+};
+
+// The data, with each element of the updates written to the coordinates `target`. It works in place, so the data is a
+// state tensor or another Update of one, and its kernel touches only the elements that it writes.
+//
+// The target is over the updates' coordinates. If there are indices, which are int64 and have the updates' shape
+// without its last axis, the target may use that row's index as the symbol kIndex. A row with a negative index is
+// dropped. No two elements have the same target.
+struct Update {
+  enum Operand : uint8_t { kData, kUpdates, kIndices };
+  static constexpr std::string_view kIndex = "$index";
+  std::vector<Expr> target;
 };
 
 // A stable top-K argsort. It takes keys [R, N] and gives the int32 positions [R, K] of the first K <= N in sorted
@@ -315,8 +331,8 @@ struct Gemm {
 };
 
 using Op =
-    std::variant<Input, Constant, Index, Map, View, Concat, Gather, Reduce, Scan, Scatter, Sort, Merge, Table, Find,
-                 Compact, Check, Measure, If, Loop, External, Result, MatMul, Conv, SparseConv, Attention, Gemm>;
+    std::variant<Input, Constant, Index, Map, View, Concat, Gather, Reduce, Scan, Scatter, Update, Sort, Merge, Table,
+                 Find, Compact, Check, Measure, If, Loop, External, Result, MatMul, Conv, SparseConv, Attention, Gemm>;
 
 MapOp rounding_to(QuantType quant);
 std::optional<QuantType> quant_type_of(MapOp op);

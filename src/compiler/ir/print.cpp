@@ -75,7 +75,7 @@ std::string body_of(const Graph& model, const Graph& graph, const std::string& i
   for (Value value = 0; value < graph.size(); ++value) text += line_of(model, graph, value, indent);
   if (!std::ranges::is_sorted(graph.inputs)) text += strformat("{}inputs %{}\n", indent, join(graph.inputs, " %"));
   for (const Output& output : graph.outputs)
-    text += strformat("{}output '{}' = %{}\n", indent, output.name, output.value);
+    text += strformat("{}{} '{}' = %{}\n", indent, output.state ? "next" : "output", output.name, output.value);
   for (const Value check : graph.checks) text += strformat("{}keep %{}\n", indent, check);
   return text;
 }
@@ -86,7 +86,7 @@ std::string to_string(const Op& op) {
   return match(
       op,
       Overloaded{
-          [](const Input& input) { return strformat("input '{}'", input.name); },
+          [](const Input& input) { return strformat("{} '{}'", input.state ? "state" : "input", input.name); },
           [](const Constant& constant) { return std::string(constant.in_memory ? "constant in memory" : "constant"); },
           [](const Index& index) { return "index " + to_string(index.value); },
           [](const Map& map) { return std::string(name_of(map.op)); },
@@ -105,6 +105,7 @@ std::string to_string(const Op& op) {
             return strformat("scatter {}{}", scatter.op ? name_of(*scatter.op) : "replace",
                              scatter.sorted ? " sorted" : "");
           },
+          [](const Update& update) { return "update " + to_string(update.target); },
           [](const Sort& sort) { return std::string(sort.descending ? "sort descending" : "sort"); },
           [](const Merge& merge) { return std::string(merge.descending ? "merge descending" : "merge"); },
           [](const Table&) { return std::string("table"); },

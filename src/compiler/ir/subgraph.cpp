@@ -20,6 +20,7 @@ bool uses_dimensions(const Node& node) {
   if (const auto* index = node.as<Index>(); index != nullptr && any_dimension_in({&index->value, 1})) return true;
   if (const auto* view = node.as<View>(); view != nullptr && any_dimension_in(view->source)) return true;
   if (const auto* gather = node.as<Gather>(); gather != nullptr && any_dimension_in(gather->source)) return true;
+  if (const auto* update = node.as<Update>(); update != nullptr && any_dimension_in(update->target)) return true;
   return any_dimension_in(node.shape);
 }
 

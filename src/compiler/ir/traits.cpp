@@ -20,6 +20,7 @@ Traits traits(const Op& op) {
                        [](const Reduce&) { return Traits(reduction, none, foldable, reduced); },
                        [](const Scan&) { return Traits(reduction, none, foldable, anchored); },
                        [](const Scatter&) { return Traits(movement, none, foldable, anchored); },
+                       [](const Update&) { return Traits(movement, none, foldable, standalone); },
                        [](const Sort&) { return Traits(sorting, none, foldable, lowered); },
                        [](const Merge&) { return Traits(sorting, none, foldable, anchored); },
                        [](const Table&) { return Traits(lookup, none, kernel_only, standalone); },
@@ -89,6 +90,7 @@ MapTraits traits(MapOp op) {
     case MapOp::equal: return {"equal", 2, any, comparison};
     case MapOp::less: return {"less", 2, any, comparison};
     case MapOp::less_equal: return {"less_equal", 2, any, comparison};
+    case MapOp::philox: return {"philox", 3, integers, transcendental};
     case MapOp::select: return {"select", 3, any, arithmetic};
   }
   fail("internal error: unknown elementwise operation");

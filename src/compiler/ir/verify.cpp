@@ -54,6 +54,14 @@ void check_expressions(const Graph& model, const Graph& graph, const Node& node)
   if (const auto* gather = node.as<Gather>()) {
     for (const Expr& source : gather->source) check_symbols(model, source, node.shape);
   }
+  if (const auto* update = node.as<Update>()) {
+    const Node& data = graph[node.operands[Update::kData]];
+    if (!is_state_input(data) && !data.is<Update>()) fail("only state can be updated in place");
+    for (const Expr& target : update->target) {
+      check_symbols(model, substitute(target, {{std::string(Update::kIndex), 0}}),
+                    graph[node.operands[Update::kUpdates]].shape);
+    }
+  }
 }
 
 void check_computed(const Graph& model, const std::string& size) {

@@ -142,7 +142,7 @@ bool LoweredRegion::lower(const Region& region, const std::vector<std::optional<
   }
 
   for (size_t i = 0; i < old.outputs.size(); ++i) {
-    const auto& [name, value] = old.outputs[i];
+    const auto& [name, value, is_state] = old.outputs[i];
     const Edge edge = copied[i] ? plain_edge(old[value].rank()) : region.outputs[i];
     const ir::ExternalTensor tensor = tensor_at(edge, old[value], formats_);
     ports_.outputs.push_back(spec_of(name, tensor.stored, old[value].shape, edge.order));

@@ -5,6 +5,7 @@ add_library(ingot_onnx STATIC
   external_nodes.cpp
   import.cpp
   inputs.cpp
+  interface.cpp
   intervals.cpp
   known_values.cpp
   model.cpp
@@ -24,6 +25,7 @@ add_library(ingot_onnx STATIC
   ops/normalization.cpp
   ops/pooling.cpp
   ops/quantization.cpp
+  ops/random.cpp
   ops/recurrent.cpp
   ops/reduction.cpp
   ops/resize.cpp
@@ -37,7 +39,9 @@ add_library(ingot_onnx STATIC
   ops/window.cpp
   origin.cpp
   proto.cpp
+  random_source.cpp
   sequence.cpp
+  state.cpp
   tensor_reader.cpp
   term.cpp
   translator.cpp

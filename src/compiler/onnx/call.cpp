@@ -292,7 +292,9 @@ Terms Call::branch(const Term& condition, const std::function<Terms()>& then, co
 Terms Call::loop(const Expr& limit, const std::optional<Term>& condition, const Terms& initial, const Body& body) {
   const ir::Value first = workspace_.builder.graph().size();
   const auto once = [&](const Expr& counter, const ir::Values& carried) {
+    workspace_.random.enter_loop(counter);
     const Iteration next = body(counter, terms_of(carried));
+    workspace_.random.leave_loop();
     workspace_.known.forget_from(first);
     return ir::Iteration{values_of(next.carried), values_of(next.stacked), value_of(next.again)};
   };

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "compiler/onnx/known_values.h"
+#include "compiler/onnx/random_source.h"
 #include "compiler/onnx/sequence.h"
 #include "compiler/onnx/tensor_reader.h"
 #include "compiler/onnx/term.h"
@@ -29,9 +30,10 @@ using Attributes = std::vector<NamedAttribute>;
 // What all the calls of one import share.
 struct Workspace {
   const Model& model;
-  TensorReader tensors;
+  TensorReader& tensors;
   ir::Builder builder;
   KnownValues known;
+  RandomSource random;
 };
 
 // What one iteration of a loop gives.
@@ -52,6 +54,8 @@ class Call {
        RunGraph run_graph);
 
   ir::Builder& builder() const { return workspace_.builder; }
+  RandomSource& random() const { return workspace_.random; }
+  std::string_view op_type() const { return node_.op.name; }
   int64_t opset() const { return opset_; }
   std::string_view producer() const { return workspace_.model.proto().producer; }
   size_t input_count() const { return inputs_.size(); }

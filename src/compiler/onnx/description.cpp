@@ -4,6 +4,7 @@
 
 #include "compiler/onnx/external_nodes.h"
 #include "compiler/onnx/inputs.h"
+#include "compiler/onnx/interface.h"
 #include "compiler/onnx/operators.h"
 #include "compiler/onnx/origin.h"
 
@@ -87,10 +88,17 @@ std::vector<DeclaredValue> describe_all(const std::vector<ValueInfoProto>& infos
 
 ModelDescription describe_model(const Model& source) {
   const ModelProto& model = source.proto();
+  const Interface& interface = source.interface();
+  std::vector<ValueInfoProto> outputs = model.graph.outputs;
+  std::erase_if(outputs, [&](const ValueInfoProto& output) { return interface.updates.contains(output.name); });
+  std::vector<ValueInfoProto> state = model.graph.inputs;
+  std::erase_if(state, [&](const ValueInfoProto& input) { return !interface.state.contains(input.name); });
   ModelDescription description{.producer = strformat("{}{}{}", model.producer,
                                                      model.producer_version.empty() ? "" : " ", model.producer_version),
-                               .inputs = describe_all(inputs_without_value(model.graph)),
-                               .outputs = describe_all(model.graph.outputs),
+                               .inputs = describe_all(input_ports(source, model.graph)),
+                               .outputs = describe_all(outputs),
+                               .state = describe_all(state),
+                               .functions = {interface.functions.begin(), interface.functions.end()},
                                .dynamic_axes = stored_axes(source)};
   for (const auto& [domain, version] : model.opsets)
     description.opsets.emplace(domain.empty() ? "ai.onnx" : domain, version);

@@ -31,7 +31,9 @@ struct ModelDescription {
   std::string producer;                   // "pytorch 2.10.0"
   std::map<std::string, int64_t> opsets;  // By domain. The standard one is "ai.onnx".
   std::vector<DeclaredValue> inputs;      // Those that a caller must supply.
-  std::vector<DeclaredValue> outputs;
+  std::vector<DeclaredValue> outputs;     // Those that a caller gets.
+  std::vector<DeclaredValue> state;
+  std::vector<std::string> functions;  // Empty if it has just one. Otherwise a port's name is "FUNCTION/PORT".
   std::vector<DynamicAxis> dynamic_axes;
   // With subgraphs, and with functions inlined. A domain other than the standard one is a prefix: "com.microsoft.Gelu".
   std::map<std::string, int64_t> operator_counts;

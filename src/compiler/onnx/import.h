@@ -19,13 +19,14 @@ struct DeclaredInput {
   Dims dims;  // -1 where the file leaves a size open.
 };
 
-// The inputs that a caller must supply: those without a stored value.
+// The inputs that a caller must supply: those that are not state and have no stored value. If the model has several
+// functions, each name is "FUNCTION/PORT".
 std::vector<DeclaredInput> declared_inputs(const Model& model);
 
-// `samples` holds an array for each input, and gives the sizes that the file leaves open; `samples_label` names it in
-// errors. `axes` add to the ranges that the file stores, or replace them. Constants point into the model's bytes.
-// A small input whose value decides a shape is fixed to the sample's. If nodes cannot be imported, the error has a line
-// for each.
+// `samples` holds an array for each input, as calls (base/calls.h) if the model has several functions. It gives the
+// sizes that the file leaves open; `samples_label` names it in errors. `axes` add to the ranges that the file stores,
+// or replace them. Constants point into the model's bytes. A small input whose value decides a shape is fixed to the
+// sample's. If nodes cannot be imported, the error has a line for each.
 ir::Graph import_model(const Model& model, const NamedTensors& samples, std::string_view samples_label,
                        Reporter& reporter, const std::vector<DynamicAxis>& axes = {},
                        const external::Plugins& plugins = {});

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "compiler/ir/builder.h"
+#include "compiler/onnx/interface.h"
 
 namespace ingot::onnx {
 namespace {
@@ -23,16 +24,20 @@ std::string_view declared_symbol(const ValueInfoProto& input, int axis) {
 // Decides each input's shape, and collects the dimensions.
 class Shaper {
  public:
-  Shaper(const std::vector<ValueInfoProto>& inputs, std::vector<DynamicAxis> axes) : axes_(std::move(axes)) {
+  Shaper(const std::vector<ValueInfoProto>& inputs, const std::set<std::string_view>& state,
+         std::vector<DynamicAxis> axes)
+      : axes_(std::move(axes)) {
+    std::erase_if(axes_, [&](const DynamicAxis& axis) {
+      return std::ranges::count(inputs, axis.input, &ValueInfoProto::name) == 0;
+    });
     for (DynamicAxis& axis : axes_) {
       const auto input = std::ranges::find(inputs, axis.input, &ValueInfoProto::name);
-      if (input == inputs.end()) {
-        fail("a range is given for '{}', which is not an input of the model (it has: {})", axis.input,
-             join(inputs, ", ", [](const ValueInfoProto& one) { return std::string(one.name); }));
-      }
       check(axis);
       const std::string_view declared = declared_symbol(*input, axis.axis);
-      if (axis.symbol.empty()) axis.symbol = declared.empty() ? strformat("{}:{}", axis.input, axis.axis) : declared;
+      if (axis.symbol.empty()) axis.symbol = declared;
+      // The caches of a model's layers grow together, so they share one length unless they are told otherwise.
+      if (axis.symbol.empty())
+        axis.symbol = state.contains(axis.input) ? "length" : strformat("{}:{}", axis.input, axis.axis);
       // The compiler's own symbols start with these characters, so a user's symbol must not.
       if (axis.symbol.find_first_of("$#") == 0) axis.symbol.insert(0, "_");
       if (!declared.empty()) by_declared_symbol_.emplace(declared, &axis);
@@ -64,6 +69,8 @@ class Shaper {
         shape[axis] = dimension(*range, {strformat("'{}' axis {}", input.name, axis), sample[axis]});
       } else {
         is_fixed_here |= !input.shape || (*input.shape)[axis].size < 0;
+        if (const std::string_view symbol = declared_symbol(input, axis); !symbol.empty())
+          fixed_symbols_.emplace(symbol, sample[axis]);
       }
     }
     if (is_fixed_here) {
@@ -71,6 +78,40 @@ class Shaper {
                               to_string(shape)));
     }
     return shape;
+  }
+
+  // A size that the file leaves open is that of the sample's array, if it has one, or else of a port's axis with the
+  // same name. The ports come first.
+  DeclaredState state_of(const ValueInfoProto& input, const Tensor* sample, const TensorProto* initializer) const {
+    if (!input.is_tensor) fail("it is not a tensor, and only tensors are supported");
+    const Dims* given = initializer != nullptr ? &initializer->dims : (sample != nullptr ? &sample->dims() : nullptr);
+    if (!input.shape && given == nullptr) fail("it has no declared rank, so the sample needs an array for it");
+    const size_t rank = input.shape ? input.shape->size() : given->size();
+    DeclaredState state{input.name, dtype_of(input.data_type), Dims(rank), std::nullopt, initializer};
+    for (int axis = 0; axis < std::ssize(state.dims); ++axis) {
+      int64_t& size = state.dims[axis] = input.shape ? (*input.shape)[axis].size : -1;
+      if (const DynamicAxis* range = range_of(input, axis)) {
+        if (state.growing)
+          fail("axes {} and {} have ranges, but only one may, along which it grows", state.growing->axis, axis);
+        state.growing = *range;
+        state.growing->axis = axis;
+        size = range->max;
+      }
+      if (size < 0 && given != nullptr && given->size() == rank) size = (*given)[axis];
+      if (const auto port = fixed_symbols_.find(declared_symbol(input, axis)); size < 0 && port != fixed_symbols_.end())
+        size = port->second;
+      if (size >= 0) continue;
+      fail(
+          "axis {} of {} has no size; if it grows, give it a range with --dynamic-dim '{}:{}=0..MAX', and otherwise "
+          "put an array for it in the sample",
+          axis, describe_type(input), input.name, axis);
+    }
+    for (const DynamicAxis& axis : axes_) {
+      if (axis.input == input.name && (axis.axis < 0 || axis.axis >= std::ssize(state.dims)))
+        fail("a range is given for axis {}, but it has {} axes", axis.axis, rank);
+    }
+    byte_size(state.dtype, state.dims);  // This refuses an overflow.
+    return state;
   }
 
   std::vector<Dimension> take_dimensions() { return std::move(dimensions_); }
@@ -124,8 +165,9 @@ class Shaper {
 
   std::vector<DynamicAxis> axes_;
   std::map<std::string_view, const DynamicAxis*> by_declared_symbol_;
-  std::map<std::string, Use> first_uses_;  // By symbol.
-  std::set<std::string> tuned_;            // The symbols that have been given an OPT.
+  std::map<std::string_view, int64_t> fixed_symbols_;  // The sizes that the sample gives the file's named axes.
+  std::map<std::string, Use> first_uses_;              // By symbol.
+  std::set<std::string> tuned_;                        // The symbols that have been given an OPT.
   std::vector<Dimension> dimensions_;
 };
 
@@ -139,8 +181,14 @@ std::vector<ValueInfoProto> inputs_without_value(const GraphProto& graph) {
   return inputs;
 }
 
-std::vector<ValueInfoProto> required_inputs(const Model& model) {
-  std::vector<ValueInfoProto> inputs = inputs_without_value(model.proto().graph);
+std::vector<ValueInfoProto> input_ports(const Model& model, const GraphProto& graph) {
+  std::vector<ValueInfoProto> inputs = inputs_without_value(graph);
+  std::erase_if(inputs, [&](const ValueInfoProto& input) { return model.interface().state.contains(input.name); });
+  return inputs;
+}
+
+std::vector<ValueInfoProto> required_inputs(const Model& model, const GraphProto& graph) {
+  std::vector<ValueInfoProto> inputs = input_ports(model, graph);
   for (const ValueInfoProto& input : inputs) {
     try {
       if (!input.is_tensor) fail("it is not a tensor, and only tensors are supported");
@@ -169,9 +217,7 @@ std::vector<DynamicAxis> stored_axes(const Model& model) {
   }
 }
 
-void add_inputs(ir::Graph& graph, const Model& model, const NamedTensors& samples, std::string_view samples_label,
-                std::vector<DynamicAxis> axes, Reporter& reporter) {
-  const std::vector<ValueInfoProto> inputs = required_inputs(model);
+std::vector<DynamicAxis> merged_axes(const Model& model, std::vector<DynamicAxis> axes) {
   const std::vector<DynamicAxis> stated = axes;
   const std::vector<DynamicAxis> stored = stored_axes(model);
   // An axis that is given a new range keeps its symbol, and the other axes of that symbol get the new range too.
@@ -189,8 +235,23 @@ void add_inputs(ir::Graph& graph, const Model& model, const NamedTensors& sample
     }
     axes.push_back(std::move(old));
   }
+  const std::vector<ValueInfoProto> ports = input_ports(model, model.proto().graph);
+  for (const DynamicAxis& axis : axes) {
+    if (std::ranges::count(ports, axis.input, &ValueInfoProto::name) > 0 ||
+        model.interface().state.contains(axis.input))
+      continue;
+    fail("a range is given for '{}', which is not an input of the model (it has: {})", axis.input,
+         join(ports, ", ", [](const ValueInfoProto& one) { return std::string(one.name); }));
+  }
+  return axes;
+}
 
-  Shaper shaper(inputs, std::move(axes));
+std::vector<DeclaredState> add_inputs(ir::Graph& graph, const Model& model, const GraphProto& function,
+                                      const NamedTensors& samples, std::string_view samples_label,
+                                      std::vector<DynamicAxis> axes, Reporter& reporter) {
+  const std::vector<ValueInfoProto> inputs = required_inputs(model, function);
+  const std::set<std::string_view>& state_names = model.interface().state;
+  Shaper shaper(function.inputs, state_names, std::move(axes));
   ir::Builder builder(graph);
   for (const ValueInfoProto& input : inputs) {
     const Tensor* sample = find_tensor(samples, input.name);
@@ -203,9 +264,23 @@ void add_inputs(ir::Graph& graph, const Model& model, const NamedTensors& sample
   }
   graph.dimensions = shaper.take_dimensions();
   for (const NamedTensor& sample : samples) {
-    if (std::ranges::count(inputs, sample.name, &ValueInfoProto::name) > 0) continue;
+    if (std::ranges::count(inputs, sample.name, &ValueInfoProto::name) > 0 || state_names.contains(sample.name))
+      continue;
     reporter.note(strformat("'{}' in {} is not an input of the model, and is not used", sample.name, samples_label));
   }
+
+  std::vector<DeclaredState> state;
+  for (const ValueInfoProto& input : function.inputs) {
+    if (!state_names.contains(input.name)) continue;
+    const auto initializer = std::ranges::find(function.initializers, input.name, &TensorProto::name);
+    try {
+      state.push_back(shaper.state_of(input, find_tensor(samples, input.name),
+                                      initializer != function.initializers.end() ? &*initializer : nullptr));
+    } catch (const Error& error) {
+      fail("{}: the state '{}': {}", model.label(), input.name, error.what());
+    }
+  }
+  return state;
 }
 
 }  // namespace ingot::onnx

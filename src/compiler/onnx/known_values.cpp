@@ -171,6 +171,8 @@ ir::Values KnownValues::data_behind(ir::Value value) {
 std::string KnownValues::why_not_fixable(ir::Value data) const {
   if (graph_[data].is<ir::External>()) return "it depends on what a plugin or a custom kernel computes";
   if (std::ranges::count(graph_.inputs, data) == 0) return "it depends on what a loop or a branch computes";
+  if (is_state_input(graph_[data]))
+    return strformat("it depends on the state '{}'", graph_[data].as<ir::Input>()->name);
   const Expr count = product(graph_[data].shape);
   if (count.is_constant() && count.value() <= kMaxFixedElements) return "";
   return strformat(

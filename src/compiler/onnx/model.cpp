@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "compiler/onnx/proto.h"
+#include "compiler/onnx/interface.h"
 
 namespace ingot::onnx {
 namespace {
@@ -43,17 +43,23 @@ struct Model::State {
   fs::path path;
   Stamp stamp;
   ModelProto proto;
+  std::vector<std::pair<std::string, std::string>> added_metadata;  // The proto points into it.
+  Interface interface;
   std::mutex mutex;  // Guards the description, which is made when it is first asked for.
   std::optional<ModelDescription> description;
 };
 
-Model::Model(Bytes bytes, std::string label, const fs::path& path) : state_(std::make_shared<State>()) {
+Model::Model(Bytes bytes, std::string label, const fs::path& path, const std::vector<std::string>& state_pairs)
+    : state_(std::make_shared<State>()) {
   state_->bytes = std::move(bytes);
   state_->label = std::move(label);
   state_->path = path;
   state_->stamp = stamp_of(path);
   try {
     state_->proto = parse_model(state_->bytes.text());
+    state_->added_metadata = state_metadata(state_->proto.graph, state_pairs);
+    for (const auto& [key, value] : state_->added_metadata) state_->proto.metadata.push_back({key, value});
+    state_->interface = read_interface(state_->proto);
   } catch (const Error& error) {
     fail("{}: {}", state_->label, error.what());
   }
@@ -63,6 +69,11 @@ Model Model::open(const fs::path& path) { return {map_file(path), path.string(),
 
 Model Model::from_bytes(Bytes bytes, std::string label) { return {std::move(bytes), std::move(label), {}}; }
 
+Model Model::with_state(const std::vector<std::string>& pairs) const {
+  return pairs.empty() ? *this : Model(bytes(), label(), path(), pairs);
+}
+
+const Interface& Model::interface() const { return state_->interface; }
 const std::string& Model::label() const { return state_->label; }
 const fs::path& Model::path() const { return state_->path; }
 const ModelProto& Model::proto() const { return state_->proto; }

@@ -12,6 +12,7 @@
 
 namespace ingot::onnx {
 
+struct Interface;
 struct ModelProto;
 
 // Copies are cheap and share the model. Several threads may use it at once.
@@ -21,6 +22,9 @@ class Model {
   static Model open(const std::filesystem::path& path);
   // `label` names the model in errors. It has no folder, so it can't have external data.
   static Model from_bytes(Bytes bytes, std::string label);
+
+  // The same model, in which the options INPUT=OUTPUT of `--state` have paired more inputs with outputs.
+  Model with_state(const std::vector<std::string>& pairs) const;
 
   // The path, or the label that was given with the bytes.
   const std::string& label() const;
@@ -37,12 +41,14 @@ class Model {
 
   // These are for the importer.
   const ModelProto& proto() const;
+  const Interface& interface() const;
   const Bytes& bytes() const;
 
  private:
   struct State;
 
-  Model(Bytes bytes, std::string label, const std::filesystem::path& path);
+  Model(Bytes bytes, std::string label, const std::filesystem::path& path,
+        const std::vector<std::string>& state_pairs = {});
 
   std::shared_ptr<State> state_;
 };

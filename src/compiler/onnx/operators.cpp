@@ -13,9 +13,9 @@ std::map<std::string_view, Operator> all_operators() {
   for (const auto family :
        {activation_operators, attention_operators,     control_operators,  convolution_operators,  creation_operators,
         detection_operators,  elementwise_operators,   indexing_operators, layout_operators,       loss_operators,
-        matrix_operators,     normalization_operators, pooling_operators,  quantization_operators, recurrent_operators,
-        reduction_operators,  resize_operators,        sampling_operators, scatter_operators,      selection_operators,
-        sequence_operators,   signal_operators}) {
+        matrix_operators,     normalization_operators, pooling_operators,  quantization_operators, random_operators,
+        recurrent_operators,  reduction_operators,     resize_operators,   sampling_operators,     scatter_operators,
+        selection_operators,  sequence_operators,      signal_operators}) {
     for (const Operator& entry : family()) {
       const bool is_new = table.emplace(entry.name, entry).second;
       INGOT_CHECK(is_new);
@@ -45,10 +45,6 @@ const Operator* find_operator(const OperatorName& op) {
 
 std::string why_unsupported(const OperatorName& op) {
   if (!op.domain.empty()) return strformat("operators of the domain '{}' are not supported", op.domain);
-  const auto among = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::find(names, op.name) != names.end();
-  };
-  if (op.name.starts_with("Random") || among({"Bernoulli", "Multinomial"})) return "random numbers are not supported";
   return "this operator is not supported";
 }
 

@@ -43,6 +43,7 @@ Operators matrix_operators();
 Operators normalization_operators();
 Operators pooling_operators();
 Operators quantization_operators();
+Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
 Operators resize_operators();

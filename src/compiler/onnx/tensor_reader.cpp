@@ -55,6 +55,11 @@ Tensor from_typed_fields(const TensorProto& tensor, DType dtype) {
   return {dtype, tensor.dims, Tensor::from_integers(DType::u16, tensor.dims, tensor.integers).bytes()};
 }
 
+ir::Value add_numbers(const TensorProto& tensor, Tensor numbers, ir::Builder& builder) {
+  const ir::Value constant = builder.constant(std::move(numbers), std::string(tensor.name));
+  return tensor.data_type == kFloat8 ? builder.map(ir::MapOp::to_e4m3, {constant}) : constant;
+}
+
 }  // namespace
 
 std::optional<std::string_view> element_type_name(int64_t data_type) {
@@ -76,13 +81,22 @@ DType dtype_of(int64_t data_type) {
 
 Tensor TensorReader::read(const TensorProto& tensor) { return read_as(tensor, dtype_of(tensor.data_type)); }
 
-ir::Value TensorReader::add_constant(const TensorProto& tensor, ir::Builder& builder) {
-  if (tensor.data_type != kFloat8) return builder.constant(read(tensor), std::string(tensor.name));
+Tensor TensorReader::read_numbers(const TensorProto& tensor) {
+  if (tensor.data_type != kFloat8) return read(tensor);
   const Tensor bytes = read_as(tensor, DType::u8);
   Tensor numbers(DType::f32, bytes.dims());
   std::ranges::transform(bytes.values<uint8_t>(), numbers.mutable_values<float>().begin(),
                          [](uint8_t byte) { return ir::decode(ir::QuantType::e4m3, byte); });
-  return builder.map(ir::MapOp::to_e4m3, {builder.constant(numbers, std::string(tensor.name))});
+  return numbers;
+}
+
+ir::Value TensorReader::add_constant(const TensorProto& tensor, ir::Builder& builder) {
+  return add_numbers(tensor, read_numbers(tensor), builder);
+}
+
+ir::Value TensorReader::add_initializer(const TensorProto& tensor, ir::Builder& builder) {
+  if (!initializers_.contains(tensor.name)) initializers_.emplace(tensor.name, read_numbers(tensor));
+  return add_numbers(tensor, initializers_.at(tensor.name), builder);
 }
 
 Tensor TensorReader::read_as(const TensorProto& tensor, DType dtype) {

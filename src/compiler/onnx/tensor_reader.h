@@ -22,14 +22,18 @@ class TensorReader {
   Tensor read(const TensorProto& tensor);
   // A tensor of 8-bit floats becomes f32 values, followed by a rounding to 8 bits that marks them as quantised.
   ir::Value add_constant(const TensorProto& tensor, ir::Builder& builder);
+  // Likewise for an initializer of the model's graph, whose elements are then the same memory in all functions.
+  ir::Value add_initializer(const TensorProto& tensor, ir::Builder& builder);
 
  private:
+  Tensor read_numbers(const TensorProto& tensor);
   Tensor read_as(const TensorProto& tensor, DType dtype);
   Bytes external_bytes(const TensorProto& tensor, DType dtype);
   const Bytes& external_file(std::string_view location);
 
   Model model_;
   std::map<std::string, Bytes, std::less<>> external_files_;
+  std::map<std::string_view, Tensor> initializers_;
 };
 
 // Of any type that ONNX has.

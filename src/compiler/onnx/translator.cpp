@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "compiler/onnx/external_nodes.h"
 #include "compiler/onnx/inputs.h"
+#include "compiler/onnx/interface.h"
 #include "compiler/onnx/node_shapes.h"
 #include "compiler/onnx/operators.h"
 #include "compiler/onnx/origin.h"
@@ -114,31 +115,38 @@ Translator::Scope Translator::Scope::nested(const Origin& origin) const {
   return {.outer = this, .opset = opset, .arguments = arguments, .parent = origin, .depth = depth + 1};
 }
 
-void Translator::translate(Reporter& reporter) {
-  const ModelProto& model = workspace_.model.proto();
+void Translator::add_inputs(std::span<const DeclaredState> state, Scope& scope) {
+  const auto define = [&](std::string_view name, const Term& term) {
+    graph_.tensors.push_back({std::string(name), term.value()});
+    check_shape(term);
+    scope.define(name, term);
+  };
+  for (size_t i = 0; const ValueInfoProto& input : input_ports(workspace_.model, function_)) {
+    define(input.name, Term(workspace_.builder, graph_.inputs[i++]));
+  }
+  for (const DeclaredState& one : state) {
+    define(one.name,
+           state_.add(one, one.initializer != nullptr ? std::optional(workspace_.tensors.read(*one.initializer))
+                                                      : std::nullopt));
+  }
+  const auto may_draw = [](const auto& counted) { return RandomSource::may_draw(counted.first); };
+  if (std::ranges::any_of(workspace_.model.description().operator_counts, may_draw)) workspace_.random.open();
+}
+
+std::set<const external::Plugin*> Translator::translate(std::span<const DeclaredState> state, Reporter& reporter) {
   const std::string& path = workspace_.model.label();
   try {
-    Scope scope{.opset = model.opset};
-    for (size_t i = 0; const ValueInfoProto& input : model.graph.inputs) {
-      if (i == graph_.inputs.size() || graph_[graph_.inputs[i]].as<ir::Input>()->name != input.name) continue;
-      graph_.tensors.push_back({std::string(input.name), graph_.inputs[i]});
-      const Term term(workspace_.builder, graph_.inputs[i++]);
-      check_shape(term);
-      scope.define(input.name, term);
-    }
-    const MaybeItems outputs = translate_graph(model.graph, scope);
+    Scope scope{.opset = workspace_.model.proto().opset};
+    add_inputs(state, scope);
+    const MaybeItems outputs = translate_graph(function_, scope);
     if (outputs && problems_.empty()) {
       add_outputs(*outputs);
       if (!graph_.conditions.empty()) {
         reporter.note(strformat("the engine will refuse sizes at which the model's shapes don't fit together: {}{}",
                                 to_string(graph_.conditions[0]), graph_.conditions.size() > 1 ? ", among others" : ""));
       }
-      for (const external::Plugin& plugin : plugins_) {
-        if (used_plugins_.contains(&plugin)) continue;
-        reporter.note(
-            strformat("the model has no node for {}, which offers {}", plugin.file, to_string(plugin.contract.name)));
-      }
-      return guard_fixed_inputs(reporter);
+      guard_fixed_inputs(reporter);
+      return used_plugins_;
     }
   } catch (const ModelProblem& problem) {
     fail("{}: {}", path, problem.message);
@@ -150,19 +158,28 @@ void Translator::translate(Reporter& reporter) {
 }
 
 void Translator::add_outputs(const Items& items) {
-  if (items.empty()) fail("the model has no outputs");
+  if (workspace_.model.proto().graph.outputs.empty()) fail("the model has no outputs");
+  const Interface& interface = workspace_.model.interface();
+  std::map<std::string_view, Term> next_values;  // By output.
   for (size_t i = 0; i < items.size(); ++i) {
-    const ValueInfoProto& declared = workspace_.model.proto().graph.outputs[i];
+    const ValueInfoProto& declared = function_.outputs[i];
     const auto* term = std::get_if<Term>(&items[i]);
     if (term == nullptr) fail("the output '{}' is not a tensor, and only tensors are supported", declared.name);
     if (declared.data_type != 0 && dtype_of(declared.data_type) != term->dtype()) {
       fail("the output '{}' is declared as {}, but is computed as {}", declared.name,
            name_of(dtype_of(declared.data_type)), name_of(term->dtype()));
     }
+    if (interface.updates.contains(declared.name)) {
+      next_values.emplace(declared.name, *term);
+      continue;
+    }
     // A name that is listed twice is still one tensor.
     if (std::ranges::find(graph_.outputs, declared.name, &ir::Output::name) != graph_.outputs.end()) continue;
     workspace_.builder.output(std::string(declared.name), term->value());
   }
+  workspace_.builder.set_origins({});
+  for (const auto& [output, next] : next_values) state_.set_next(interface.updates.at(output), next);
+  workspace_.random.close();
 }
 
 void Translator::guard_fixed_inputs(Reporter& reporter) {
@@ -187,9 +204,13 @@ void Translator::guard_fixed_inputs(Reporter& reporter) {
 Translator::MaybeItems Translator::translate_graph(const GraphProto& graph, Scope& scope) {
   workspace_.builder.set_origins({});
   for (const TensorProto& initializer : graph.initializers) {
+    const bool is_outermost = scope.depth == 0;
+    if (is_outermost && workspace_.model.interface().state.contains(initializer.name)) continue;
     std::optional<Item> item;
     try {
-      item = Term(workspace_.builder, workspace_.tensors.add_constant(initializer, workspace_.builder));
+      TensorReader& tensors = workspace_.tensors;
+      item = Term(workspace_.builder, is_outermost ? tensors.add_initializer(initializer, workspace_.builder)
+                                                   : tensors.add_constant(initializer, workspace_.builder));
       check_shape(*item);
     } catch (const Error& error) {
       item.reset();
@@ -257,6 +278,8 @@ Translator::MaybeItems Translator::dispatch(const NodeProto& node, const Scope& 
                       ? call_plugin(call, node, *plugin)
                       : std::visit([&](auto build) { return Items{build(call)}; }, find_operator(node.op)->build);
   call.check_all_read();
+  if (Term* first = scope.depth == 0 && !outputs.empty() ? std::get_if<Term>(outputs.data()) : nullptr)
+    *first = state_.append_in_place(*first);
   for (const Item& output : outputs) check_shape(output);
   graph_.origins[origins[0]].window = describe_window(node, scope.attributes_of(node), inputs);
   graph_.origins[origins[0]].shapes = describe_shapes(inputs, outputs);

@@ -9,6 +9,7 @@
 #include "base/reporter.h"
 #include "compiler/external/contract.h"
 #include "compiler/onnx/call.h"
+#include "compiler/onnx/state.h"
 
 namespace ingot::onnx {
 
@@ -16,14 +17,18 @@ namespace ingot::onnx {
 // It carries on past a node that fails, skipping what depends on it, so that one error can list them all.
 class Translator {
  public:
-  Translator(const Model& model, ir::Graph& graph, const NamedTensors& samples,
-             std::span<const external::Plugin> plugins)
-      : graph_(graph),
+  // `function` is the model's graph, or one function's part of it.
+  Translator(const Model& model, const GraphProto& function, TensorReader& tensors, ir::Graph& graph,
+             const NamedTensors& samples, std::span<const external::Plugin> plugins)
+      : function_(function),
+        graph_(graph),
         plugins_(plugins),
-        workspace_{model, TensorReader(model), ir::Builder(graph), KnownValues(graph, samples)} {}
+        workspace_{model, tensors, ir::Builder(graph), KnownValues(graph, samples),
+                   RandomSource(graph, workspace_.builder)},
+        state_(graph, workspace_.builder) {}
 
-  // The graph already has its inputs, and gets the rest.
-  void translate(Reporter& reporter);
+  // The graph already has its input ports, and gets the rest. Returns the plugins that it uses.
+  std::set<const external::Plugin*> translate(std::span<const DeclaredState> state, Reporter& reporter);
 
  private:
   // An empty optional stands for values whose node failed or was skipped.
@@ -44,6 +49,7 @@ class Translator {
     Scope nested(const Origin& origin) const;
   };
 
+  void add_inputs(std::span<const DeclaredState> state, Scope& scope);
   MaybeItems translate_graph(const GraphProto& graph, Scope& scope);
   void translate_node(const NodeProto& node, Scope& scope);
   MaybeItems dispatch(const NodeProto& node, const Scope& scope, const Origin& origin, const Items& inputs);
@@ -62,10 +68,12 @@ class Translator {
   // Throws, for the whole import, if functions expand beyond reason.
   void count_node();
 
+  const GraphProto& function_;
   ir::Graph& graph_;
   std::span<const external::Plugin> plugins_;
   std::set<const external::Plugin*> used_plugins_;
   Workspace workspace_;
+  StateImporter state_;
   std::vector<std::string> problems_;
   int64_t node_count_ = 0;
 };

@@ -30,7 +30,7 @@ class BufferAssigner {
     ir::copy_ports(old, renamed, graph_);
     const std::vector<std::vector<Value>> users = find_users(graph_);
     for (ir::Output& output : graph_.outputs) {
-      if (users[output.value].size() == 1 && can_be_port(output.value)) continue;
+      if (output.state || (users[output.value].size() == 1 && can_be_port(output.value))) continue;
       require_weights(output.value);
       output.value = copy(output.value, graph_[output.value].dtype, graph_[output.value].origins);
     }

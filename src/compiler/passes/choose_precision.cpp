@@ -33,6 +33,25 @@ DType stored_by_contract(const ir::Graph& graph, const Node& result) {
   return graph[result.operands[0]].as<ir::External>()->kernel->results()[result.as<ir::Result>()->index].stored;
 }
 
+// Finds the values on the way from a state tensor to its next value that no contraction lies before. A running sum that
+// was rounded to 16 bits at each call would soon stop growing.
+std::vector<bool> find_carried(const ir::Graph& graph) {
+  const auto hands_on = [](const Node& node) { return !ir::is_contraction(node) && !node.is<ir::Update>(); };
+  std::vector<bool> carried;
+  for (const Node& node : graph.nodes) {
+    const bool follows =
+        hands_on(node) && std::ranges::any_of(node.operands, [&](Value x) -> bool { return carried[x]; });
+    carried.push_back(ir::is_state_input(node) || node.is<ir::Update>() || follows);
+  }
+  std::vector<bool> kept(graph.size());
+  for (Value value = graph.size() - 1; value >= 0; --value) {
+    carried[value] = carried[value] && kept[value];
+    if (!carried[value] && !graph[value].is<ir::Update>()) continue;
+    for (const Value operand : graph[value].operands) kept[operand] = true;
+  }
+  return carried;
+}
+
 }  // namespace
 
 bool is_embedding(const ir::Graph& graph, Constants& constants, const Node& node) {
@@ -64,15 +83,22 @@ std::vector<bool> find_approximate(const ir::Graph& graph) {
 ir::Graph choose_precision(ir::Graph graph, const Formats& formats) {
   const std::vector<bool> approximate = find_approximate(graph);
   const std::vector<bool> masked = find_masked(graph);
+  const std::vector<bool> carried = find_carried(graph);
   for (Value value = 0; value < graph.size(); ++value) {
     Node& node = graph.nodes[value];
     // The accumulators of a quantised GEMM are large until they have been scaled.
     const bool unscaled = node.is<ir::Gemm>() && matmul_quant_type(graph, node);
-    const bool narrow = (approximate[value] && !unscaled && !masked[value]) || is_map(node, ir::MapOp::copy);
+    const bool narrow =
+        (approximate[value] && !unscaled && !masked[value] && !carried[value]) || is_map(node, ir::MapOp::copy);
     ir::Storage storage{narrow ? formats.narrowed(node) : node.dtype, row_major_strides(node.shape)};
     if (node.is<ir::Result>()) storage.dtype = stored_by_contract(graph, node);
     if (is_float(node.dtype)) storage.quant = quant_type_of(graph, node);
     if (storage.quant) storage.dtype = DType::u8;
+    if (ir::is_state_input(node)) {
+      const auto narrowed = formats.narrow_state.find(node.as<ir::Input>()->name);
+      if (narrowed != formats.narrow_state.end()) storage.dtype = narrowed->second;
+    }
+    if (node.is<ir::Update>()) storage.dtype = storage_of(graph[node.operands[ir::Update::kData]]).dtype;
     storage.masked = masked[value];
     node.storage = std::move(storage);
   }

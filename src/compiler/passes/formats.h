@@ -22,7 +22,8 @@ Precision precision_for(ir::QuantType quant);
 struct Formats {
   Target target;
   Precision precision = Precision::fp32;
-  std::map<int, Precision> pinned;  // The key is an origin.
+  std::map<int, Precision> pinned;            // The key is an origin.
+  std::map<std::string, DType> narrow_state;  // The state tensors that are stored in another type than their own.
 
   // Returns the widest precision that any of the node's origins is pinned to, or else the default.
   Precision precision_of(const ir::Node& node) const;

@@ -133,9 +133,8 @@ ir::Graph merge_sibling_matmuls(const ir::Graph& unordered, const Formats& forma
     const std::optional<Linear> linear = find_linear(graph, constants, users, value);
     if (!linear) continue;
     ++counts[key_of(linear->weights)];
-    // There is no telling which siblings it has in another piece.
     const Shape shape{graph[graph[value].operands[ir::kData]].shape.back(), graph[value].shape.back()};
-    if (uses.pieces_with_linear(graph, linear->weights, shape) > 1) continue;
+    if (uses.has_other_siblings_elsewhere(graph, linear->weights, shape)) continue;
     // An activation or a gate fuses into its own matmul's epilogue, but couldn't fuse into a slice of a merged one.
     const auto elementwise = [&](Value user) { return user != kOutside && graph[user].is<ir::Map>(); };
     if (std::ranges::none_of(users[linear->result], elementwise)) {

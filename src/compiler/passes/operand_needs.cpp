@@ -52,7 +52,7 @@ std::optional<OperandNeeds> needs_of(const ir::Graph& graph, const ir::Node& nod
 bool meets(const ir::Graph& graph, ir::Value value, const OperandNeeds& needs) {
   const Access access = look_through_views(graph, value);
   const ir::Node& source = graph[access.value];
-  if (storage_of(source).dtype != needs.dtype || (source.is<ir::Input>() && !needs.takes_inputs)) return false;
+  if (storage_of(source).dtype != needs.dtype || (ir::is_port(source) && !needs.takes_inputs)) return false;
   const Shape& shape = graph[value].shape;
   switch (needs.layout) {
     case Layout::own_copy: return false;

@@ -12,6 +12,10 @@ namespace ingot::passes {
 // the weights are written, to keep memory low.
 ir::Graph simplify(const ir::Graph& graph);
 
+// Makes each state tensor's next value a chain of Updates. Scatters into it, or into slices of it, write only their own
+// elements, and their readers then read the state. Any other next value is written whole.
+ir::Graph update_in_place(const ir::Graph& graph);
+
 // Turns softmax(Q K^T + bias) V, spelled in primitives, into Attention where there is a kernel for it, and a
 // constant causal mask into Attention's flag.
 ir::Graph recognize_attention(const ir::Graph& graph, const Formats& formats);
@@ -57,5 +61,9 @@ ir::Graph choose_layout(ir::Graph graph);
 // Marks the tensors that must be stored, and adds a copy wherever a kernel or the caller needs another arrangement.
 // A constant that must be stored is a weight.
 ir::Graph assign_buffers(const ir::Graph& graph, const Formats& formats);
+
+// Sees to it that no kernel reads a state tensor's value after an Update has overwritten it. Updates go as late as they
+// can, and what is needed past one is stored before it.
+ir::Graph order_updates(const ir::Graph& graph);
 
 }  // namespace ingot::passes

@@ -15,8 +15,7 @@ ir::Graph tie_embeddings(const ir::Graph& graph, const Formats& formats, const W
     const Access matrix =
         look_through_views(b.graph(), {data, {ir::coordinate(1, table[0]), ir::coordinate(0, table[1])}});
     const GemmFormat format = formats.gemm(b.graph(), node);
-    if (uses.pieces_with_linear(b.graph(), matrix, shape) == 0 || format.operand != formats.narrowed(node))
-      return std::nullopt;
+    if (!uses.is_linear(b.graph(), matrix, shape) || format.operand != formats.narrowed(node)) return std::nullopt;
 
     // These are the steps that lower_to_gemm and assign_buffers take, so the weight store finds the two to be one.
     const ir::Value weights = as_weights(b, b.view(matrix.value, shape, matrix.at), 1, shape[0], shape[1]);

@@ -25,17 +25,26 @@ std::optional<std::string> key_of(const ir::Graph& graph, ir::Value value) {
 }  // namespace
 
 void WeightUses::add(const ir::Graph& graph) {
-  std::set<std::string> matrices;
+  std::map<std::string, std::string> siblings;            // For each operand of linear layers, their weights.
+  std::map<std::string, std::set<std::string>> operands;  // For each of those weights, what it multiplies.
   for (const ir::Node& node : graph.nodes) {
     if (node.is<ir::Conv>()) {
       if (const std::optional<std::string> key = key_of(graph, node.operands[ir::kWeights])) ++convolutions_[*key];
     } else if (node.is<ir::MatMul>()) {
       const std::optional<Access> matrix = shared_matrix(graph, node.operands[ir::kWeights]);
       const Shape shape{graph[node.operands[ir::kData]].shape.back(), node.shape.back()};
-      if (const auto key = matrix ? key_of(graph, *matrix, shape) : std::nullopt) matrices.insert(*key);
+      const std::optional<std::string> key = matrix ? key_of(graph, *matrix, shape) : std::nullopt;
+      if (!key) continue;
+      const Access data = look_through_views(graph, node.operands[ir::kData]);
+      const std::string operand = strformat("{} {}", data.value, to_string(data.at));
+      if (operands[*key].insert(operand).second) siblings[operand] += *key + ";";
     }
   }
-  for (const std::string& key : matrices) ++linear_weights_[key];
+  for (const auto& [key, own] : operands) {
+    Linear& linear = linear_weights_[key];
+    ++linear.pieces;
+    for (const std::string& operand : own) linear.families.insert(siblings.at(operand));
+  }
 }
 
 bool WeightUses::is_shared_by_convolutions(const ir::Graph& graph, ir::Value weights) const {
@@ -43,9 +52,13 @@ bool WeightUses::is_shared_by_convolutions(const ir::Graph& graph, ir::Value wei
   return found != convolutions_.end() && found->second > 1;
 }
 
-int WeightUses::pieces_with_linear(const ir::Graph& graph, const Access& matrix, const Shape& shape) const {
+bool WeightUses::is_linear(const ir::Graph& graph, const Access& matrix, const Shape& shape) const {
+  return linear_weights_.contains(key_of(graph, matrix, shape).value_or(""));
+}
+
+bool WeightUses::has_other_siblings_elsewhere(const ir::Graph& graph, const Access& matrix, const Shape& shape) const {
   const auto found = linear_weights_.find(key_of(graph, matrix, shape).value_or(""));
-  return found != linear_weights_.end() ? found->second : 0;
+  return found != linear_weights_.end() && found->second.pieces > 1 && found->second.families.size() > 1;
 }
 
 }  // namespace ingot::passes

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "compiler/passes/analysis.h"
@@ -17,12 +18,19 @@ class WeightUses {
 
   // Whether more than one convolution has these weights.
   bool is_shared_by_convolutions(const ir::Graph& graph, ir::Value weights) const;
-  // How many pieces have a linear layer with this matrix [K, N], which is given by its element at [$0, $1].
-  int pieces_with_linear(const ir::Graph& graph, const Access& matrix, const Shape& shape) const;
+  // Whether some piece has a linear layer with this matrix [K, N], which is given by its element at [$0, $1].
+  bool is_linear(const ir::Graph& graph, const Access& matrix, const Shape& shape) const;
+  // Whether several pieces have such a layer, and the layers that multiply the same tensor as it differ among them.
+  bool has_other_siblings_elsewhere(const ir::Graph& graph, const Access& matrix, const Shape& shape) const;
 
  private:
+  struct Linear {
+    int pieces = 0;
+    std::set<std::string> families;
+  };
+
   std::map<std::string, int> convolutions_;
-  std::map<std::string, int> linear_weights_;
+  std::map<std::string, Linear> linear_weights_;
 };
 
 }  // namespace ingot::passes

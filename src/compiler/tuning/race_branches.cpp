@@ -13,6 +13,7 @@
 #include "compiler/codegen/branches.h"
 #include "compiler/toolchain/cache.h"
 #include "runtime/load_program.h"
+#include "runtime/state.h"
 
 namespace ingot::tuning {
 namespace {
@@ -24,11 +25,12 @@ constexpr double kLeastSpeedup = 1.02;
 // Branches may double the arena, or add this much to a small one.
 constexpr int64_t kFreeArenaBytes = int64_t{64} << 20;
 
-// One function at its tuned sizes, with inputs of zeros.
+// One function at its tuned sizes, with inputs of zeros and the initial state.
 class Contestant {
  public:
   Contestant(const Program& program, size_t index)
-      : bindings_(program.plan(), index), executor_(program.make_executor(index)) {
+      : bindings_(program.plan(), index), state_(program), executor_(program.make_executor(index)) {
+    if (!program.plan().state.empty()) bindings_.bind_state(state_);
     const Function& function = program.plan().functions[index];
     const SymbolValues sizes = bindings_.dimensions();
     for (const Port& port : function.inputs) {
@@ -53,6 +55,7 @@ class Contestant {
 
   std::vector<Allocation> memory_;
   Bindings bindings_;
+  ProgramState state_;
   std::unique_ptr<Executor> executor_;
 };
 
@@ -80,8 +83,9 @@ std::string key_of(const Plan& plan, const Function& function, const Target& tar
 
 }  // namespace
 
-std::string race_branches(Plan& plan, const Target& target, const Toolchain& toolchain, Reporter& reporter) {
-  Function& chain = plan.main();
+std::string race_branches(Plan& plan, size_t function, const Target& target, const Toolchain& toolchain,
+                          Reporter& reporter) {
+  Function& chain = plan.functions[function];
   // Where the data decides the work, a run on zeros says nothing.
   if (!chain.steps.empty() || std::ranges::any_of(chain.dimensions, &Dimension::is_computed)) return {};
   Function branches = chain;
@@ -96,7 +100,8 @@ std::string race_branches(Plan& plan, const Target& target, const Toolchain& too
     return {};
   }
   Plan both = plan;
-  both.functions.emplace_back(branches).name += " with branches";
+  both.functions = {chain, branches};
+  both.functions[1].name += " with branches";
   std::array<double, 2> times{};
   try {
     times = time_both(std::move(both));

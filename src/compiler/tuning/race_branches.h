@@ -9,8 +9,9 @@
 
 namespace ingot::tuning {
 
-// Takes a plan whose main function is a chain, for a GPU that is present. Replaces that function by one with branches
-// if that is faster. Returns a line with both times, or nothing if it measured none.
-std::string race_branches(Plan& plan, const Target& target, const Toolchain& toolchain, Reporter& reporter);
+// Takes a plan in which this function is a chain, for a GPU that is present. Replaces that function by one with
+// branches if that is faster. Returns a line with both times, or nothing if it measured none.
+std::string race_branches(Plan& plan, size_t function, const Target& target, const Toolchain& toolchain,
+                          Reporter& reporter);
 
 }  // namespace ingot::tuning

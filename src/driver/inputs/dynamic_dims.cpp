@@ -1,5 +1,7 @@
 #include "driver/inputs/dynamic_dims.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -32,6 +34,35 @@ std::optional<onnx::DynamicAxis> split(std::string_view text) {
   }
 }
 
+std::vector<std::string> inputs_named(const std::string& text, const onnx::ModelDescription& model) {
+  const std::vector<onnx::DeclaredValue>& inputs = model.inputs;
+  const char* last = text.data() + text.size();
+  size_t position = 0;
+  const auto [end, error] = std::from_chars(text.data(), last, position);
+  if (error == std::errc() && end == last && position < inputs.size()) return {inputs[position].name};
+
+  // A name that holds a bracket or a star is taken as it stands before it is taken as a glob.
+  for (const bool as_glob : {false, true}) {
+    const auto fits = [&](const std::string& name) {
+      return as_glob ? fnmatch(text.c_str(), name.c_str(), 0) == 0 : name == text;
+    };
+    std::vector<std::string> names;
+    for (const onnx::DeclaredValue& input : inputs) {
+      if (fits(input.name) || (!model.functions.empty() && fits(input.name.substr(input.name.find('/') + 1))))
+        names.push_back(input.name);
+    }
+    for (const onnx::DeclaredValue& state : model.state) {
+      if (fits(state.name)) names.push_back(state.name);
+    }
+    if (!names.empty()) return names;
+  }
+  const auto numbered = [&](const onnx::DeclaredValue& input) {
+    return strformat("{} '{}'", &input - inputs.data(), input.name);
+  };
+  fail("--dynamic-dim: the model has no input '{}' (it has: {})", text,
+       inputs.empty() ? "none" : join(inputs, ", ", numbered));
+}
+
 }  // namespace
 
 onnx::DynamicAxis parse_dynamic_dim(std::string_view text) {
@@ -52,24 +83,15 @@ std::string to_option(const onnx::DynamicAxis& dim) {
                    dim.max, dim.symbol.empty() ? "" : "@" + dim.symbol);
 }
 
-DynamicDims name_inputs(DynamicDims dims, const onnx::Model& model) {
-  if (dims.empty()) return dims;
-  const std::vector<onnx::DeclaredValue>& inputs = model.description().inputs;
-  for (onnx::DynamicAxis& dim : dims) {
-    const char* last = dim.input.data() + dim.input.size();
-    size_t position = 0;
-    const auto [end, error] = std::from_chars(dim.input.data(), last, position);
-    if (error == std::errc() && end == last && position < inputs.size()) {
-      dim.input = inputs[position].name;
-    } else if (std::ranges::count(inputs, dim.input, &onnx::DeclaredValue::name) == 0) {
-      const auto numbered = [&](const onnx::DeclaredValue& input) {
-        return strformat("{} '{}'", &input - inputs.data(), input.name);
-      };
-      fail("--dynamic-dim: the model has no input '{}' (it has: {})", dim.input,
-           inputs.empty() ? "none" : join(inputs, ", ", numbered));
+DynamicDims name_inputs(const DynamicDims& dims, const onnx::Model& model) {
+  DynamicDims named;
+  for (onnx::DynamicAxis dim : dims) {
+    for (std::string& name : inputs_named(dim.input, model.description())) {
+      dim.input = std::move(name);
+      named.push_back(dim);
     }
   }
-  return dims;
+  return named;
 }
 
 }  // namespace ingot

@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/calls.h"
 #include "base/error.h"
 #include "compiler/api/graph.h"
 
@@ -73,8 +74,12 @@ Value convert(ir::Builder& b, Value x, DType dtype, const std::string& name) {
 
 void check_names(const ir::Graph& graph, const IoFormats& formats) {
   std::vector<std::string> ports;
-  for (const Value input : graph.inputs) ports.push_back(graph[input].as<ir::Input>()->name);
-  for (const ir::Output& output : graph.outputs) ports.push_back(output.name);
+  for (const Value input : graph.inputs) {
+    if (ir::is_port(graph[input])) ports.push_back(graph[input].as<ir::Input>()->name);
+  }
+  for (const ir::Output& output : graph.outputs) {
+    if (!output.state) ports.push_back(output.name);
+  }
   for (const IoFormat& format : formats) {
     if (std::ranges::count(ports, format.name) == 0) {
       fail("--io-format: the model has no input or output '{}' (it has: {})", format.name, join(ports, ", "));
@@ -89,6 +94,32 @@ Tensor evaluated(const Tensor& tensor, Change change) {
   ir::Graph graph;
   ir::Builder b(graph);
   return evaluate_constant(graph, change(b, b.constant(tensor)));
+}
+
+Tensor in_format(const Tensor& input, const IoFormat& format) {
+  const Tensor cast = evaluated(input, [&](ir::Builder& b, Value x) { return b.cast(x, format.dtype); });
+  for (int64_t i = 0; i < cast.count(); ++i) {
+    const double value = input.double_at(i);
+    if (is_float(format.dtype) ? std::isfinite(cast.double_at(i)) == std::isfinite(value) : cast.double_at(i) == value)
+      continue;
+    fail(
+        "--io-format {}: the sample of '{}' has the value {:g}, which {} can't hold. Values are not scaled: the "
+        "model must take them as they come",
+        to_string(format), format.name, value, name_of(format.dtype));
+  }
+  return format.channels_last ? evaluated(cast, to_channels_last) : cast;
+}
+
+// Replaces each array that has a format, in each call, by what `change` makes of it.
+template <class Change>
+NamedTensors for_each_array(const NamedTensors& arrays, const IoFormats& formats, Change change) {
+  std::vector<Call> calls = split_calls(arrays, "the sample");
+  for (Call& call : calls) {
+    for (auto& [name, tensor] : call.tensors) {
+      if (const IoFormat* format = find_format(formats, name)) tensor = change(tensor, *format);
+    }
+  }
+  return join_calls(calls);
 }
 
 }  // namespace
@@ -123,7 +154,7 @@ ir::Graph with_io_formats(ir::Graph graph, const IoFormats& formats) {
   ir::Values ports;  // For an input, the node that the caller binds.
   for (ir::Node& node : std::exchange(graph.nodes, {})) {
     for (Value& operand : node.operands) operand = renamed[operand];
-    const IoFormat* format = node.is<ir::Input>() ? find_format(formats, node.as<ir::Input>()->name) : nullptr;
+    const IoFormat* format = ir::is_port(node) ? find_format(formats, node.as<ir::Input>()->name) : nullptr;
     const DType dtype = node.dtype;
     if (format != nullptr) {
       check_suits(*format, node);
@@ -143,7 +174,7 @@ ir::Graph with_io_formats(ir::Graph graph, const IoFormats& formats) {
   for (ir::Output& output : graph.outputs) {
     output.value = renamed[output.value];
     const IoFormat* format = find_format(formats, output.name);
-    if (format == nullptr) continue;
+    if (format == nullptr || output.state) continue;
     check_suits(*format, graph[output.value]);
     b.set_origins(graph[output.value].origins);
     output.value =
@@ -153,35 +184,14 @@ ir::Graph with_io_formats(ir::Graph graph, const IoFormats& formats) {
   return graph;
 }
 
-NamedTensors with_io_formats(NamedTensors inputs, const IoFormats& formats) {
-  for (NamedTensor& input : inputs) {
-    const IoFormat* format = find_format(formats, input.name);
-    if (format == nullptr) continue;
-    const Tensor cast = evaluated(input.tensor, [&](ir::Builder& b, Value x) { return b.cast(x, format->dtype); });
-    for (int64_t i = 0; i < cast.count(); ++i) {
-      const double value = input.tensor.double_at(i);
-      if (is_float(format->dtype) ? std::isfinite(cast.double_at(i)) == std::isfinite(value)
-                                  : cast.double_at(i) == value) {
-        continue;
-      }
-      fail(
-          "--io-format {}: the sample of '{}' has the value {:g}, which {} can't hold. Values are not scaled: the "
-          "model must take them as they come",
-          to_string(*format), input.name, value, name_of(format->dtype));
-    }
-    input.tensor = format->channels_last ? evaluated(cast, to_channels_last) : cast;
-  }
-  return inputs;
+NamedTensors with_io_formats(const NamedTensors& inputs, const IoFormats& formats) {
+  return for_each_array(inputs, formats, in_format);
 }
 
-NamedTensors in_model_layout(NamedTensors outputs, const IoFormats& formats) {
-  for (NamedTensor& output : outputs) {
-    const IoFormat* format = find_format(formats, output.name);
-    if (format != nullptr && format->channels_last && output.tensor.dims().size() == 4) {
-      output.tensor = evaluated(output.tensor, to_channels_first);
-    }
-  }
-  return outputs;
+NamedTensors in_model_layout(const NamedTensors& outputs, const IoFormats& formats) {
+  return for_each_array(outputs, formats, [](const Tensor& output, const IoFormat& format) {
+    return format.channels_last && output.dims().size() == 4 ? evaluated(output, to_channels_first) : output;
+  });
 }
 
 }  // namespace ingot

@@ -27,9 +27,9 @@ const IoFormat* find_format(const IoFormats& formats, std::string_view name);
 ir::Graph with_io_formats(ir::Graph graph, const IoFormats& formats);
 
 // A sample of the model's inputs as the engine takes it. Throws if an integer type can't hold a value.
-NamedTensors with_io_formats(NamedTensors inputs, const IoFormats& formats);
+NamedTensors with_io_formats(const NamedTensors& inputs, const IoFormats& formats);
 
 // An engine's outputs with their axes in the model's order.
-NamedTensors in_model_layout(NamedTensors outputs, const IoFormats& formats);
+NamedTensors in_model_layout(const NamedTensors& outputs, const IoFormats& formats);
 
 }  // namespace ingot

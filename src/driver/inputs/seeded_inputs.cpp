@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "base/calls.h"
 #include "base/error.h"
 #include "compiler/api/model.h"
 
@@ -39,6 +40,18 @@ Dims choose_dims(const onnx::DeclaredInput& input, const DynamicDims& ranges, Re
   return dims;
 }
 
+// One call of each function, from arrays that are named "FUNCTION/PORT".
+NamedTensors as_calls(const NamedTensors& arrays, const std::vector<std::string>& functions) {
+  std::vector<Call> calls;
+  for (const std::string& function : functions) {
+    Call& call = calls.emplace_back(Call{function, {}});
+    for (const auto& [name, tensor] : arrays) {
+      if (name.starts_with(function + "/")) call.tensors.push_back({name.substr(function.size() + 1), tensor});
+    }
+  }
+  return join_calls(calls);
+}
+
 }  // namespace
 
 NamedTensors seeded_inputs(const onnx::Model& model, const DynamicDims& dims, Reporter& reporter,
@@ -67,7 +80,7 @@ NamedTensors seeded_inputs(const onnx::Model& model, const DynamicDims& dims, Re
     }
     tensors.push_back({input.name, Tensor::from_doubles(input.dtype, shape, values)});
   }
-  return tensors;
+  return model.description().functions.empty() ? tensors : as_calls(tensors, model.description().functions);
 }
 
 }  // namespace ingot

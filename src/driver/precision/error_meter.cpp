@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 
+#include "base/calls.h"
 #include "base/error.h"
 #include "base/npz.h"
 #include "driver/common/held_notes.h"
@@ -24,6 +25,11 @@ double share_of(double error, double limit) {
   return error == 0 ? 0 : 2 + error;
 }
 
+NamedTensors without_list_of_calls(NamedTensors outputs) {
+  std::erase_if(outputs, [](const NamedTensor& output) { return output.name == kCallsKey; });
+  return outputs;
+}
+
 }  // namespace
 
 double error_between(const Tensor& exact, const Tensor& got) {
@@ -41,7 +47,7 @@ ErrorMeter::ErrorMeter(const ir::Graph& graph, IoFormats formats, SampleSource s
   LoadedPlan exact(compile(graph, exact_engine(target), unheard));
   size_t number = 0;
   samples_([&](const Sample& sample) {
-    NamedTensors outputs = exact.run(sample.inputs);
+    NamedTensors outputs = without_list_of_calls(exact.run(sample.inputs));
     // Outputs are paired by position, so they are stored under numbers. Not every name would be valid in an archive.
     for (size_t i = 0; i < outputs.size(); ++i) outputs[i].name = std::to_string(i);
     write_npz(file_of(number++), outputs);
@@ -57,17 +63,21 @@ Measurement ErrorMeter::measure(Plan plan, const std::vector<size_t>& only) cons
   size_t next = 0;
   samples_([&](const Sample& sample) {
     const size_t number = next++;
-    if (!only.empty() && std::ranges::count(only, number) == 0) return;
+    // A sample that isn't scored still leaves its mark in the state.
+    const bool is_scored = only.empty() || std::ranges::count(only, number) > 0;
+    if (!is_scored && engine.plan().state.empty()) return;
     const NamedTensors inputs = with_io_formats(sample.inputs, formats_);
-    double& share = result.shares.emplace_back();
+    double unscored = 0;
+    double& share = is_scored ? result.shares.emplace_back() : unscored;
     NamedTensors got;
     try {
-      got = in_model_layout(engine.run(inputs), formats_);
+      got = without_list_of_calls(in_model_layout(engine.run(inputs), formats_));
     } catch (const Error&) {
       // The fp32 engine ran this sample, so it is rounding that has led to an overflow, or to a bad index or size.
       share = result.largest_error = kInfinite;
       return;
     }
+    if (!is_scored) return;
     const NamedTensors expected = read_npz(file_of(number));
     for (size_t i = 0; i < expected.size(); ++i) {
       const Tensor& exact = expected[i].tensor;

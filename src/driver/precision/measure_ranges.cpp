@@ -4,6 +4,7 @@
 #include <limits>
 #include <set>
 
+#include "base/calls.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "compiler/api/compile.h"
@@ -43,7 +44,7 @@ ChannelPeaks channels_to_observe(const ir::Graph& graph, const std::vector<ir::O
     if (graph[layer].is<ir::MatMul>() && k.is_constant()) data.emplace(before_reshapes(graph, x), k.value());
   }
   ChannelPeaks channels;
-  for (const auto& [name, value] : tensors) {
+  for (const auto& [name, value, is_state] : tensors) {
     const Shape& shape = graph[value].shape;
     if (shape.size() < 2 || !shape.back().is_constant()) continue;
     if (data.contains({before_reshapes(graph, value), shape.back().value()}))
@@ -67,7 +68,7 @@ Value reduce_to_peak(ir::Builder& b, Value x, bool must_be_finite) {
 
 void observe(ir::Graph graph, std::span<Probe> probes, ChannelPeaks* channels, const SampleSource& samples,
              RangeMethod method, const CompileOptions& engine, Reporter& reporter) {
-  graph.outputs.clear();
+  std::erase_if(graph.outputs, [](const ir::Output& output) { return !output.state; });
   ir::Builder b(graph);
   for (const Probe& probe : probes) {
     const Value x = b.cast(probe.value, DType::f32);
@@ -82,20 +83,26 @@ void observe(ir::Graph graph, std::span<Probe> probes, ChannelPeaks* channels, c
     }
   }
   LoadedPlan loaded(compile(std::move(graph), engine, reporter));
-  samples([&](const Sample& sample) {
-    const NamedTensors observed = loaded.run(sample.inputs);
-    std::vector<char> finite(probes.size());
-    parallel_for(probes.size(),
-                 [&](size_t i) { finite[i] = probes[i].histogram.add(observed[i].tensor.values<float>()) ? 1 : 0; });
+  // A call gives only the tensors of its own function.
+  const auto record = [&](const NamedTensors& observed) {
+    std::vector<char> finite(probes.size(), 1);
+    parallel_for(probes.size(), [&](size_t i) {
+      const Tensor* values = find_tensor(observed, strformat("observed {}", probes[i].name));
+      if (values != nullptr && !probes[i].histogram.add(values->values<float>())) finite[i] = 0;
+    });
     for (size_t i = 0; i < probes.size(); ++i) {
       if (finite[i] != 0 || !probes[i].must_be_finite) continue;
       fail("in {} it makes '{}' infinite or NaN, so that tensor has no range", name_of(engine.precision),
            probes[i].name);
     }
     for (size_t i = 0; i < peaks.size(); ++i) {
-      std::ranges::transform(peaks[i], observed[probes.size() + i].tensor.values<float>(), peaks[i].begin(),
-                             std::ranges::max);
+      const Tensor* values = find_tensor(observed, strformat("channels {}", i));
+      if (values != nullptr)
+        std::ranges::transform(peaks[i], values->values<float>(), peaks[i].begin(), std::ranges::max);
     }
+  };
+  samples([&](const Sample& sample) {
+    for (const Call& call : split_calls(loaded.run(sample.inputs), sample.name)) record(call.tensors);
   });
 }
 
@@ -114,7 +121,7 @@ Ranges measure_ranges(const ir::Graph& graph, const std::vector<ir::Output>& ten
 
   std::vector<Probe> probes;
   std::map<Value, size_t> probe_of;
-  for (const auto& [name, value] : tensors) {
+  for (const auto& [name, value, is_state] : tensors) {
     const Value source = before_reshapes(graph, value);
     if (probe_of.emplace(source, probes.size()).second) probes.push_back({source, name, layer_data.contains(source)});
   }
@@ -132,7 +139,7 @@ Ranges measure_ranges(const ir::Graph& graph, const std::vector<ir::Output>& ten
   std::vector<float> chosen(probes.size());
   parallel_for(probes.size(), [&](size_t i) { chosen[i] = choose_range(probes[i].histogram, method); });
   Ranges ranges;
-  for (const auto& [name, value] : tensors) {
+  for (const auto& [name, value, is_state] : tensors) {
     const float peak = chosen[probe_of.at(before_reshapes(graph, value))];
     if (peak <= 0) continue;
     const auto peaks = channels.find(value);

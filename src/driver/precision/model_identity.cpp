@@ -67,7 +67,7 @@ bool is_parameter(const Tensor& tensor, const std::set<int64_t>& channels) {
 
 ModelIdentity identity_of(const ir::Graph& graph) {
   std::map<Value, std::string> names;
-  for (const auto& [name, value] : graph.tensors) names.emplace(value, name);
+  for (const auto& [name, value, is_state] : graph.tensors) names.emplace(value, name);
   std::map<Value, uint64_t> hashes;
   const auto hashes_of = [&](const std::set<Value>& weights) {
     std::set<uint64_t> distinct;

@@ -28,7 +28,7 @@ std::vector<Overflow> clipped_weights(const Compilation& compiled) {
   std::vector<Overflow> found;
   for (const StoredTensor& tensor : compiled.tensors) {
     if (!tensor.weight || !is_kept_as(tensor, DType::f16)) continue;
-    const Buffer& buffer = compiled.plan.main().buffers[tensor.buffer];
+    const Buffer& buffer = compiled.plan.functions[tensor.function].buffers[tensor.buffer];
     const float peak = find_peak(compiled.plan.weight_data.span().subspan(buffer.offset, buffer.size), DType::f16);
     if (peak == kLargestFp16) found.push_back({tensor, peak});
   }

@@ -31,6 +31,9 @@ std::vector<std::filesystem::path> files_read(const PrecisionOptions& options, R
 SampleSource open_dataset(const PrecisionOptions& options, const onnx::Model& model, const NamedTensors& example,
                           const std::vector<onnx::DynamicAxis>& ranges, Reporter& reporter) {
   if (options.dataset.empty()) return {};
+  if (!model.description().functions.empty()) {
+    fail("{} has several functions, and a dataset can't say which of them to call; leave --dataset out", model.label());
+  }
   return stream_of(scan_dataset(find_dataset(options.dataset), options.refresh_manifest, reporter),
                    sample_inputs(onnx::declared_inputs(model), example, ranges), reporter);
 }

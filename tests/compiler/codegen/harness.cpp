@@ -126,6 +126,7 @@ NamedTensors Model::sample(const SymbolValues& chosen) {
   for (const Dimension& dimension : graph.dimensions) sizes.emplace(dimension.name, dimension.opt);
   NamedTensors inputs;
   for (const Value value : graph.inputs) {
+    if (ir::is_state_input(graph[value])) continue;
     Dims dims;
     for (const Expr& extent : graph[value].shape) dims.push_back(evaluate(extent, sizes));
     const Tensor tensor = random(graph[value].dtype, dims, input_scales_[inputs.size()]);
@@ -166,15 +167,17 @@ void OnBackend::expect_match(const Model& model, const Plan& plan, const NamedTe
   const NamedTensors expected = interpret(model.graph, inputs);
   const NamedTensors got = run_plan(plan, inputs);
   ASSERT_EQ(got.size(), expected.size());
-  for (size_t i = 0; i < got.size(); ++i) {
-    SCOPED_TRACE(expected[i].name);
-    ASSERT_EQ(got[i].tensor.dims(), expected[i].tensor.dims());
-    ASSERT_EQ(got[i].tensor.dtype(), expected[i].tensor.dtype());
-    if (is_float(got[i].tensor.dtype())) {
-      expect_close(got[i].tensor, expected[i].tensor, limit_of(options_.precision));
-    } else {
-      EXPECT_TRUE(got[i].tensor.bytes().text() == expected[i].tensor.bytes().text());
-    }
+  for (size_t i = 0; i < got.size(); ++i) expect_same(expected[i].name, got[i].tensor, expected[i].tensor);
+}
+
+void OnBackend::expect_same(const std::string& name, const Tensor& got, const Tensor& expected) const {
+  SCOPED_TRACE(name);
+  ASSERT_EQ(got.dims(), expected.dims());
+  ASSERT_EQ(got.dtype(), expected.dtype());
+  if (is_float(got.dtype())) {
+    expect_close(got, expected, limit_of(options_.precision));
+  } else {
+    EXPECT_TRUE(got.bytes().text() == expected.bytes().text());
   }
 }
 

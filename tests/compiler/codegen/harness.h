@@ -62,6 +62,7 @@ class OnBackend : public testing::TestWithParam<Setting> {
 
   Plan build(const Model& model) const;
   // Floats within the precision's relative error, integers exactly.
+  void expect_same(const std::string& name, const Tensor& got, const Tensor& expected) const;
   void expect_match(const Model& model, const Plan& plan, const NamedTensors& inputs) const;
   void check(Model& model) const { expect_match(model, build(model), model.sample()); }
 

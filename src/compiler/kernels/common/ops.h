@@ -140,6 +140,34 @@ INGOT_INLINE T shift_right(T a, T b) {
   return static_cast<u64>(b) >= 8 * sizeof(T) ? 0 : static_cast<T>((static_cast<u64>(a) & kMask) >> b);
 }
 
+INGOT_INLINE u64 mul_high(u64 a, u64 b) {
+#ifdef __CUDACC__
+  return __umul64hi(a, b);
+#else
+  return static_cast<u64>(static_cast<unsigned __int128>(a) * b >> 64);
+#endif
+}
+
+// Philox4x64-10, the counter-based generator of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
+INGOT_INLINE i64 philox(i64 seed, i64 draw, i64 position) {
+  constexpr u64 kFirst = 0xD2E7470EE14C6C93ULL;
+  constexpr u64 kSecond = 0xCA5A826395121157ULL;
+  u64 a = static_cast<u64>(position) / 4 + 1, b = draw, c = 0, d = 0;
+  u64 key_low = seed, key_high = 0;
+  INGOT_UNROLL
+  for (int round = 0; round < 10; ++round) {
+    const u64 next_a = mul_high(kSecond, c) ^ b ^ key_low;
+    const u64 next_c = mul_high(kFirst, a) ^ d ^ key_high;
+    b = kSecond * c;
+    d = kFirst * a;
+    a = next_a;
+    c = next_c;
+    key_low += 0x9E3779B97F4A7C15ULL;
+    key_high += 0xBB67AE8584CAA73BULL;
+  }
+  return position & 2 ? (position & 1 ? d : c) : (position & 1 ? b : a);
+}
+
 // Converts a float to an integer. It truncates and saturates, and a NaN becomes 0.
 template <class To, class From>
 INGOT_INLINE To truncate(From a) {

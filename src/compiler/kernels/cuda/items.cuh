@@ -1,6 +1,6 @@
 // A parallel loop with one thread for each item. The items are independent, and each is sequential work.
 //
-// Config: kItems threads in a block; count(args); run(args, item).
+// Config: kItems threads in a block; kShort, if the next kernel may start at once (PDL); count(args); run(args, item).
 #pragma once
 
 #include "common/ordered.h"
@@ -12,6 +12,7 @@ template <class Config>
 INGOT_INLINE void items(const typename Config::Args& args, int block) {
   using Index = typename Config::Index;
   const Index item = static_cast<Index>(block) * Config::kItems + threadIdx.x;
+  if constexpr (Config::kShort) let_next_kernel_start();
   await_earlier_kernels();
   if (item < Config::count(args)) Config::run(args, item);
 }

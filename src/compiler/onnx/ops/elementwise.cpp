@@ -98,18 +98,6 @@ Term bit_cast(Call& c) {
   return x.with(x.builder().bitcast(x.value(), to));
 }
 
-Items dropout(Call& c) {
-  c.ignore("ratio");
-  c.ignore("seed");
-  const Term x = c.input(0);
-  const bool has_ratio = c.optional_input(1).has_value();
-  if (c.has_input(2) && c.size(2) != 0 && (!has_ratio || c.reals(1) != std::vector{0.0})) {
-    fail("in training mode it draws random numbers, which are not supported");
-  }
-  if (!c.wants_output(1)) return {x};
-  return {x, x.like(1.0).cast(c.opset() < 10 ? x.dtype() : DType::boolean).broadcast(x.shape())};
-}
-
 }  // namespace
 
 Operators elementwise_operators() {
@@ -136,7 +124,6 @@ Operators elementwise_operators() {
       {"Cos", unary<MapOp::cos>},
       {"Cosh", unary<MapOp::cosh>},
       {"Div", binary<MapOp::div>},
-      {"Dropout", dropout},
       {"Equal", binary<MapOp::equal>},
       {"Erf", unary<MapOp::erf>},
       {"Exp", unary<MapOp::exp>},

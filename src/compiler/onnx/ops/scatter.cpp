@@ -97,8 +97,6 @@ Term scatter_elements(Call& c) {
   return scatter_flat(x, x.rank(), positions, updates, op);
 }
 
-// The positions that are written are consecutive, so each element of the cache can work out which update is its own, if
-// any.
 Term tensor_scatter(Call& c) {
   const Term cache = c.input(0);
   const Term update = c.input(1, cache.rank());
@@ -107,21 +105,27 @@ Term tensor_scatter(Call& c) {
   due[axis] = update.dim(axis);
   if (axis == 0 || update.shape() != due)
     fail("the update should differ from the cache only along its axis, which can't be 0");
-  const Term places = cache.positions(axis);
-  const Term length = places.size_like(update.dim(axis));
-  const Term room = places.size_like(cache.dim(axis));
-  const Term start = c.has_input(2) ? c.input(2, 1).aligned_with(cache, 0) : places.like(0.0);
+  const Term steps = update.positions(axis);
+  const Term length = steps.size_like(update.dim(axis));
+  const Term capacity = steps.size_like(cache.dim(axis));
+  const Term start = c.has_input(2) ? c.input(2, 1).aligned_with(cache, 0) : steps.like(0.0);
   constexpr std::string_view kMisfit = "the update does not fit in the cache at its write index";
-  Term offset = places;
-  if (c.choice("mode", {"linear", "circular"}) == "linear") {
-    offset = places - start.checked((start >= 0) & (start <= room - length), kMisfit);
+  Term places = steps;
+  const bool is_linear = c.choice("mode", {"linear", "circular"}) == "linear";
+  if (is_linear) {
+    places = steps + start.checked((start >= 0) & (start <= capacity - length), kMisfit);
   } else {
-    offset =
-        combine(MapOp::rem, places + room - combine(MapOp::rem, start, room), room).checked(length <= room, kMisfit);
+    places = combine(MapOp::rem, steps + combine(MapOp::rem, start, capacity) + capacity, capacity)
+                 .checked(length <= capacity, kMisfit);
   }
-  const Term inside = (offset >= 0) & (offset < length);
-  const Term padded = update.pad(axis, 0, 1, 0.0);  // So that index 0 exists even in an empty update.
-  return where(inside, padded.take_along(axis, where(inside, offset, 0).broadcast(cache.shape())), cache);
+  const auto in_lines = [&](const Term& t) {
+    return t.reshape({product(t.dims(0, axis)), t.dim(axis), product(t.dims_from(axis + 1))});
+  };
+  Shape lines = update.dims(0, axis + 1);
+  lines.resize(update.rank(), 1);
+  return in_lines(cache)
+      .scatter(in_lines(places.broadcast(lines)).squeeze({2}), in_lines(update), {.sorted = is_linear})
+      .reshape(cache.shape());
 }
 
 Term max_unpool(Call& c) {

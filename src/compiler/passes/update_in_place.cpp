@@ -1,0 +1,162 @@
+// An exporter spells `cache[:batch, :, positions] = keys` without side effects: it slices the cache, scatters into the
+// slice, and scatters the slice back into the cache, with transpositions around each step. This follows such a nest
+// from the state's next value down to its old one, and keeps only the writes that change something.
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "compiler/passes/analysis.h"
+#include "compiler/passes/formulas.h"
+#include "compiler/passes/passes.h"
+#include "compiler/passes/rewrite.h"
+
+namespace ingot::passes {
+namespace {
+
+using ir::MapOp;
+using ir::Node;
+using ir::Value;
+using Coordinates = std::vector<Expr>;
+
+// This bounds the recursion. A longer chain of writes to one tensor is computed as any other value.
+constexpr int kMostDepth = 4096;
+// Up to this many updates, comparing each index with all the others is quicker than sorting them.
+constexpr int64_t kMostCompared = 1 << 14;
+
+// A node whose elements are some of the state's, at one moment.
+struct Version {
+  Coordinates where;                  // The place in the state of each of its elements.
+  Value previous = 0;                 // The version that it builds on.
+  std::optional<Coordinates> target;  // Where the Scatter writes its updates. Without one, it changes nothing more.
+  bool indexed = false;               // The target uses the Scatter's indices.
+};
+
+class Matcher {
+ public:
+  explicit Matcher(const ir::Graph& graph) : graph_(graph) {}
+
+  // Returns the last version, if `next` is the state with some of its elements replaced.
+  std::optional<Value> match(Value state, Value next) {
+    const Coordinates whole = ir::coordinates(graph_[state].shape);
+    versions_[state] = {whole, state};
+    return match(next, whole, state, 0);
+  }
+
+  const std::map<Value, Version>& versions() const { return versions_; }
+
+ private:
+  // `x` is to become the state's elements at `where`, which are now those of the version `base`.
+  std::optional<Value> match(Value x, const Coordinates& where, Value base, int depth) {
+    const Access access = look_through_views(graph_, x);
+    if (access.value == base) {
+      return at_coordinates(versions_.at(base).where, access.at) == where ? std::optional(base) : std::nullopt;
+    }
+    const Node& node = graph_[x];
+    if (depth == kMostDepth || versions_.contains(x)) return std::nullopt;
+    if (node.is<ir::View>()) {
+      const std::optional<Coordinates> back =
+          invert_view(graph_, node, ir::coordinates(graph_[node.operands[0]].shape));
+      return back ? match(node.operands[0], at_coordinates(where, *back), base, depth + 1) : std::nullopt;
+    }
+    if (!node.is<ir::Scatter>() || node.as<ir::Scatter>()->op) return std::nullopt;
+    // Nothing below can fail, so a failed match leaves no version behind.
+    const std::optional<Value> before = match(node.operands[ir::Scatter::kData], where, base, depth + 1);
+    if (!before) return std::nullopt;
+    const Value updates = node.operands[ir::Scatter::kUpdates];
+    Coordinates at = ir::coordinates(graph_[updates].shape);
+    const std::optional<Expr> line = slice_of(node, at);
+    at[1] = line.value_or(Expr::index(std::string(ir::Update::kIndex), node.shape[1]));
+    const Coordinates target = at_coordinates(where, at);
+    const std::optional<Value> inner = line ? match(updates, target, *before, depth + 1) : std::nullopt;
+    versions_[x] = inner ? Version{where, *inner} : Version{where, *before, target, !line};
+    return x;
+  }
+
+  // The Scatter's index, if that steps evenly along its axis and stays inside it.
+  std::optional<Expr> slice_of(const Node& scatter, const Coordinates& at) const {
+    std::optional<Expr> index = formula_of(graph_, {scatter.operands[ir::Scatter::kIndices], {at[0], at[1]}});
+    if (!index || !provably_le(0, *index) || !provably_le(*index + 1, scatter.shape[1])) return std::nullopt;
+    if (at[1].is_constant()) return index;
+    const std::optional<Expr> step = coefficient_of(*index, at[1].name());
+    return step && step->is_constant() && *step != 0 ? index : std::nullopt;
+  }
+
+  const ir::Graph& graph_;
+  std::map<Value, Version> versions_;
+};
+
+// Takes a Scatter's indices [B, U]. Those that are out of range, or that a later update repeats, become -1.
+Value last_writers(ir::Builder& b, Value stated, const Expr& extent) {
+  const Value indices = b.cast(stated, DType::i64);
+  const Shape shape = b.shape(indices);
+  const Value none = b.scalar(DType::i64, int64_t{-1});
+  const Value inside = b.select(b.map(MapOp::less, {indices, b.index({}, extent)}), indices, none);
+  if (shape[1].highest() <= 1) return inside;
+
+  const Value own = b.index(shape, ir::coordinate(1, shape[1]));
+  Value last = 0;
+  if (shape[1].highest() <= kMostCompared) {
+    const Shape pairs{shape[0], shape[1], shape[1]};
+    const Coordinates at = ir::coordinates(pairs);
+    const Value same =
+        b.map(MapOp::equal, {b.view(inside, pairs, {at[0], at[1]}), b.view(inside, pairs, {at[0], at[2]})});
+    last = b.reduce(ir::ReduceOp::max, b.select(same, b.index(pairs, at[2]), none), {2});
+  } else {
+    const Value owners =
+        b.scatter(b.broadcast(none, {shape[0], extent, 1}), inside, b.reshape(own, {shape[0], shape[1], 1}), {});
+    const Value reachable = b.map(MapOp::max, {inside, none});
+    last = b.gather(owners, {reachable}, {{1}, {ir::coordinate(0, shape[0]), 0, 0}}, shape);
+  }
+  return b.select(b.map(MapOp::equal, {b.reshape(last, shape), own}), inside, none);
+}
+
+Value add_update(ir::Builder& b, ir::Values operands, Coordinates target) {
+  const Value data = operands[ir::Update::kData];
+  return b.add_node(ir::Update{std::move(target)}, std::move(operands), b.dtype(data), b.shape(data));
+}
+
+Value state_input(const ir::Graph& graph, const ir::Output& output) {
+  const auto found = std::ranges::find_if(graph.inputs, [&](Value input) {
+    return ir::is_state_input(graph[input]) && graph[input].as<ir::Input>()->name == output.name;
+  });
+  INGOT_CHECK(found != graph.inputs.end());
+  return *found;
+}
+
+}  // namespace
+
+ir::Graph update_in_place(const ir::Graph& graph) {
+  // Each next value first becomes an Update of the whole tensor. Where it is the last version, that changes nothing.
+  ir::Graph written = graph;
+  ir::Builder builder(written);
+  Matcher matcher(graph);
+  std::map<Value, Value> last_versions;
+  for (ir::Output& output : written.outputs) {
+    if (!output.state) continue;
+    const Value state = state_input(graph, output);
+    const std::optional<Value> last = matcher.match(state, output.value);
+    builder.set_origins(graph[output.value].origins);
+    output.value = add_update(builder, {state, output.value}, ir::coordinates(graph[state].shape));
+    if (last) last_versions[output.value] = *last;
+  }
+
+  std::map<Value, Value> states;  // For each version, the whole tensor in the new graph.
+  return rewrite(written, [&](ir::Builder& b, const Node& node, Value old) -> std::optional<Value> {
+    if (const auto last = last_versions.find(old); last != last_versions.end()) {
+      return states.at(last->second);
+    }
+    const auto found = matcher.versions().find(old);
+    if (found == matcher.versions().end()) return std::nullopt;
+    if (node.is<ir::Input>()) return states[old] = b.add_node(node.op, {}, node.dtype, node.shape);
+    const Version& version = found->second;
+    Value state = states.at(version.previous);
+    if (version.target) {
+      ir::Values operands{state, node.operands[ir::Scatter::kUpdates]};
+      if (version.indexed) operands.push_back(last_writers(b, node.operands[ir::Scatter::kIndices], node.shape[1]));
+      state = add_update(b, std::move(operands), *version.target);
+    }
+    return b.view(states[old] = state, node.shape, version.where);
+  });
+}
+
+}  // namespace ingot::passes
