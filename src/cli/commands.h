@@ -13,6 +13,7 @@ Arguments benchmark_arguments(TorchBenchmark& benchmark);
 Arguments export_arguments(ExportOptions& options);
 // A table, or nothing for a model without sparse layers.
 std::string describe_capacities(const std::vector<SiteCapacity>& capacities);
+Argument state_argument(std::vector<std::string>& pairs);
 Argument dynamic_dim_argument(DynamicDims& dims);
 
 Command compile_command();

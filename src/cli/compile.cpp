@@ -12,6 +12,11 @@ Argument arch_spec_argument(std::string& spec, std::string help) {
   return argument;
 }
 
+Argument state_argument(std::vector<std::string>& pairs) {
+  return {"--state", "INPUT=OUTPUT", Repeated{[&pairs](const std::string& text) { pairs.push_back(text); }},
+          "An ONNX input that is state, and the output that is its next value, as in 'past.*=present.*'; repeatable"};
+}
+
 Arguments package_arguments(PackageOptions& options) {
   const Arguments own{
       arch_spec_argument(
@@ -20,6 +25,7 @@ Arguments package_arguments(PackageOptions& options) {
       precision_argument(options.precision, "fp32, tf32, fp16, bf16, int8 or fp8"),
       {"-o,--output", "FILE", &options.output, "The package [model.<arch>.<precision>.tgz]"},
       dynamic_dim_argument(options.dynamic_dims),
+      state_argument(options.state),
       {"--io-format", "NAME=DTYPE[:nhwc]",
        Repeated{[&options](const std::string& text) { options.io_formats.push_back(parse_io_format(text)); }},
        "The type and layout in which the engine takes an input or gives an output, such as image=uint8:nhwc"},

@@ -141,7 +141,7 @@ BuildResult build(const BuildOptions& options, Reporter& reporter) {
 
   std::vector<fs::path> read = files_read(options.package, reporter);
   std::optional<onnx::Model> model;
-  if (!is_python(options.model)) model = onnx::Model::open(options.model);
+  if (!is_python(options.model)) model = onnx::Model::open(options.model).with_state(options.package.state);
   std::ranges::copy(model ? model->files() : std::vector{options.model}, std::back_inserter(read));
   std::vector<fs::path> written{package};
   if (is_python(options.model)) written.push_back(files.onnx);
@@ -156,7 +156,7 @@ BuildResult build(const BuildOptions& options, Reporter& reporter) {
                           options.exporting, std::exchange(package_options.dynamic_dims, {})},
                          reporter)
                      .capacities;
-    model = onnx::Model::open(files.onnx);
+    model = onnx::Model::open(files.onnx).with_state(options.package.state);
   } else {
     prepare_onnx(*model, options, files, reporter);
   }

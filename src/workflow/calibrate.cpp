@@ -59,7 +59,7 @@ Calibrated calibrate(const CalibrateOptions& options, Reporter& reporter) {
     fail("calibrating runs the model, but this machine can't run {}; a cache suits any target, so use -a native",
          engine.target.name);
   }
-  const onnx::Model model = onnx::Model::open(options.onnx);
+  const onnx::Model model = onnx::Model::open(options.onnx).with_state(options.state);
   const DynamicDims dims = name_inputs(options.dynamic_dims, model);
   const Feed feed = feed_of(model, options, dims, reporter);
   const Dataset dataset = scan_dataset(find_dataset(options.dataset), options.refresh_manifest, reporter);

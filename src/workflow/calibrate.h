@@ -23,6 +23,7 @@ struct CalibrateOptions {
   std::string method;
   std::filesystem::path output = "calibration.cache";
   DynamicDims dynamic_dims;
+  std::vector<std::string> state;  // Each is INPUT=OUTPUT.
   std::vector<std::filesystem::path> plugins;
 };
 

@@ -23,7 +23,8 @@ struct PackageOptions {
   bool tune = true;
   bool allow_wgmma = true;
   IoFormats io_formats;
-  DynamicDims dynamic_dims;  // They add to the ranges that the ONNX file stores, or replace them.
+  DynamicDims dynamic_dims;        // They add to the ranges that the ONNX file stores, or replace them.
+  std::vector<std::string> state;  // Each is INPUT=OUTPUT, for onnx::Model::with_state.
   PrecisionOptions precision_options;
   std::optional<double> max_error;
   std::vector<std::filesystem::path> plugins;

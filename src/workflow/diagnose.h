@@ -17,6 +17,7 @@ struct DiagnoseOptions {
   std::string precision;
   PrecisionOptions precision_options;
   DynamicDims dynamic_dims;
+  std::vector<std::string> state;  // Each is INPUT=OUTPUT.
 };
 
 Diagnosis diagnose(const DiagnoseOptions& options, Reporter& reporter);

@@ -90,7 +90,10 @@ class Shaper {
     DeclaredState state{input.name, dtype_of(input.data_type), Dims(rank), std::nullopt, initializer};
     for (int axis = 0; axis < std::ssize(state.dims); ++axis) {
       int64_t& size = state.dims[axis] = input.shape ? (*input.shape)[axis].size : -1;
-      if (const DynamicAxis* range = range_of(input, axis)) {
+      const DynamicAxis* range = range_of(input, axis);
+      if (range != nullptr && range->min == range->max) {
+        size = range->max;
+      } else if (range != nullptr) {
         if (state.growing)
           fail("axes {} and {} have ranges, but only one may, along which it grows", state.growing->axis, axis);
         state.growing = *range;
@@ -272,10 +275,14 @@ std::vector<DeclaredState> add_inputs(ir::Graph& graph, const Model& model, cons
   std::vector<DeclaredState> state;
   for (const ValueInfoProto& input : function.inputs) {
     if (!state_names.contains(input.name)) continue;
+    const Tensor* array = find_tensor(samples, input.name);
+    if (array != nullptr && array->bytes().text().find_first_not_of('\0') != std::string_view::npos) {
+      reporter.note(strformat("'{}' is state, so its array in {} gives only its shape", input.name, samples_label));
+    }
     const auto initializer = std::ranges::find(function.initializers, input.name, &TensorProto::name);
     try {
-      state.push_back(shaper.state_of(input, find_tensor(samples, input.name),
-                                      initializer != function.initializers.end() ? &*initializer : nullptr));
+      state.push_back(
+          shaper.state_of(input, array, initializer != function.initializers.end() ? &*initializer : nullptr));
     } catch (const Error& error) {
       fail("{}: the state '{}': {}", model.label(), input.name, error.what());
     }

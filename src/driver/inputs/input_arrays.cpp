@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/calls.h"
 #include "base/error.h"
 #include "base/npz.h"
 #include "compiler/api/model.h"
@@ -21,6 +22,34 @@ Tensor cast(const Tensor& tensor, DType dtype) {
   std::vector<int64_t> values(tensor.count());
   for (int64_t i = 0; i < tensor.count(); ++i) values[i] = tensor.integer_at(i);
   return Tensor::from_integers(dtype, tensor.dims(), values);
+}
+
+// The arrays that the archive should hold, by their names in it. A state tensor's array only gives its shape.
+std::vector<onnx::DeclaredValue> wanted_arrays(const onnx::ModelDescription& model, const std::filesystem::path& npz,
+                                               const std::vector<std::string>& stored) {
+  if (std::ranges::count(stored, kCallsKey) == 0) {
+    if (!model.functions.empty()) {
+      fail("{} lists no calls, but the model has the functions {}; pass the inputs that `ingot prepare` wrote",
+           npz.string(), join(model.functions, ", "));
+    }
+    std::vector<onnx::DeclaredValue> wanted = model.inputs;
+    for (const onnx::DeclaredValue& state : model.state) {
+      if (std::ranges::count(stored, state.name) > 0) wanted.push_back(state);
+    }
+    return wanted;
+  }
+  std::vector<onnx::DeclaredValue> wanted{{std::string(kCallsKey), "", DType::u8}};
+  const std::vector<Call> calls = split_calls(read_npz(npz, std::vector{wanted[0].name}), npz.string());
+  for (size_t index = 0; index < calls.size(); ++index) {
+    std::string prefix;
+    if (!model.functions.empty())
+      prefix = (calls[index].function.empty() ? model.functions[0] : calls[index].function) + "/";
+    for (const onnx::DeclaredValue& input : model.inputs) {
+      if (input.name.starts_with(prefix))
+        wanted.push_back({strformat("{}/{}", index, input.name.substr(prefix.size())), input.type, input.dtype});
+    }
+  }
+  return wanted;
 }
 
 }  // namespace
@@ -52,9 +81,9 @@ std::string conversion_note(std::string_view name, std::string_view label, DType
 
 NamedTensors read_inputs(const onnx::Model& model, const std::filesystem::path& npz, Reporter& reporter,
                          MissingInputs missing) {
-  std::vector<onnx::DeclaredValue> inputs = model.description().inputs;
+  const std::vector<std::string> stored = list_npz(npz);
+  std::vector<onnx::DeclaredValue> inputs = wanted_arrays(model.description(), npz, stored);
   if (missing == MissingInputs::skip) {
-    const std::vector<std::string> stored = list_npz(npz);
     std::erase_if(inputs, [&](const auto& input) { return std::ranges::count(stored, input.name) == 0; });
   }
   std::vector<std::string> names(inputs.size());

@@ -20,7 +20,8 @@ std::string conversion_note(std::string_view name, std::string_view label, DType
 
 enum class MissingInputs : uint8_t { refuse, skip };
 
-// The arrays of the archive that are the model's inputs, converted to its types where they can be, with a note.
+// The arrays of the archive that are the model's inputs, in one call or several, converted to its types where they can
+// be, with a note.
 NamedTensors read_inputs(const onnx::Model& model, const std::filesystem::path& npz, Reporter& reporter,
                          MissingInputs missing = MissingInputs::refuse);
 
