@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "compiler/codegen/arena.h"
 #include "compiler/codegen/faults.h"
+#include "compiler/codegen/segments.h"
 #include "compiler/codegen/weights.h"
 #include "compiler/passes/analysis.h"
 #include "compiler/passes/storage.h"
@@ -123,20 +124,6 @@ class PieceAssembler {
   std::map<Value, int> part_counts_;            // By base.
 };
 
-// In an outline, a segment's `first` is the number of a piece.
-void add_pieces(Shared& shared, std::span<const CompiledPiece> pieces, Steps& steps) {
-  for (Step& step : steps) {
-    if (auto* segment = std::get_if<step::Segment>(&step.action)) {
-      *segment = PieceAssembler(shared, pieces[segment->first]).run();
-    } else if (auto* repeat = std::get_if<step::Repeat>(&step.action)) {
-      add_pieces(shared, pieces, repeat->body);
-    } else if (auto* branch = std::get_if<step::Branch>(&step.action)) {
-      add_pieces(shared, pieces, branch->then);
-      add_pieces(shared, pieces, branch->otherwise);
-    }
-  }
-}
-
 void add_function(Shared& shared, const CompiledFunction& compiled) {
   Function& function = shared.plan.functions.emplace_back(compiled.outline);
   for (Buffer& buffer : function.buffers) {
@@ -145,7 +132,10 @@ void add_function(Shared& shared, const CompiledFunction& compiled) {
     buffer = {Space::state, tensor.offset, byte_size(tensor.dtype, tensor.dims)};
   }
   shared.weight_buffers.clear();
-  add_pieces(shared, compiled.pieces, function.steps);
+  // In an outline, a segment's `first` is the number of a piece.
+  for_each_segment(function.steps, [&](step::Segment& segment) {
+    segment = PieceAssembler(shared, compiled.pieces[segment.first]).run();
+  });
   const auto is_segment = [](const Step& step) { return std::holds_alternative<step::Segment>(step.action); };
   if (std::ranges::all_of(function.steps, is_segment)) function.steps.clear();
   chain(function.launches);

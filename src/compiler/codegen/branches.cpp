@@ -1,11 +1,11 @@
 #include "compiler/codegen/branches.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <functional>
 
 #include "compiler/codegen/ancestry.h"
 #include "compiler/codegen/hazards.h"
+#include "compiler/codegen/segments.h"
 
 namespace ingot::codegen {
 namespace {
@@ -50,20 +50,13 @@ void unchain(Function& function, const Parts& parts, step::Segment segment) {
   }
 }
 
-void unchain(Function& function, const Parts& parts, const Steps& steps) {
-  for (const Step& step : steps) {
-    if (const auto* segment = std::get_if<step::Segment>(&step.action)) unchain(function, parts, *segment);
-    if (const auto* repeat = std::get_if<step::Repeat>(&step.action)) unchain(function, parts, repeat->body);
-    if (const auto* branch = std::get_if<step::Branch>(&step.action)) {
-      unchain(function, parts, branch->then);
-      unchain(function, parts, branch->otherwise);
-    }
-  }
-}
-
 }  // namespace
 
-void unchain(Function& function) { unchain(function, Parts(function), steps_of(function)); }
+void unchain(Function& function) {
+  const Parts parts(function);
+  Steps steps = steps_of(function);
+  for_each_segment(steps, [&](step::Segment segment) { unchain(function, parts, segment); });
+}
 
 int critical_path(const Function& function) {
   std::vector<int> lengths;

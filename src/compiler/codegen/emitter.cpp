@@ -24,10 +24,7 @@ std::vector<Expr> joined(std::vector<Expr> a, const std::vector<Expr>& b) {
   return a;
 }
 
-DType stored_dtype(const Node& node) {
-  INGOT_CHECK(node.storage.has_value());
-  return node.storage->dtype;
-}
+DType stored_dtype(const Node& node) { return passes::storage_of(node).dtype; }
 
 // Whether the node is stored in fewer bits than its arithmetic uses.
 bool is_stored_narrow(const Node& node) { return is_float(node.dtype) && size_of(stored_dtype(node)) < 4; }

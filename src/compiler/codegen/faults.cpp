@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 namespace {
@@ -50,8 +51,7 @@ std::string FaultDescriber::overflow_of(ir::Value value) const {
   const std::vector<int>& named = sources.empty() ? users : sources;
   const std::string tensor = strformat("the {} of {}", sources.empty() ? "input" : "result",
                                        named.empty() ? "the model" : ingot::describe(graph_.origins[named.back()]));
-  INGOT_CHECK(node.storage.has_value());
-  if (node.storage->quant) {
+  if (passes::storage_of(node).quant) {
     return tensor + " has a NaN, which 8-bit integers can't hold; look for a NaN or an infinity in the inputs";
   }
 
@@ -61,7 +61,7 @@ std::string FaultDescriber::overflow_of(ir::Value value) const {
     return "--keep-precision " + shell_quoted(strformat("{}={}", glob, name_of(wide_)));
   };
   return strformat("{} overflowed {}, so the outputs are wrong; compile with {}, or with this input in --dataset",
-                   tensor, node.storage->dtype == DType::f16 ? "fp16" : "bf16", join(globs, " ", flag));
+                   tensor, passes::storage_of(node).dtype == DType::f16 ? "fp16" : "bf16", join(globs, " ", flag));
 }
 
 std::string FaultDescriber::where(const ir::Node& node) const {

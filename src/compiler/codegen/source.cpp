@@ -47,8 +47,8 @@ std::string_view type_name(DType dtype) {
 }
 
 std::string_view stored_type_name(const ir::Node& node) {
-  INGOT_CHECK(node.storage.has_value());
-  return node.storage->quant ? name_of(*node.storage->quant) : type_name(node.storage->dtype);
+  const ir::Storage& storage = passes::storage_of(node);
+  return storage.quant ? name_of(*storage.quant) : type_name(storage.dtype);
 }
 
 void CodeBuffer::line(std::string_view text) {

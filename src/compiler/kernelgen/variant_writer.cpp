@@ -59,10 +59,9 @@ class Writer {
     if (operand.role == codegen::Operand::Role::fault) return "fault";
     if (operand.role == codegen::Operand::Role::overflow) return "overflow";
     const ir::Node& node = graph_[operand.value];
-    INGOT_CHECK(node.storage.has_value());
-    if (node.storage->quant) fail("it has tensors of 8 bits, which kernelgen can't generate");
+    if (passes::storage_of(node).quant) fail("it has tensors of 8 bits, which kernelgen can't generate");
     const auto stored_as = [&](std::string name) {
-      return spec_of(std::move(name), node.storage->dtype, node.shape, passes::memory_order(node));
+      return spec_of(std::move(name), passes::storage_of(node).dtype, node.shape, passes::memory_order(node));
     };
     if (!fusion_.weight[operand.value]) {
       const auto [entry, is_new] = names_.emplace(operand.value, strformat("t{}", variant_.scratch.size()));

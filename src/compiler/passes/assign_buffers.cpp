@@ -57,9 +57,10 @@ class BufferAssigner {
 
   Value add(Node node) {
     if (const auto* result = node.as<ir::Result>()) return node.operands[0] + 1 + result->index;
+    // Attention over constants gets no kernel, so its operands need no arranging.
     const bool is_folded =
-        ir::is_foldable(node) && std::ranges::all_of(node.operands, [&](Value x) { return is_constant(x); });
-    for (size_t i = 0; i < node.operands.size() && !(is_folded && node.is<ir::Attention>()); ++i) {
+        node.is<ir::Attention>() && std::ranges::all_of(node.operands, [&](Value x) { return is_constant(x); });
+    for (size_t i = 0; i < node.operands.size() && !is_folded; ++i) {
       if (const std::optional<OperandNeeds> needs = needs_of(graph_, node, i, formats_)) {
         node.operands[i] = arrange(node.operands[i], *needs, node.origins);
       }

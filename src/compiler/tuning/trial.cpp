@@ -19,9 +19,7 @@ bool is_tensor(const Operand& operand) {
 
 DType dtype_of(const ir::Graph& graph, const Operand& operand) {
   if (!is_tensor(operand)) return operand.is_fault_word() ? DType::u32 : DType::i64;
-  const std::optional<ir::Storage>& storage = graph[operand.value].storage;
-  INGOT_CHECK(storage.has_value());
-  return storage->dtype;
+  return passes::storage_of(graph[operand.value]).dtype;
 }
 
 std::optional<ir::QuantType> quant_type_of(const ir::Graph& graph, const Operand& operand) {
