@@ -3,10 +3,13 @@
 #include <cstdlib>
 
 #include "base/calls.h"
+#include "compiler/codegen/fusion.h"
 #include "compiler/codegen/harness.h"
+#include "compiler/codegen/place_concats.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/axes.h"
 #include "compiler/ir/functions.h"
+#include "compiler/pipeline.h"
 #include "runtime/run_plan.h"
 #include "support/errors.h"
 
@@ -230,12 +233,30 @@ class StateProgram {
 TEST_P(Stateful, RandomProgramsAgreeWithTheInterpreter) {
   const char* wanted = std::getenv("INGOT_RANDOM_GRAPHS");
   options_.tune = false;
-  for (int i = 0; i < (wanted != nullptr ? std::stoi(wanted) : 10) && !HasFailure(); ++i) {
+  for (int i = 0; i < (wanted != nullptr ? std::stoi(wanted) : 8) && !HasFailure(); ++i) {
     const unsigned seed = 4 * i + static_cast<unsigned>(GetParam().precision);
     Model m(seed);
     StateProgram(m).grow();
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + to_string(m.graph));
     check_calls(m, build(m), {{}, {}, {}});
+  }
+}
+
+// Without kernels to compile, many more programs fit in the time.
+TEST(RandomStatePrograms, ReadNoValueAfterItIsOverwritten) {
+  const passes::Formats formats{parse_target("cpu"), Precision::fp32};
+  for (unsigned seed = 1000; seed < 1200 && !HasFailure(); ++seed) {
+    Model m(seed);
+    StateProgram(m).grow();
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    const ir::Graph lowered = codegen::place_concats(run_passes(m.graph, formats), formats);
+    verify(lowered, codegen::fuse(lowered));
+    NamedTensors inputs = m.sample();
+    for (const ir::StateVariable& one : m.graph.state) inputs.push_back({one.name, m.random(one.dtype, one.dims)});
+    const NamedTensors got = interpret(lowered, inputs);
+    for (const auto& [name, tensor] : interpret(m.graph, inputs)) {
+      EXPECT_TRUE(find_tensor(got, name)->bytes().text() == tensor.bytes().text()) << name;
+    }
   }
 }
 
