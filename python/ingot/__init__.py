@@ -16,7 +16,9 @@ __all__ = [
     "CompiledModule",
     "Error",
     "FallbackWarning",
+    "FunctionInfo",
     "Model",
+    "State",
     "Tensor",
     "TensorInfo",
     "__version__",
@@ -29,7 +31,9 @@ _SUBMODULES = ("backend", "core", "kernels")
 _HOMES = {
     "BenchmarkResult": "ingot._benchmark",
     "CompiledModule": "ingot._torch.module",
+    "FunctionInfo": "ingot._model",
     "Model": "ingot._model",
+    "State": "ingot._state",
     "Tensor": "ingot._native",
     "TensorInfo": "ingot._model",
     "compile": "ingot._torch.module",
@@ -44,8 +48,9 @@ def _is_usable(name: str) -> bool:
 
 if TYPE_CHECKING:
     from ingot._benchmark import BenchmarkResult
-    from ingot._model import Model, TensorInfo
+    from ingot._model import FunctionInfo, Model, TensorInfo
     from ingot._native import Tensor, synchronize
+    from ingot._state import State
     from ingot._torch.module import CompiledModule, compile
 else:
 

@@ -13,6 +13,7 @@ from ingot._benchmark import BenchmarkResult
 from ingot._checks import gpu_number, natural
 from ingot._errors import Error
 from ingot._native import Tensor
+from ingot._state import State, native_of
 from ingot._types import DType, StrPath
 
 # Each is an ingot.Tensor, a NumPy array or anything with DLPack.
@@ -23,7 +24,7 @@ _TRACED_RUNS = 5
 
 @dataclasses.dataclass(frozen=True)
 class TensorInfo:
-    """An input or an output. An axis whose size is chosen at run time is -1 in `shape`."""
+    """An input, an output or a tensor of the state. An axis whose size is chosen at run time is -1 in `shape`."""
 
     shape: tuple[int, ...]
     dtype: DType
@@ -31,6 +32,14 @@ class TensorInfo:
     """In bytes, at `max_shape`."""
     min_shape: tuple[int, ...]
     max_shape: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class FunctionInfo:
+    """An entry point of a model."""
+
+    input_tensors_info: Mapping[str, TensorInfo]
+    output_tensors_info: Mapping[str, TensorInfo]
 
 
 def _describe(ports: Iterable[_native.Port]) -> Mapping[str, TensorInfo]:
@@ -42,12 +51,19 @@ def _describe(ports: Iterable[_native.Port]) -> Mapping[str, TensorInfo]:
 
 
 class Model:
-    """A loaded engine, made by `Model.load`. Threads may call it at once."""
+    """A loaded engine, made by `Model.load`. Threads may call it at once, and take turns if they share a state."""
 
     def __init__(self, program: _native.Program, name: str, source: Path) -> None:
         self.name = name
-        self.input_tensors_info = _describe(program.inputs)
-        self.output_tensors_info = _describe(program.outputs)
+        functions = {one.name: FunctionInfo(_describe(one.inputs), _describe(one.outputs)) for one in program.functions}
+        self.functions: Mapping[str, FunctionInfo] = types.MappingProxyType(functions)
+        """The first is the main one."""
+        main = next(iter(functions.values()))
+        self.input_tensors_info = main.input_tensors_info
+        self.output_tensors_info = main.output_tensors_info
+        self.state_tensors_info = _describe(program.state_tensors)
+        self._positions = {name: position for position, name in enumerate(functions)}
+        self._state = State(program, program.state)
         self._program = program
         self._source = source
 
@@ -67,17 +83,46 @@ class Model:
         """The GPU's number, or None on the CPU."""
         return self._program.gpu
 
+    @property
+    def state(self) -> State:
+        """The model's own, which a call advances unless it is given another."""
+        return self._state
+
+    def new_state(self) -> State:
+        """Another state, with the values that the model was constructed with."""
+        return State(self._program, _native.State(self._program))
+
+    def _choose(self, function: str | None, state: State | None) -> tuple[int, _native.State | None]:
+        if function is not None and function not in self._positions:
+            raise Error(f"the model has no function {function!r} (it has: {', '.join(self._positions)})")
+        position = 0 if function is None else self._positions[function]
+        return position, None if state is None else native_of(state, self._program)
+
     def __repr__(self) -> str:
         return f"<ingot.Model '{self.name}' on {'the CPU' if self.device is None else f'GPU {self.device}'}>"
 
     @overload
     def __call__(
-        self, inputs: _Tensors, outputs: None = None, save_trace: bool = False, trace_name: StrPath | None = None
+        self,
+        inputs: _Tensors,
+        outputs: None = None,
+        save_trace: bool = False,
+        trace_name: StrPath | None = None,
+        *,
+        function: str | None = None,
+        state: State | None = None,
     ) -> dict[str, Tensor]: ...
 
     @overload
     def __call__(
-        self, inputs: _Tensors, outputs: _Tensors, save_trace: bool = False, trace_name: StrPath | None = None
+        self,
+        inputs: _Tensors,
+        outputs: _Tensors,
+        save_trace: bool = False,
+        trace_name: StrPath | None = None,
+        *,
+        function: str | None = None,
+        state: State | None = None,
     ) -> None: ...
 
     def __call__(
@@ -86,23 +131,30 @@ class Model:
         outputs: _Tensors | None = None,
         save_trace: bool = False,
         trace_name: StrPath | None = None,
+        *,
+        function: str | None = None,
+        state: State | None = None,
     ) -> dict[str, Tensor] | None:
         """Fills `outputs`, or else returns new tensors: on the GPU if an input is there, and on the host if none is.
 
+        By default it runs the main function, and advances the model's own state.
         A call on torch's CUDA tensors joins torch's current stream. Any other has ended when it returns.
         The trace goes to the file `trace_name`, by default `<name>.trace.json` beside the engine.
         """
+        position, chosen = self._choose(function, state)
         if save_trace:
-            self._save_trace(inputs, trace_name)
+            self._save_trace(inputs, trace_name, position, chosen)
         elif trace_name is not None:
             raise ValueError("trace_name is given, but save_trace is not set")
-        return self._program.run(inputs, outputs, False)
+        return self._program.run(inputs, outputs, False, position, chosen)
 
-    def _save_trace(self, inputs: _Tensors, name: StrPath | None) -> None:
+    def _save_trace(self, inputs: _Tensors, name: StrPath | None, function: int, state: _native.State | None) -> None:
         path = self._source.parent / f"{self.name.replace('/', '_')}.trace.json" if name is None else Path(name)
         if path.resolve() == self._source.resolve():
             raise Error(f"the trace would replace the engine, {path}")
-        _trace.write(path, self.name, self._program, self._program.profile(inputs, _TRACED_RUNS))
+        _trace.write(
+            path, self.name, self._program, function, self._program.profile(inputs, _TRACED_RUNS, function, state)
+        )
 
     def benchmark(
         self,
@@ -111,20 +163,35 @@ class Model:
         warmup_iter: int = 5,
         benchmark_iter: int = 5,
         mode: Literal["device", "host"] = "device",
+        *,
+        function: str | None = None,
+        state: State | None = None,
     ) -> BenchmarkResult:
-        """Mode "device" times the kernels alone. "host" times whole calls, with their copies, to the end of the run."""
+        """Mode "device" times the kernels alone. "host" times whole calls, with their copies, to the end of the run.
+
+        Each run starts from a copy of the state, which itself stays as it was.
+        """
         if mode not in ("device", "host"):
             raise ValueError(f"mode must be 'device' or 'host', not {mode!r}")
         if benchmark_iter < 1:
             raise ValueError(f"benchmark_iter must be at least 1, not {benchmark_iter}")
         warmup_iter, benchmark_iter = natural(warmup_iter, "warmup_iter"), natural(benchmark_iter, "benchmark_iter")
+        position, chosen = self._choose(function, state)
         if mode == "device":
-            durations = self._program.time(inputs, outputs, warmup_iter, benchmark_iter)
+            durations = self._program.time(inputs, outputs, warmup_iter, benchmark_iter, position, chosen)
         else:
-            durations = [self._time_call(inputs, outputs) for _ in range(warmup_iter + benchmark_iter)][warmup_iter:]
+            durations = self._time_calls(inputs, outputs, warmup_iter + benchmark_iter, position, chosen)[warmup_iter:]
         return BenchmarkResult._of(durations, warmup_iter)
 
-    def _time_call(self, inputs: _Tensors, outputs: _Tensors | None) -> float:
-        start = time.perf_counter()
-        self._program.run(inputs, outputs, True)
-        return (time.perf_counter() - start) * 1000
+    def _time_calls(
+        self, inputs: _Tensors, outputs: _Tensors | None, count: int, function: int, state: _native.State | None
+    ) -> list[float]:
+        scratch = _native.State(self._program) if self.state_tensors_info else None
+        durations = []
+        for _ in range(count):
+            if scratch:
+                scratch.assign(state or self._program.state)
+            start = time.perf_counter()
+            self._program.run(inputs, outputs, True, function, scratch)
+            durations.append((time.perf_counter() - start) * 1000)
+        return durations

@@ -9,7 +9,7 @@ from ingot._errors import Error
 from ingot._staging import staged
 
 
-def write(path: Path, name: str, program: _native.Program, milliseconds: Sequence[float]) -> None:
+def write(path: Path, name: str, program: _native.Program, function: int, milliseconds: Sequence[float]) -> None:
     """Each launch was timed on its own, so the spans are laid end to end."""
     track = {"pid": 1, "tid": 1}
     device = "CPU" if program.gpu is None else f"GPU {program.gpu}"
@@ -19,7 +19,7 @@ def write(path: Path, name: str, program: _native.Program, milliseconds: Sequenc
     ]
     # Perfetto counts whole nanoseconds, and drops a span that rounding makes overlap the one before.
     start = 0
-    for launch, time in zip(program.launches, milliseconds, strict=True):
+    for launch, time in zip(program.launches(function), milliseconds, strict=True):
         length = round(time * 1e6)
         origins = {"modules": launch.modules, "nodes": launch.nodes}
         details = {key: [item for item in dict.fromkeys(items) if item] for key, items in origins.items()}

@@ -54,21 +54,26 @@ std::string render(const InspectedModel& model, bool /*verbose*/) {
   return strformat("{}\n{}\n{}", text, operator_table(about), support(model));
 }
 
-std::string kernel_table(const Plan& plan) {
+std::string kernel_table(const Function& function) {
   Table table({{"launch"}, {"kernel", Align::left}, {"torch modules, else ONNX nodes", Align::left}});
-  for (size_t index = 0; index < plan.main().launches.size(); ++index) {
+  for (size_t index = 0; index < function.launches.size(); ++index) {
     std::vector<std::string> names;
-    for (const int number : plan.main().launches[index].origins) {
-      const std::string name = short_name(plan.main().origins[number]);
+    for (const int number : function.launches[index].origins) {
+      const std::string name = short_name(function.origins[number]);
       if (std::ranges::count(names, name) == 0) names.push_back(name);
     }
-    table.add({std::to_string(index), plan.main().launches[index].label, join(names, " ")});
+    table.add({std::to_string(index), function.launches[index].label, join(names, " ")});
   }
   return table.render();
 }
 
 std::string describe_engine(const Plan& plan, bool verbose) {
-  return summarize(plan) + (verbose ? "\n" + kernel_table(plan) : "");
+  std::string text = summarize(plan);
+  if (!verbose) return text;
+  for (const Function& function : plan.functions) {
+    text += "\n" + (plan.functions.size() > 1 ? headed_line("function", function.name) : "") + kernel_table(function);
+  }
+  return text;
 }
 
 std::string render(const Plan& plan, bool verbose) {

@@ -48,8 +48,9 @@ std::string accuracy_table(const Verdict& verdict, bool verbose) {
       table.add({package.path, output, "", "", "", "", "", "", "", "", result});
     };
     for (const OutputVerdict& output : package.outputs) {
-      const std::string name =
-          output.name == output.package_output ? output.name : strformat("{} ({})", output.name, output.package_output);
+      std::string name = output.array_name();
+      if (output.name != output.package_output) name += strformat(" ({})", output.package_output);
+      if (output.call && !output.call->function.empty()) name += " of " + output.call->function;
       if (!output.scores) {
         add_unscored(name, "FAIL: another shape");
         continue;

@@ -128,6 +128,13 @@ std::optional<int> position_of(const std::string& name, const NodePositions& kno
   return found == known.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::vector<Origin> origins_of(const Plan& plan) {
+  std::vector<Origin> origins;
+  for (const Function& function : plan.functions)
+    origins.insert(origins.end(), function.origins.begin(), function.origins.end());
+  return origins;
+}
+
 bool describes(const ModelNodes& nodes, std::span<const Origin> origins) {
   const NodePositions known = positions_of(nodes);
   std::set<int> seen;

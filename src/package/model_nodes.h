@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/origin.h"
+#include "runtime/plan.h"
 
 namespace ingot {
 
@@ -52,6 +53,9 @@ NodePositions positions_of(const ModelNodes& nodes);
 // Looks a node up by the compiler's name for it. The compiler prefixes the nodes of a body with the name of their If or
 // Loop, and fx_nodes.json doesn't.
 std::optional<int> position_of(const std::string& name, const NodePositions& known);
+
+// Those of all its functions, whose nodes have distinct names.
+std::vector<Origin> origins_of(const Plan& plan);
 
 // Whether the nodes and the origins are of the same model.
 bool describes(const ModelNodes& nodes, std::span<const Origin> origins);

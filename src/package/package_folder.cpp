@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/calls.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/npz.h"
@@ -20,15 +21,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Each function's dimensions, with their sizes in its first call.
 std::vector<SampledDimension> sampled_dimensions(const Plan& plan, const NamedTensors& inputs) {
+  const std::vector<Call> calls = split_calls(inputs, "the sample");
   std::vector<SampledDimension> sampled;
-  for (const Dimension& dimension : plan.main().dimensions) {
-    const Expr symbol = Expr::symbol(dimension.name, dimension.min, dimension.max);
-    for (const Port& port : plan.main().inputs) {
-      const auto axis = std::ranges::find(port.shape, symbol);
-      if (axis == port.shape.end()) continue;
-      sampled.push_back({dimension, find_tensor(inputs, port.name)->dims()[axis - port.shape.begin()]});
-      break;
+  for (const Function& function : plan.functions) {
+    const auto call = std::ranges::find_if(calls, [&](const Call& one) {
+      return one.function.empty() ? &function == &plan.main() : one.function == function.name;
+    });
+    if (call == calls.end()) continue;
+    for (const Dimension& dimension : function.dimensions) {
+      const Expr symbol = Expr::symbol(dimension.name, dimension.min, dimension.max);
+      for (const Port& port : function.inputs) {
+        const auto axis = std::ranges::find(port.shape, symbol);
+        if (axis == port.shape.end()) continue;
+        sampled.push_back({dimension, find_tensor(call->tensors, port.name)->dims()[axis - port.shape.begin()]});
+        break;
+      }
     }
   }
   return sampled;
@@ -40,7 +49,7 @@ void add_fx_nodes(const fs::path& root, const onnx::Model& model, const Plan& pl
   if (model.path().empty()) return;
   const fs::path beside = model.path().parent_path() / "fx_nodes.json";
   try {
-    if (!exists(beside) || !describes(read_model_nodes(beside), plan.main().origins)) return;
+    if (!exists(beside) || !describes(read_model_nodes(beside), origins_of(plan))) return;
   } catch (const Error&) {
     return;
   }

@@ -1,8 +1,10 @@
 #include "package/reference.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
+#include "base/calls.h"
 #include "base/error.h"
 #include "base/npz.h"
 #include "base/version.h"
@@ -10,7 +12,9 @@
 namespace ingot {
 namespace {
 
-constexpr int64_t kFormatVersion = 1;
+// A reference of one call keeps the first version, which older releases read too.
+constexpr int64_t kVersionOfOneCall = 1;
+constexpr int64_t kVersionOfCalls = 2;
 
 constexpr const char* kTimings = "benchmark_timings_ms";
 constexpr const char* kVersion = "ingot.format_version";
@@ -49,7 +53,8 @@ void write_reference(const std::filesystem::path& path, const Reference& referen
     arrays.push_back({kTimings, Tensor::from_doubles(DType::f64, {std::ssize(times)}, times)});
     arrays.push_back({kBenchmarkDevice, text_tensor(reference.benchmark_device)});
   }
-  arrays.push_back({kVersion, Tensor::from_integers(DType::i64, {}, std::array{kFormatVersion})});
+  const int64_t version = find_tensor(arrays, kCallsKey) != nullptr ? kVersionOfCalls : kVersionOfOneCall;
+  arrays.push_back({kVersion, Tensor::from_integers(DType::i64, {}, std::array{version})});
   arrays.push_back({kSource, text_tensor(reference.source)});
   arrays.push_back({kInputsHash, text_tensor(combined_hash(*reference.inputs))});
   for (const auto& [name, text] : *reference.inputs) {
@@ -62,8 +67,10 @@ Reference read_reference(const std::filesystem::path& path) {
   NamedTensors arrays = read_npz(path);
   Reference reference;
   if (const Tensor* version = find_tensor(arrays, kVersion)) {
-    if (version->count() != 1 || version->integer_at(0) != kFormatVersion) {
-      fail("{} is not a reference of format version {}, the one that this Ingot reads", path.string(), kFormatVersion);
+    if (version->count() != 1 || version->integer_at(0) < kVersionOfOneCall ||
+        version->integer_at(0) > kVersionOfCalls) {
+      fail("{} is not a reference of format version {} or {}, which this Ingot reads", path.string(), kVersionOfOneCall,
+           kVersionOfCalls);
     }
     Fingerprints inputs;
     std::string inputs_hash;
@@ -75,10 +82,15 @@ Reference read_reference(const std::filesystem::path& path) {
     }
     if (inputs_hash != combined_hash(inputs)) fail("{} is damaged: the hashes of its inputs disagree", path.string());
     reference.inputs = std::move(inputs);
-    std::erase_if(arrays, [](const NamedTensor& array) { return array.name.starts_with(kReservedPrefix); });
+    std::erase_if(arrays, [](const NamedTensor& array) {
+      return array.name.starts_with(kReservedPrefix) && array.name != kCallsKey;
+    });
   }
   reference.results = split_results(arrays, path.string());
-  if (reference.results.outputs.empty()) fail("{} holds no outputs to compare with", path.string());
+  const auto is_silent = [](const Call& call) { return call.tensors.empty(); };
+  if (std::ranges::all_of(split_calls(reference.results.outputs, path.string()), is_silent)) {
+    fail("{} holds no outputs to compare with", path.string());
+  }
   return reference;
 }
 

@@ -13,7 +13,7 @@ namespace ingot {
 
 // A run's results, as torch or a package's demo saved them.
 struct Results {
-  NamedTensors outputs;
+  NamedTensors outputs;            // Of one call, or of several as base/calls.h joins them.
   std::vector<double> timings_ms;  // Empty if the run wasn't timed.
 };
 

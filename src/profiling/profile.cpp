@@ -92,7 +92,7 @@ std::vector<Origin> origins_named_by(const std::vector<LayerTime>& layers) {
 
 Profile profile_of(const PackageRecord& record, const std::filesystem::path& package) {
   Profile profile;
-  profile.set_model(plan_of(record, package).main().origins, std::nullopt);
+  profile.set_model(origins_of(plan_of(record, package)), std::nullopt);
   profile.add_layers(record.layers, strformat("{} in {}", layout::kEngine, package.string()));
   return profile;
 }

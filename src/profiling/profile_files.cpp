@@ -49,7 +49,7 @@ Sources read_package(const fs::path& path, Reporter& reporter) {
   }
   const Plan plan = plan_of(record, path);
   Sources sources{.layers = record.layers,
-                  .origins = plan.main().origins,
+                  .origins = origins_of(plan),
                   .model = path,
                   .dynamic_dims = with_plain_symbols(ranges_of(plan, record.info.io_formats), plan)};
   if (record.fx_nodes.size() > 0) {

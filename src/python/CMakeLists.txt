@@ -18,6 +18,7 @@ nanobind_add_module(ingot_python BACKEND_MODULE nanobind_backend STABLE_ABI_VERS
   module.cpp
   program.cpp
   selector.cpp
+  shared_state.cpp
   streams.cpp
   tensor.cpp
 )

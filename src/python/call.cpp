@@ -37,18 +37,26 @@ void check_device(const LoadedProgram& program, const Array& array, std::string_
 
 }  // namespace
 
-Call::Call(LoadedProgram& program, nb::handle inputs, nb::handle outputs)
-    : program_(program), inputs_(borrow_all(inputs, program.inputs, Access::read)) {
-  if (!outputs.is_none()) outputs_ = borrow_all(outputs, program.outputs, Access::write);
+Call::Call(LoadedProgram& program, size_t function, const std::shared_ptr<SharedState>& state, nb::handle inputs,
+           nb::handle outputs)
+    : program_(program),
+      function_(program.functions.at(function)),
+      inputs_(borrow_all(inputs, function_.inputs, Access::read)) {
+  if (!outputs.is_none()) outputs_ = borrow_all(outputs, function_.outputs, Access::write);
   for (size_t index = 0; index < inputs_.size(); ++index) {
-    check_device(program, inputs_[index], program.inputs[index].label);
+    check_device(program, inputs_[index], function_.inputs[index].label);
   }
   for (size_t index = 0; index < outputs_.size(); ++index) {
-    check_device(program, outputs_[index], program.outputs[index].label);
+    check_device(program, outputs_[index], function_.outputs[index].label);
   }
   choose_stream();
-  program.pool->report_earlier_faults();
-  lease_ = program.pool->lend(stream_, capture_);
+  // The turn comes first, so that the threads that wait for one hold no context.
+  const std::shared_ptr<SharedState>& chosen = state ? state : program.state;
+  if (!program.plan().state.empty()) turn_.emplace(*chosen);
+  for (const LoadedFunction& any : program.functions) any.pool->report_earlier_faults();
+  lease_ = function_.pool->lend(stream_, capture_);
+  if (turn_) context().bind_state(**turn_);
+  if (turn_ && capture_) lease_->captured_states.insert(chosen);
   for (size_t index = 0; index < inputs_.size(); ++index) context().bind_input(index, inputs_[index]);
   bind_outputs(!outputs.is_none());
 }
@@ -79,8 +87,8 @@ void Call::choose_stream() {
 }
 
 void Call::bind_outputs(bool are_given) {
-  for (size_t index = 0; index < program_.outputs.size(); ++index) {
-    const auto& [port, key, label] = program_.outputs[index];
+  for (size_t index = 0; index < function_.outputs.size(); ++index) {
+    const auto& [port, key, label] = function_.outputs[index];
     const Dims& dims = context().output_dims(index);
     const bool depends_on_data = context().output_depends_on_data(index);
     if (depends_on_data && capture_) {
@@ -109,7 +117,7 @@ void Call::await_producers(bool has_own_stream) const {
 }
 
 void Call::run(bool always_wait) {
-  const bool waits = !capture_ && (always_wait || !follows_stream_ || program_.must_wait);
+  const bool waits = !capture_ && (always_wait || !follows_stream_ || function_.must_wait);
   if (!other_streams_.empty()) await_producers(/*has_own_stream=*/false);
   context().run(place_.library != nullptr ? std::optional(stream_) : std::nullopt, waits);
 }
@@ -130,22 +138,23 @@ nb::dict Call::take_outputs() {
   nb::dict result;
   for (size_t index = 0; index < outputs_.size(); ++index) {
     outputs_[index].dims = context().output_dims(index);
-    if (context().is_unchecked()) outputs_[index].producer = program_.pool;
-    result[program_.outputs[index].key] = nb::cast(std::move(outputs_[index]));
+    if (context().is_unchecked()) outputs_[index].producer = function_.pool;
+    result[function_.outputs[index].key] = nb::cast(std::move(outputs_[index]));
   }
   return result;
 }
 
-std::vector<Dims> output_shapes(const LoadedProgram& program, nb::handle inputs) {
-  Bindings bindings(program.plan());
-  const std::vector<Array> arrays = borrow_all(inputs, program.inputs, Access::read);
+std::vector<Dims> output_shapes(const LoadedProgram& program, nb::handle inputs, size_t function) {
+  const LoadedFunction& loaded = program.functions.at(function);
+  Bindings bindings(program.plan(), function);
+  const std::vector<Array> arrays = borrow_all(inputs, loaded.inputs, Access::read);
   for (size_t index = 0; index < arrays.size(); ++index) {
     const Array& input = arrays[index];
-    bindings.bind_input(program.inputs[index].port->name, input.data, input.dtype, input.dims,
+    bindings.bind_input(loaded.inputs[index].port->name, input.data, input.dtype, input.dims,
                         input.place.gpu.has_value());
   }
   std::vector<Dims> shapes;
-  for (const Port& port : program.plan().main().outputs) shapes.push_back(bindings.output_dims(port.name));
+  for (const NamedPort& output : loaded.outputs) shapes.push_back(bindings.output_dims(output.port->name));
   return shapes;
 }
 

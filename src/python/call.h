@@ -11,7 +11,9 @@ namespace ingot::python {
 class Call {
  public:
   // Each is a mapping from the ports' names. If `outputs` is None they are allocated, on the GPU if an input is there.
-  Call(LoadedProgram& program, nb::handle inputs, nb::handle outputs);
+  // A null state is the program's own.
+  Call(LoadedProgram& program, size_t function, const std::shared_ptr<SharedState>& state, nb::handle inputs,
+       nb::handle outputs);
 
   // Waits for the run, unless all the tensors follow one library's current stream and every error that it can raise
   // is deferred.
@@ -31,6 +33,7 @@ class Call {
   Context& context() const { return lease_->context; }
 
   LoadedProgram& program_;
+  const LoadedFunction& function_;
   std::vector<Array> inputs_;
   std::vector<Array> outputs_;
   Place place_;                          // Of new outputs. If it has a library, the run is on that one's stream.
@@ -38,10 +41,11 @@ class Call {
   std::vector<CUstream> other_streams_;  // Of the tensors that don't follow it.
   bool follows_stream_ = false;          // Whether they all do.
   std::optional<uint64_t> capture_;
+  std::optional<SharedState::Turn> turn_;  // Nothing if the program has no state.
   ContextPool::Lease lease_;
 };
 
 // The shapes that a call with these inputs would allocate.
-std::vector<Dims> output_shapes(const LoadedProgram& program, nb::handle inputs);
+std::vector<Dims> output_shapes(const LoadedProgram& program, nb::handle inputs, size_t function);
 
 }  // namespace ingot::python

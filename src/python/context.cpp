@@ -24,10 +24,10 @@ Array at_address(const Context& context, const Port& port, uintptr_t address, Di
 
 }  // namespace
 
-Context::Context(const Program& program, std::optional<int> gpu)
-    : function_(program.plan().main()), gpu_(gpu), bindings_(program.plan()) {
+Context::Context(const Program& program, size_t function, std::optional<int> gpu)
+    : function_(program.plan().functions.at(function)), gpu_(gpu), bindings_(program.plan(), function) {
   const WithoutGil unlocked;
-  executor_ = program.make_executor();
+  executor_ = program.make_executor(function);
 }
 
 void Context::bind_input(size_t index, const Array& array) {
@@ -68,10 +68,16 @@ std::vector<double> Context::profile(int iterations) {
 }
 
 void define_context(nb::module_& module) {
-  nb::class_<Context>(module, "Context", "A program's runs on bare addresses. One thread uses it at a time.")
+  nb::class_<Context>(module, "Context",
+                      "Runs of a program's main function on bare addresses and on the program's own state. One thread "
+                      "uses it, and that state, at a time.")
       .def(
           "__init__",
-          [](Context* self, const LoadedProgram& loaded) { new (self) Context(*loaded.program, loaded.gpu); },
+          [](Context* self, const LoadedProgram& loaded) {
+            Context context(*loaded.program, /*function=*/0, loaded.gpu);
+            context.bind_state(*SharedState::Turn(*loaded.state));
+            new (self) Context(std::move(context));
+          },
           "program"_a, nb::keep_alive<1, 2>())
       .def(
           "bind_input",

@@ -18,8 +18,10 @@ namespace ingot::python {
 // One thread uses it at a time. That thread holds the GIL, which the methods release while they run or wait.
 class Context {
  public:
-  // This is the one place that chooses which function runs, and with what state. The program must outlive it.
-  Context(const Program& program, std::optional<int> gpu);
+  // The program must outlive it.
+  Context(const Program& program, size_t function, std::optional<int> gpu);
+
+  void bind_state(ProgramState& state) { bindings_.bind_state(state); }
 
   // The indices are those of the function's ports. The memory must stay valid until the run has ended.
   void bind_input(size_t index, const Array& array);

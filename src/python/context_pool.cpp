@@ -18,8 +18,8 @@ std::set<ContextPool*>& all_pools() {
 
 }  // namespace
 
-ContextPool::ContextPool(std::shared_ptr<const Program> program, std::optional<int> gpu)
-    : program_(std::move(program)), gpu_(gpu) {
+ContextPool::ContextPool(std::shared_ptr<const Program> program, size_t function, std::optional<int> gpu)
+    : program_(std::move(program)), function_(function), gpu_(gpu) {
   all_pools().insert(this);
 }
 
@@ -48,7 +48,7 @@ ContextPool::Lease ContextPool::lend(CUstream stream, std::optional<uint64_t> ca
   }
   if (chosen == nullptr) {
     // This releases the GIL, so it must be done before the list is touched.
-    Member made{.context = Context(*program_, gpu_), .capture = capture};
+    Member made{.context = Context(*program_, function_, gpu_), .capture = capture};
     chosen = &members_.emplace_back(std::move(made));
   }
   chosen->stream = stream;

@@ -1,10 +1,12 @@
-// A program's contexts, each of which is lent to one call at a time.
+// A function's contexts, each of which is lent to one call at a time.
 #pragma once
 
 #include <list>
 #include <memory>
+#include <set>
 
 #include "python/context.h"
+#include "python/shared_state.h"
 
 namespace ingot::python {
 
@@ -16,6 +18,7 @@ class ContextPool : public std::enable_shared_from_this<ContextPool> {
     CUstream stream = nullptr;  // Of its last run.
     // The stream capture that it ran in. That graph uses its memory at every replay, so no other call may have it.
     std::optional<uint64_t> capture;
+    std::set<std::shared_ptr<SharedState>> captured_states;  // That graph uses their memory too.
     bool is_lent = false;
   };
 
@@ -24,7 +27,7 @@ class ContextPool : public std::enable_shared_from_this<ContextPool> {
   };
   using Lease = std::unique_ptr<Member, GiveBack>;
 
-  ContextPool(std::shared_ptr<const Program> program, std::optional<int> gpu);
+  ContextPool(std::shared_ptr<const Program> program, size_t function, std::optional<int> gpu);
   ContextPool(const ContextPool&) = delete;
   ContextPool& operator=(const ContextPool&) = delete;
   // A run-time error that has not been reported by now goes to Python's sys.unraisablehook.
@@ -40,6 +43,7 @@ class ContextPool : public std::enable_shared_from_this<ContextPool> {
 
  private:
   std::shared_ptr<const Program> program_;
+  size_t function_;
   std::optional<int> gpu_;
   std::list<Member> members_;
 };

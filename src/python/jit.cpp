@@ -22,6 +22,14 @@ EngineOptions for_target(EngineOptions options, const std::string& arch_spec, bo
   return options;
 }
 
+// The engines for other sizes are of the same model, so its state goes on in them.
+void carry_state(const LoadedProgram& from, LoadedProgram& to) {
+  const std::shared_ptr<SharedState> source = from.state;  // Another thread may free `from` while this one waits.
+  const SharedState::Turn before(*source);
+  const SharedState::Turn after(*to.state);
+  for (const StateTensor& tensor : to.plan().state) after->write(tensor.name, before->read(tensor.name));
+}
+
 class SharedJitModel {
  public:
   SharedJitModel(const onnx::Model& model, const std::string& arch_spec, EngineOptions options, bool tune)
@@ -40,7 +48,9 @@ class SharedJitModel {
     std::shared_ptr<const Program> program = program_in_turn(inputs, reporter);
     // The last one is kept for the sake of its contexts.
     if (!last_.is_valid() || nb::cast<const LoadedProgram&>(last_).program != program) {
-      last_ = nb::cast(LoadedProgram(std::move(program), /*device=*/0));
+      LoadedProgram next(std::move(program), /*device=*/0);
+      if (last_.is_valid()) carry_state(nb::cast<const LoadedProgram&>(last_), next);
+      last_ = nb::cast(std::move(next));
     }
     return {last_, std::move(reporter.notes)};
   }

@@ -32,6 +32,7 @@ NB_MODULE(_native, module) {
   module.def("version", ingot::version_string);
   define_tensor(module);
   define_program(module);
+  define_state(module);
   define_compiler(module);
   define_jit(module);
   define_gpu(module);

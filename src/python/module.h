@@ -12,6 +12,7 @@ namespace nb = nanobind;
 
 void define_tensor(nb::module_& module);
 void define_program(nb::module_& module);
+void define_state(nb::module_& module);
 void define_compiler(nb::module_& module);
 void define_jit(nb::module_& module);
 void define_gpu(nb::module_& module);

@@ -3,6 +3,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -62,7 +63,7 @@ struct PortInfo {
   std::string fixed_value;
 };
 
-std::vector<PortInfo> describe_ports(const Plan& plan, std::span<const NamedPort> ports) {
+std::vector<PortInfo> describe_ports(const Function& function, std::span<const NamedPort> ports) {
   std::vector<PortInfo> infos;
   for (const auto& [port, key, label] : ports) {
     PortInfo info{.name = key,
@@ -72,7 +73,7 @@ std::vector<PortInfo> describe_ports(const Plan& plan, std::span<const NamedPort
                   .fixed_value = port->fixed_value};
     for (const Expr& axis : port->shape) {
       info.shape.push_back(axis.is_constant() ? axis.value() : -1);
-      info.depends_on_data |= is_computed(plan.main(), axis);
+      info.depends_on_data |= is_computed(function, axis);
     }
     infos.push_back(std::move(info));
   }
@@ -86,16 +87,39 @@ struct LaunchInfo {
   std::vector<nb::str> nodes;
 };
 
-std::vector<LaunchInfo> describe_launches(const LoadedProgram& program) {
-  const Plan& plan = program.plan();
+std::vector<LaunchInfo> describe_launches(const Plan& plan, const Function& function) {
   std::vector<LaunchInfo> infos;
-  for (const Launch& launch : plan.main().launches) {
+  for (const Launch& launch : function.launches) {
     LaunchInfo info{.kernel = decoded(plan.kernels[launch.kernel].entry), .label = decoded(launch.label)};
     for (const int origin : launch.origins) {
-      info.modules.push_back(decoded(plan.main().origins[origin].module_path));
-      info.nodes.push_back(decoded(plan.main().origins[origin].node));
+      info.modules.push_back(decoded(function.origins[origin].module_path));
+      info.nodes.push_back(decoded(function.origins[origin].node));
     }
     infos.push_back(std::move(info));
+  }
+  return infos;
+}
+
+struct FunctionInfo {
+  nb::str name;
+  std::vector<PortInfo> inputs;
+  std::vector<PortInfo> outputs;
+};
+
+std::vector<FunctionInfo> describe_functions(const LoadedProgram& program) {
+  std::vector<FunctionInfo> infos;
+  for (const LoadedFunction& loaded : program.functions) {
+    const Function& function = program.plan().functions[loaded.index];
+    infos.push_back(
+        {decoded(function.name), describe_ports(function, loaded.inputs), describe_ports(function, loaded.outputs)});
+  }
+  return infos;
+}
+
+std::vector<PortInfo> describe_state(const LoadedProgram& program) {
+  std::vector<PortInfo> infos;
+  for (const StateTensor& tensor : program.plan().state) {
+    infos.push_back({decoded(tensor.name), tensor.dtype, tensor.dims, tensor.dims, tensor.dims});
   }
   return infos;
 }
@@ -113,8 +137,9 @@ void load(LoadedProgram* self, const std::filesystem::path& path, std::optional<
   new (self) LoadedProgram(std::move(program), device);
 }
 
-nb::object run(LoadedProgram& program, nb::handle inputs, nb::handle outputs, bool wait) {
-  Call call(program, inputs, outputs);
+nb::object run(LoadedProgram& program, nb::handle inputs, nb::handle outputs, bool wait, size_t function,
+               const std::shared_ptr<SharedState>& state) {
+  Call call(program, function, state, inputs, outputs);
   call.run(wait);
   return outputs.is_none() ? nb::object(call.take_outputs()) : nb::none();
 }
@@ -124,10 +149,16 @@ nb::object run(LoadedProgram& program, nb::handle inputs, nb::handle outputs, bo
 LoadedProgram::LoadedProgram(std::shared_ptr<const Program> loaded, int device)
     : program(std::move(loaded)),
       gpu(plan().requirements.backend == Backend::cuda ? std::optional(device) : std::nullopt),
-      inputs(name_ports(plan().main().inputs, "input")),
-      outputs(name_ports(plan().main().outputs, "output")),
-      must_wait(!std::ranges::all_of(plan().main().faults, &Fault::deferred)),
-      pool(std::make_shared<ContextPool>(program, gpu)) {}
+      state(std::make_shared<SharedState>(program)) {
+  for (const Function& function : plan().functions) {
+    const size_t index = functions.size();
+    functions.push_back({.index = index,
+                         .inputs = name_ports(function.inputs, "input"),
+                         .outputs = name_ports(function.outputs, "output"),
+                         .must_wait = !std::ranges::all_of(function.faults, &Fault::deferred),
+                         .pool = std::make_shared<ContextPool>(program, index, gpu)});
+  }
+}
 
 void define_program(nb::module_& module) {
   nb::class_<PortInfo>(module, "Port")
@@ -161,31 +192,53 @@ void define_program(nb::module_& module) {
       .def_ro("modules", &LaunchInfo::modules, "One for each node, and empty if that came from no torch module.")
       .def_ro("nodes", &LaunchInfo::nodes);
 
-  nb::class_<LoadedProgram>(module, "Program", "A loaded engine. Threads may call it at once.")
+  nb::class_<FunctionInfo>(module, "EntryPoint")
+      .def_ro("name", &FunctionInfo::name)
+      .def_ro("inputs", &FunctionInfo::inputs)
+      .def_ro("outputs", &FunctionInfo::outputs);
+
+  using StatePointer = const std::shared_ptr<SharedState>&;
+  nb::class_<LoadedProgram>(module, "Program",
+                            "A loaded engine. Threads may call it at once. A function goes by its position, and a "
+                            "state of None is the program's own.")
       .def("__init__", load, "path"_a, "device"_a.none())
       .def_ro("gpu", &LoadedProgram::gpu)
-      .def_prop_ro("inputs", [](const LoadedProgram& self) { return describe_ports(self.plan(), self.inputs); })
-      .def_prop_ro("outputs", [](const LoadedProgram& self) { return describe_ports(self.plan(), self.outputs); })
+      .def_prop_ro("functions", describe_functions)
+      .def_prop_ro("state_tensors", describe_state)
+      .def_prop_ro("state", [](const LoadedProgram& self) { return self.state; })
       .def_prop_ro(
           "memory_size",
-          [](const LoadedProgram& self) { return std::ssize(self.plan().weight_data) + self.plan().main().arena_size; },
-          "The bytes of the weights, and of one run's activations.")
-      .def_prop_ro("launches", describe_launches)
-      .def("output_shapes", output_shapes, "inputs"_a)
-      .def("run", run, "inputs"_a.none(), "outputs"_a.none(), "wait"_a,
-           nb::sig("def run(self, inputs: object, outputs: object, wait: bool) -> dict[str, Tensor] | None"))
+          [](const LoadedProgram& self) {
+            return std::ssize(self.plan().weight_data) + state_size(self.plan()) + self.plan().main().arena_size;
+          },
+          "The bytes of the weights, of the state, and of the activations in one run of the main function.")
+      .def(
+          "launches",
+          [](const LoadedProgram& self, size_t function) {
+            return describe_launches(self.plan(), self.plan().functions.at(function));
+          },
+          "function"_a = 0)
+      .def("output_shapes", output_shapes, "inputs"_a, "function"_a)
+      .def("run", run, "inputs"_a.none(), "outputs"_a.none(), "wait"_a, "function"_a = 0, "state"_a = nb::none(),
+           nb::sig("def run(self, inputs: object, outputs: object, wait: bool, function: int = 0, state: State | None "
+                   "= None) -> dict[str, Tensor] | None"))
       .def(
           "time",
-          [](LoadedProgram& self, nb::handle inputs, nb::handle outputs, int warmup, int iterations) {
-            return Call(self, inputs, outputs).time(warmup, iterations);
-          },
-          "inputs"_a.none(), "outputs"_a.none(), "warmup"_a, "iterations"_a)
+          [](LoadedProgram& self, nb::handle inputs, nb::handle outputs, int warmup, int iterations, size_t function,
+             StatePointer state) { return Call(self, function, state, inputs, outputs).time(warmup, iterations); },
+          "inputs"_a.none(), "outputs"_a.none(), "warmup"_a, "iterations"_a, "function"_a, "state"_a.none())
       .def(
           "profile",
-          [](LoadedProgram& self, nb::handle inputs, int iterations) {
-            return Call(self, inputs, nb::none()).profile(iterations);
+          [](LoadedProgram& self, nb::handle inputs, int iterations, size_t function, StatePointer state) {
+            return Call(self, function, state, inputs, nb::none()).profile(iterations);
           },
-          "inputs"_a.none(), "iterations"_a);
+          "inputs"_a.none(), "iterations"_a, "function"_a, "state"_a.none())
+      .def(
+          "wait",
+          [](LoadedProgram& self) {
+            for (const LoadedFunction& function : self.functions) function.pool->wait();
+          },
+          "Waits for the calls so far, and raises if one of them failed.");
 }
 
 }  // namespace ingot::python

@@ -5,6 +5,7 @@
 
 #include "python/context_pool.h"
 #include "python/module.h"
+#include "python/shared_state.h"
 
 namespace ingot::python {
 
@@ -15,6 +16,14 @@ struct NamedPort {
   std::string label;  // "input 'x'"
 };
 
+struct LoadedFunction {
+  size_t index = 0;  // In the plan.
+  std::vector<NamedPort> inputs;
+  std::vector<NamedPort> outputs;
+  bool must_wait = false;  // Whether a kernel can raise an error that is not deferred, so that every call must wait.
+  std::shared_ptr<ContextPool> pool;
+};
+
 // An engine that is loaded, as Python holds it.
 struct LoadedProgram {
   LoadedProgram(std::shared_ptr<const Program> loaded, int device);
@@ -23,10 +32,8 @@ struct LoadedProgram {
 
   std::shared_ptr<const Program> program;
   std::optional<int> gpu;
-  std::vector<NamedPort> inputs;
-  std::vector<NamedPort> outputs;
-  bool must_wait = false;  // Whether a kernel can raise an error that is not deferred, so that every call must wait.
-  std::shared_ptr<ContextPool> pool;
+  std::shared_ptr<SharedState> state;  // For the calls that name none.
+  std::vector<LoadedFunction> functions;
 };
 
 }  // namespace ingot::python

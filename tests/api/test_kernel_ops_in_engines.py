@@ -24,7 +24,9 @@ COMPILE = ("compile", "--onnx", "model.onnx", "--npz", "inputs.npz")
 
 
 def export(function, *dims: str) -> Export:
-    return Export(FlatModel(Calling(function), (torch.randn(4, 6),)), list(map(_native.stored_dynamic_dim, dims)))
+    return Export.of_forward(
+        FlatModel(Calling(function), (torch.randn(4, 6),)), list(map(_native.stored_dynamic_dim, dims))
+    )
 
 
 def compile_for_hopper(exported: Export, folder) -> None:

@@ -273,7 +273,7 @@ def test_a_trace_has_a_span_for_each_kernel_and_lands_beside_the_engine(engine, 
     outputs = model(affine_inputs(2), save_trace=True)
     assert_affine(affine_inputs(2), outputs["y"].numpy(), outputs["total"].numpy())
     spans = [e for e in json.loads((tmp_path / "net.trace.json").read_text())["traceEvents"] if e["ph"] == "X"]
-    assert len(spans) == len(model._program.launches)
+    assert len(spans) == len(model._program.launches())
     assert all(span["dur"] > 0 and span["args"]["kernel"] for span in spans)
     assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(spans))
 

@@ -56,6 +56,7 @@ def copy_lidar_example(folder: Path):
 BEFORE = {
     "ids:1=": write("model.py", TEXT_MODEL),
     "1000..4000..20000": write_points,
+    "filter.py": write("filter.py", blocks_of(DOCS / "state.md", "python")[0]),
     "=MBConv": write("model.py", BLOCK_MODEL),
     "--debug-taps features": write("model.py", TAPPED_MODEL),
     "-o before.tgz": write("model.py", (EXAMPLE / "model.py").read_text()),

@@ -27,6 +27,11 @@ class Call:
     outputs: Mapping[str, torch.Tensor]
 
 
+def is_one_call(functions: Sequence[Function]) -> bool:
+    """Whether the model is a plain function, of which one call on the example tells all."""
+    return [function.model.method for function in functions] == ["forward"] and functions[0].model.state is None
+
+
 def _check_sizes(model: FlatModel, dims: Sequence[DynamicDim], inputs: Mapping[str, torch.Tensor]) -> None:
     ranges = {(dim.input, dim.axis): range(dim.min, dim.max + 1) for dim in dims}
     for name, tensor in inputs.items():

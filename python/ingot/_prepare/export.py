@@ -35,6 +35,7 @@ from ingot._prepare.errors import PrepareError, blame, describe, in_function, us
 from ingot._prepare.events import Events
 from ingot._prepare.files import staged
 from ingot._prepare.flatten import FlatModel, Function
+from ingot._prepare.state.snapshot import without_tensors
 from ingot._prepare.taps import check_all_found
 
 # The first opset with Attention. The exporter's conversion to one before 18 erases the nodes' origins.
@@ -107,7 +108,9 @@ def _run_exporter(
     with warnings.catch_warnings(), _quiet_if_failing(), substitutes.integer_counts():
         warnings.simplefilter("ignore", FutureWarning)
         warnings.simplefilter("ignore", DeprecationWarning)
-        with recurrent.whole_layers(), substitutes.in_place_of_torch():
+        # torch.export leaves copies in place of a module's lists and dicts, where the state's references are known.
+        kept = without_tensors(model.model) if model.state else contextlib.nullcontext()
+        with kept, recurrent.whole_layers(), substitutes.in_place_of_torch():
             captured = _capture(model, inputs, dims)
         custom = {**recurrent.TRANSLATIONS, **grouped_products.translations(), **_kernel_translations(), **extra}
         dense_inputs = all(x.is_contiguous() and x.storage_offset() == 0 for x in model.given_inputs.values())

@@ -123,7 +123,7 @@ def prepare(source: Source, options: Options, events: Events) -> None:
     events.progress("running the model")
     with contextlib.ExitStack() as staging:
         with state.identified(functions, trial.standing_in if trial else contextlib.nullcontext):
-            is_one_call = list(source.entry_points) == ["forward"] and model.state is None
+            is_one_call = calls.is_one_call(functions)
             _check_options(functions, is_one_call, options)
             sparse, dims = _survey_sparse_layers(model, frames, functions[0].dims, options, events)
             if sparse and len(functions) > 1:
@@ -136,7 +136,9 @@ def prepare(source: Source, options: Options, events: Events) -> None:
                 if not is_one_call:
                     requests = source.calls or list(source.entry_points.items())
                     inputs, outputs = calls.joined(calls.record(functions, requests, not source.calls, events))
-                    timed = FlatModel(source.module, requests[0][1], method=requests[0][0])
+                    # The package's demo times the same call.
+                    method, arguments = next((one for one in requests if one[0] == model.method), requests[0])
+                    timed = FlatModel(source.module, arguments, method=method)
                     timed.state = model.state
             if sparse:
                 sparse.check_against_spconv(examples[0])

@@ -10,10 +10,10 @@ import torch
 from ingot import _native
 from ingot._errors import Error
 from ingot._options import Options, in_keywords, log_notes, stored_dataset
-from ingot._prepare import dynamic_dims, eager, export, files
-from ingot._prepare.errors import PrepareError, blame
+from ingot._prepare import calls, dynamic_dims, eager, export, files
+from ingot._prepare.errors import PrepareError, blame, in_function
 from ingot._prepare.events import Events
-from ingot._prepare.flatten import FlatModel, Function
+from ingot._prepare.flatten import STATE_OUTPUT, FlatModel, Function
 from ingot._scratch import ScratchFolder
 from ingot._types import StrPath
 
@@ -75,20 +75,42 @@ def _choose_gpu(tensors: Mapping[str, torch.Tensor]) -> int | None:
 class Export:
     """A model's ONNX file and its sample, in a folder that lasts as long as the `with` block."""
 
-    def __init__(self, model: FlatModel, dims: Sequence[str] = ()) -> None:
-        """`dims` are in the form that an ONNX file stores."""
+    def __init__(self, functions: Sequence[Function], requests: Sequence[calls.Request] = ()) -> None:
+        """A model with state or entry points is tried on a few rounds of `requests`, and any other on its example."""
         self._folder = ScratchFolder()
         self.onnx, self.sample = (self._folder.path / name for name in ("model.onnx", "inputs.npz"))
-        self.inputs = model.inputs
+        self.outputs: dict[str, dict[str, torch.Tensor]] = {}
+        """Each function's, on its example."""
+        names = []
+        tensors: dict[str, torch.Tensor] = {}
         with refusals(), plain_tensors():
-            files.check_storable(model.inputs)
-            resolved = dynamic_dims.resolve(dims, model.inputs)
-            with blame("running the model on the example inputs"), _true_float32():
-                self.outputs = {name: out.clone() for name, out in model.named_outputs(*model.fresh_inputs()).items()}
-            files.check_storable(eager.some_outputs(model, self.outputs))
-            self.gpu = _choose_gpu({**model.inputs, **self.outputs})
-            export.export([Function(model, resolved)], [self.outputs], self.onnx, _Logged())
-            files.write_npz(self.sample, model.inputs)
+            for model in (function.model for function in functions):
+                with in_function(model.method, len(functions) > 1):
+                    files.check_storable(model.inputs)
+                    with blame("running the model on the example inputs"), _true_float32():
+                        results = model.named_outputs(*model.fresh_inputs())
+                    files.check_storable(eager.some_outputs(model, results))
+                names.append(list(results))
+                own = {name: result.clone() for name, result in results.items() if not name.startswith(STATE_OUTPUT)}
+                self.outputs[model.method] = own
+                prefix = f"{model.method}/" if len(functions) > 1 else ""
+                tensors |= {prefix + name: tensor for name, tensor in (model.inputs | own).items()}
+            self.gpu = _choose_gpu(tensors)
+            if calls.is_one_call(functions):
+                self.calls = [calls.Call("forward", functions[0].model.inputs, self.outputs["forward"])]
+                files.write_npz(self.sample, functions[0].model.inputs)
+            else:
+                with _true_float32():
+                    self.calls = calls.record(functions, requests, True, _Logged())
+                files.write_npz(self.sample, calls.joined(self.calls)[0])
+            export.export(functions, names, self.onnx, _Logged())
+
+    @classmethod
+    def of_forward(cls, model: FlatModel, dims: Sequence[str] = ()) -> "Export":
+        """For a model without state. `dims` are in the form that an ONNX file stores."""
+        with refusals():
+            function = Function(model, dynamic_dims.resolve(dims, model.inputs))
+        return cls([function])
 
     def __enter__(self) -> "Export":
         return self
@@ -97,8 +119,73 @@ class Export:
         self._folder.remove()
 
 
+def _check_against_torch(
+    results: Mapping[str, _native.Tensor],
+    torchs: Mapping[str, torch.Tensor],
+    where: str,
+    options: Options,
+    native: _native.Options,
+) -> None:
+    for name, expected in torchs.items():
+        if (shape := results[name].shape) != tuple(expected.shape):
+            raise Error(f"torch gives '{name}' the shape {list(expected.shape)}, but the engine {list(shape)}")
+        if expected.numel() and not expected.isfinite().any():
+            log_notes([f"{where}, torch's '{name}' is all NaN or infinite, so no number of it is checked"])
+        error, limit = _native.score_output(expected.resolve_neg(), results[name], native)
+        if error > limit:
+            raise Error(
+                f"{where}, '{name}' differs from torch's by a relative error of {error:.3g}, past the limit "
+                f"of {limit:g} for {expected.dtype} in {options.precision}; use a wider precision or "
+                "keep_precision, or say with max_error how much is acceptable"
+            )
+
+
+class _Function:
+    """Runs one function of a program. Each output goes where torch put it."""
+
+    def __init__(self, program: _native.Program, position: int, examples: Mapping[str, torch.Tensor]) -> None:
+        self._program, self.position = program, position
+        described = program.functions[position]
+        ports = described.outputs
+        for port in ports:
+            if (due := str(examples[port.name].dtype).removeprefix("torch.")) != port.dtype.name:
+                raise Error(f"torch gives '{port.name}' as {due}, but its exporter as {port.dtype.name}")
+        self._inputs = [port.name for port in described.inputs]
+        self._outputs = [(name, expected.dtype, expected.device) for name, expected in examples.items()]
+        self._depends_on_data = any(port.depends_on_data for port in ports)
+        self._shapes = None if any(-1 in port.shape for port in ports) else [port.shape for port in ports]
+        self._recent_shapes: dict[tuple[torch.Size, ...], list[list[int]]] = {}
+
+    def _output_shapes(self, inputs: Mapping[str, torch.Tensor]) -> list[list[int]]:
+        """The shapes are cached, because working them out takes the host longer than launching the run does."""
+        key = tuple([tensor.shape for tensor in inputs.values()])
+        shapes = self._recent_shapes.get(key)
+        if shapes is None:
+            if len(self._recent_shapes) >= _MOST_RECENT_SHAPES:
+                self._recent_shapes.clear()
+            shapes = self._recent_shapes[key] = self._program.output_shapes(inputs, self.position)
+        return shapes
+
+    def __call__(self, tensors: Sequence[torch.Tensor], state: _native.State | None) -> list[torch.Tensor]:
+        inputs = dict(zip(self._inputs, tensors, strict=True))
+        if self._depends_on_data:
+            results = self._program.run(inputs, None, False, self.position, state)
+            assert results is not None
+            # The copy frees the memory that was allocated for the largest size.
+            return [torch.from_dlpack(results[name]).to(device, copy=True) for name, _, device in self._outputs]  # type: ignore[attr-defined]
+        # Unlike a tensor from DLPack, one of torch's own can be resized, and handed to another stream.
+        shapes = self._output_shapes(inputs) if self._shapes is None else self._shapes
+        # torch.empty takes twice as long to parse a size that is given by position.
+        outputs = {
+            name: torch.empty(size=shape, dtype=dtype, device=device)
+            for (name, dtype, device), shape in zip(self._outputs, shapes, strict=True)
+        }
+        self._program.run(inputs, outputs, False, self.position, state)
+        return list(outputs.values())
+
+
 class Engine:
-    """It runs on the GPU if any of the example's inputs or outputs is there. Each output goes where torch put it."""
+    """It runs on the GPU if any of the example's inputs or outputs is there, or the state."""
 
     def __init__(
         self, exported: Export, options: Options, dataset: StrPath | Iterable[Mapping[str, torch.Tensor]] | None
@@ -111,34 +198,23 @@ class Engine:
             model = _native.OnnxModel(exported.onnx)
             self._package = _native.Package(self._folder.path, model, exported.sample, self.arch_spec, native)
         log_notes(self._package.notes)
-        self._program = _native.Program(self._package.engine, exported.gpu or 0)
-
-        ports = self._program.outputs
-        for port in ports:
-            if (due := str(exported.outputs[port.name].dtype).removeprefix("torch.")) != port.dtype.name:
-                raise Error(f"torch gives '{port.name}' as {due}, but its exporter as {port.dtype.name}")
-        self._inputs = [port.name for port in self._program.inputs]
-        self._outputs = [(name, expected.dtype, expected.device) for name, expected in exported.outputs.items()]
-        self._depends_on_data = any(port.depends_on_data for port in ports)
-        self._shapes = None if any(-1 in port.shape for port in ports) else [port.shape for port in ports]
-        self._recent_shapes: dict[tuple[torch.Size, ...], list[list[int]]] = {}
-        self._check_against_torch(exported, options, native)
-
-    def _check_against_torch(self, exported: Export, options: Options, native: _native.Options) -> None:
-        results = self._program.run(exported.inputs, None, True)
-        assert results is not None
-        for name, expected in exported.outputs.items():
-            if (shape := results[name].shape) != tuple(expected.shape):
-                raise Error(f"torch gives '{name}' the shape {list(expected.shape)}, but the engine {list(shape)}")
-            if expected.numel() and not expected.isfinite().any():
-                log_notes([f"on the example, torch's '{name}' is all NaN or infinite, so no number of it is checked"])
-            error, limit = _native.score_output(expected.resolve_neg(), results[name], native)
-            if error > limit:
-                raise Error(
-                    f"on the example, '{name}' differs from torch's by a relative error of {error:.3g}, past the limit "
-                    f"of {limit:g} for {expected.dtype} in {options.precision}; use a wider precision or "
-                    "keep_precision, or say with max_error how much is acceptable"
-                )
+        self.program = _native.Program(self._package.engine, exported.gpu or 0)
+        self.state: _native.State | None = None
+        """The one that calls advance, if that is not the program's own."""
+        self._functions = {
+            name: _Function(self.program, position, examples)
+            for position, (name, examples) in enumerate(exported.outputs.items())
+        }
+        scratch = _native.State(self.program)
+        for number, call in enumerate(exported.calls):
+            where = (
+                "on the example"
+                if len(exported.calls) == 1
+                else f"in call {number} on the examples, of '{call.function}'"
+            )
+            results = self.program.run(call.inputs, None, True, self._functions[call.function].position, scratch)
+            assert results is not None
+            _check_against_torch(results, call.outputs, where, options, native)
 
     def save(self, path: StrPath) -> None:
         self._package.save(Path(path))
@@ -147,29 +223,5 @@ class Engine:
         """The engine runs on without its files, but can't be saved."""
         self._folder.remove()
 
-    def _output_shapes(self, inputs: Mapping[str, torch.Tensor]) -> list[list[int]]:
-        """The shapes are cached, because working them out takes the host longer than launching the run does."""
-        key = tuple([tensor.shape for tensor in inputs.values()])
-        shapes = self._recent_shapes.get(key)
-        if shapes is None:
-            if len(self._recent_shapes) >= _MOST_RECENT_SHAPES:
-                self._recent_shapes.clear()
-            shapes = self._recent_shapes[key] = self._program.output_shapes(inputs)
-        return shapes
-
-    def __call__(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        inputs = dict(zip(self._inputs, tensors, strict=True))
-        if self._depends_on_data:
-            results = self._program.run(inputs, None, False)
-            assert results is not None
-            # The copy frees the memory that was allocated for the largest size.
-            return [torch.from_dlpack(results[name]).to(device, copy=True) for name, _, device in self._outputs]  # type: ignore[attr-defined]
-        # Unlike a tensor from DLPack, one of torch's own can be resized, and handed to another stream.
-        shapes = self._shapes or self._output_shapes(inputs)
-        # torch.empty takes twice as long to parse a size that is given by position.
-        outputs = {
-            name: torch.empty(size=shape, dtype=dtype, device=device)
-            for (name, dtype, device), shape in zip(self._outputs, shapes, strict=True)
-        }
-        self._program.run(inputs, outputs, False)
-        return list(outputs.values())
+    def __call__(self, tensors: Sequence[torch.Tensor], function: str = "forward") -> list[torch.Tensor]:
+        return self._functions[function](tensors, self.state)

@@ -1,9 +1,9 @@
 """`ingot.compile`: a whole module as one engine."""
 
 import contextlib
-import inspect
+import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,14 @@ from torch import nn
 from ingot import _native
 from ingot._errors import Error
 from ingot._options import Dataset, Options, Pins
-from ingot._prepare import dynamic_dims, state
-from ingot._prepare.errors import blame
-from ingot._prepare.flatten import FlatModel, Function, map_tensors, output_tensors
+from ingot._prepare import flatten
+from ingot._prepare.state import identified
+from ingot._state import State, native_of
 from ingot._torch.engine import Engine, Export, plain_tensors, refusals
+from ingot._torch.entry_point import EntryPoint
 from ingot._types import StrPath
+
+_OWN_ATTRIBUTES = ("_engine", "_entry_points", "_precision", "_state")
 
 
 @contextlib.contextmanager
@@ -48,32 +51,6 @@ def _inference_weights_frozen(module: nn.Module) -> Iterator[None]:
         require_gradients(True)
 
 
-def _leaves(names: Sequence[str], arguments: Sequence[object]) -> dict[str, object]:
-    """The tensors and the plain values in nested arguments, by the names that inputs have."""
-    leaves: dict[str, Any] = {}
-    for name, argument in zip(names, arguments, strict=True):
-        map_tensors(argument, name, leaves.setdefault, leaves.setdefault)
-    return leaves
-
-
-def _result_template(model: FlatModel) -> object:
-    """What `forward` returns, with empty tensors."""
-    with blame("running the model on the example inputs"):
-        result = model.result(*model.fresh_inputs())
-
-    due = [id(tensor) for tensor in output_tensors(result)]
-    met: list[int] = []
-
-    def blank(_: str, tensor: torch.Tensor) -> torch.Tensor:
-        met.append(id(tensor))
-        return torch.empty(0)
-
-    template = map_tensors(result, "output", blank)
-    if met != due:
-        raise Error(f"forward returned a {type(result).__name__} that can't be made again from its tensors")
-    return template
-
-
 def _as_arguments(example: object, noun: str) -> tuple[object, ...]:
     if not isinstance(example, torch.Tensor | tuple | list):
         raise TypeError(f"{noun} must be a tensor or a tuple of arguments, not {type(example).__name__}")
@@ -83,79 +60,74 @@ def _as_arguments(example: object, noun: str) -> tuple[object, ...]:
 class CompiledModule(nn.Module):
     """Takes the arguments of the module that it was compiled from, and returns the same structure of new tensors.
 
-    It holds a copy of the weights, and is for inference only.
+    Each entry point is a method. It holds a copy of the weights and of the state, and is for inference only.
     """
 
     def __init__(
         self,
         module: nn.Module,
-        arguments: tuple[object, ...],
+        examples: Mapping[str, tuple[object, ...]],
         dims: Sequence[str],
         options: Options,
         dataset: Dataset | None,
     ) -> None:
         super().__init__()
-        with refusals(), _in_eval_mode(module), _inference_weights_frozen(module), plain_tensors():
-            model = FlatModel(module, arguments)
-            stored = [_native.stored_dynamic_dim(spec) for spec in dims]
-            with state.identified([Function(model, dynamic_dims.resolve(stored, model.inputs))], as_module=True):
-                if model.state:
-                    raise Error(f"the model writes to its buffer '{next(iter(model.state.initial))}'; use ingot build")
-                self._template = _result_template(model)
-                exported = Export(model, stored)
-        self._precision = options.precision
-        self._signature = inspect.signature(module.forward)
-        self._parameter_names = model.signature.names
-        self._input_names = list(model.inputs)
-        leaves = _leaves(self._parameter_names, arguments)
-        self._constants = {name: value for name, value in leaves.items() if name not in model.inputs}
-        self._is_flat = self._input_names == self._parameter_names
         self.training = False
+        for name in examples:
+            if isinstance(name, str) and name != "forward" and (name in dir(self) or name in _OWN_ATTRIBUTES):
+                raise Error(f"a compiled module has a '{name}' of its own, so rename that entry point")
+        with refusals(), _in_eval_mode(module), _inference_weights_frozen(module), plain_tensors():
+            functions = flatten.entry_points(module, examples, [_native.stored_dynamic_dim(spec) for spec in dims])
+            with identified(functions, as_module=True):
+                self._entry_points = {function.model.method: EntryPoint(function.model) for function in functions}
+                exported = Export(functions, list(examples.items()))
+        self._precision = options.precision
         with exported:
             samples = dataset if dataset is None or isinstance(dataset, str | os.PathLike) else self._samples(dataset)
             self._engine = Engine(exported, options, samples)
+        self._state = State(self._engine.program, self._engine.program.state)
 
     def _samples(self, dataset: Iterable[object]) -> Iterator[dict[str, torch.Tensor]]:
+        main = next(iter(self._entry_points.values()))
         for position, sample in enumerate(dataset):
             try:
-                tensors = self._flatten(_as_arguments(sample, "it"), {})
+                tensors = main.flatten(_as_arguments(sample, "it"), {})
                 if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
                     raise TypeError("it has a plain value in place of a tensor")
             except (Error, TypeError) as error:
                 raise Error(f"the dataset's sample {position} is not like example_inputs: {error}") from None
-            yield dict(zip(self._input_names, tensors, strict=True))
+            yield dict(zip(main.parameters.tensors, tensors, strict=True))
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if torch._C._is_tracing():
-            raise Error("torch.jit.trace can't record an engine's run; trace the module that this was compiled from")
-        is_plain = self._is_flat and not kwargs and len(args) == len(self._input_names)
-        tensors = args if is_plain else self._flatten(args, kwargs)
-        for name, tensor in zip(self._input_names, tensors, strict=True):
-            if not isinstance(tensor, torch.Tensor):
-                raise TypeError(f"'{name}' is {type(tensor).__name__}, but was a tensor in the example")
-            if tensor.requires_grad and torch.is_grad_enabled():
-                raise Error(f"'{name}' requires a gradient, which an engine can't give; detach it, or use no_grad")
-        outputs = self._engine(tensors)
-        if isinstance(self._template, torch.Tensor):
-            return outputs[0]
-        remaining = iter(outputs)
-        return map_tensors(self._template, "output", lambda *_: next(remaining))
+    @property
+    def state(self) -> State:
+        """The buffers that the module writes, which calls advance. Assign another state to go on with that one."""
+        return self._state
 
-    def _flatten(self, args: tuple[object, ...], kwargs: dict[str, object]) -> list[Any]:
-        bound = self._signature.bind(*args, **kwargs)
-        if bound.kwargs or len(bound.args) != len(self._parameter_names):
-            raise TypeError(f"the example gave {self._parameter_names}, but the call gives {list(bound.arguments)}")
-        with refusals():
-            leaves = _leaves(self._parameter_names, bound.args)
-        if leaves.keys() != {*self._input_names, *self._constants}:
-            raise Error(f"the example had {[*self._input_names, *self._constants]}, but the call has {list(leaves)}")
-        for name, due in self._constants.items():
-            if type(leaves[name]) is not type(due) or leaves[name] != due:
-                raise Error(f"'{name}' is {leaves[name]!r:.60}, but the example's {due!r} is compiled in")
-        return [leaves[name] for name in self._input_names]
+    @state.setter
+    def state(self, state: State) -> None:
+        self._engine.state = native_of(state, self._engine.program)
+        self._state = state
+
+    def new_state(self) -> State:
+        """Another state, with the values that the module's buffers had when it was compiled."""
+        return State(self._engine.program, _native.State(self._engine.program))
+
+    def _run(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        entry_point = self._entry_points[name]
+        return entry_point.result(self._engine(entry_point.tensors(args, kwargs), name))
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        if "forward" not in self._entry_points:
+            raise Error(f"forward was not compiled; the entry points are {', '.join(self._entry_points)}")
+        return self._run("forward", *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_entry_points", ()):
+            return functools.partial(self._run, name)
+        return super().__getattr__(name)
 
     def save(self, path: StrPath) -> Path:
-        """Writes a package with the very engine that this runs."""
+        """Writes a package with the very engine that this runs. Its state starts as the module's did when compiled."""
         try:
             self._engine.save(path)
         except Error as error:
@@ -163,12 +135,14 @@ class CompiledModule(nn.Module):
         return Path(path)
 
     def extra_repr(self) -> str:
-        return f"{', '.join(self._input_names)}; {self._engine.arch_spec}, {self._precision}"
+        inputs = {name: ", ".join(one.parameters.tensors) for name, one in self._entry_points.items()}
+        listed = inputs["forward"] if list(inputs) == ["forward"] else ", ".join(f"{k}({v})" for k, v in inputs.items())
+        return f"{listed}; {self._engine.arch_spec}, {self._precision}"
 
 
 def compile(
     module: nn.Module,
-    example_inputs: Sequence[object] | torch.Tensor,
+    example_inputs: Sequence[object] | torch.Tensor | Mapping[str, Sequence[object] | torch.Tensor],
     precision: str = "fp32",
     dynamic: str | Sequence[str] | None = None,
     *,
@@ -179,15 +153,25 @@ def compile(
 ) -> CompiledModule:
     """Compiles the module, in eval mode, for the device that the example is on, and checks the result against torch.
 
-    `example_inputs` are the positional arguments of one call. `dynamic` gives ranges of sizes as `--dynamic-dim` does,
-    such as "image:0=1..8". `dataset` yields more arguments like the example's, or is what `--dataset` takes. The other
-    options are those of `ingot compile`.
+    `example_inputs` are the positional arguments of one call, or a dict that has those of each method to compile.
+    `dynamic` gives ranges of sizes as `--dynamic-dim` does, such as "image:0=1..8". `dataset` yields more arguments
+    like the example's, or is what `--dataset` takes. The other options are those of `ingot compile`.
+
+    The buffers that the module writes are copied into the result's `state`. The module's own never change.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"the module must be a torch.nn.Module, not {type(module).__name__}")
-    arguments = _as_arguments(example_inputs, "example_inputs")
+    if not isinstance(example_inputs, Mapping):
+        examples = {"forward": _as_arguments(example_inputs, "example_inputs")}
+    elif example_inputs and all(callable(getattr(module, str(name), None)) for name in example_inputs):
+        examples = {name: _as_arguments(one, f"example_inputs[{name!r}]") for name, one in example_inputs.items()}
+    else:
+        raise TypeError(
+            "example_inputs must be a tensor or a tuple of arguments, or a dict from names of the module's methods to "
+            f"those, not a dict of {list(example_inputs)!r:.80}"
+        )
     dims = [dynamic] if isinstance(dynamic, str) else [] if dynamic is None else dynamic
     if not isinstance(dims, tuple | list) or not all(isinstance(spec, str) for spec in dims):
         raise TypeError(f"dynamic must be a range such as 'image:0=1..8', or a list of them, not {dynamic!r}")
     options = Options(precision, max_error, keep_precision, calibration_cache)
-    return CompiledModule(module, arguments, dims, options, dataset)
+    return CompiledModule(module, examples, dims, options, dataset)

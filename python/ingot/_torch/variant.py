@@ -98,7 +98,7 @@ def export_as_is(part: fx.GraphModule, args: Sequence[Any], weights: Collection[
     """Exports the part for exactly these sizes and numbers."""
     inputs = _input_orders(args, weights)
     with refusals(), plain_tensors():
-        return Export(FlatModel(_RowMajor(part, args, inputs, {}), _row_major(args, inputs)))
+        return Export.of_forward(FlatModel(_RowMajor(part, args, inputs, {}), _row_major(args, inputs)))
 
 
 class Variant:
@@ -157,7 +157,7 @@ class Variant:
         samples = [
             dict(zip(flat.inputs, _row_major(call, self._inputs), strict=True)) for call in dataset if self.takes(call)
         ]
-        with Export(flat, [spec(*axis, span) for axis, span in ranges.items()]) as exported:
+        with Export.of_forward(flat, [spec(*axis, span) for axis, span in ranges.items()]) as exported:
             self._engine = Engine(exported, options, samples or None)
         self._engine.discard_package()
         self._output_orders = [_inverse(order) for order in model.output_orders]

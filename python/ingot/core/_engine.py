@@ -38,6 +38,7 @@ class Engine:
     """Runs an engine, a package or a package's folder on one stream. Threads that share it take turns.
 
     It holds native code: trust it as you would a library. Shapes are the largest that the engine takes or gives.
+    It runs the main function, on a state of its own.
     """
 
     def __init__(
@@ -55,14 +56,14 @@ class Engine:
         handle_of(stream)
         self.name = _engine_files.default_name(path)
         self._program = program
-        self._inputs, self._outputs = program.inputs, program.outputs
+        self._inputs, self._outputs = program.functions[0].inputs, program.functions[0].outputs
         self._depends_on_data = any(port.depends_on_data for port in self._outputs)
         self._guard = Device(program.gpu)
         with self._guard:
             self._stream = create_stream() if stream is None and program.gpu is not None else stream
         self._input_bindings, self._output_bindings = allocate_bindings(self)
         self._context = _native.Context(program)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._captured_on: int | None = None
         self._generator = np.random.default_rng()
         self._random_input: list[Array] | None = None
@@ -82,7 +83,7 @@ class Engine:
 
     @property
     def memsize(self) -> int:
-        """The bytes of the weights and the activations, without the bindings."""
+        """The bytes of the weights, the state and the activations, without the bindings."""
         return self._program.memory_size
 
     @property
@@ -182,8 +183,18 @@ class Engine:
         return self.execute(self.get_random_input() if arrays is None else arrays, debug=debug)
 
     def warmup(self, n: int) -> None:
-        for _ in range(natural(n, "the number of runs")):
-            self.execute(self.get_random_input(), no_copy=True)
+        """It leaves the engine's state as it was."""
+        count = natural(n, "the number of runs")
+        with self._lock:
+            before = _native.State(self._program) if self._program.state_tensors else None
+            if before:
+                before.assign(self._program.state)
+            for _ in range(count):
+                try:
+                    self.execute(self.get_random_input(), no_copy=True)
+                finally:
+                    if before:
+                        self._program.state.assign(before)
 
     def _check_list(self, values: Sequence[object], noun: str) -> None:
         if not isinstance(values, list | tuple):

@@ -68,8 +68,8 @@ class Tally {
   void add(const std::string& sample, const PackageVerdict& judged) {
     ++samples_;
     for (const OutputVerdict& output : judged.outputs) {
-      auto known = std::ranges::find(outputs_, output.name, [](const Output& one) { return one.spread.name; });
-      if (known == outputs_.end()) known = outputs_.insert(known, {.spread = {.name = output.name}});
+      auto known = std::ranges::find(outputs_, output.array_name(), [](const Output& one) { return one.spread.name; });
+      if (known == outputs_.end()) known = outputs_.insert(known, {.spread = {.name = output.array_name()}});
       known->add(sample, output);
     }
     if (judged.failures.empty() || ++failed_ > kMostNamed) return;

@@ -2,13 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
+#include "base/calls.h"
 #include "base/format.h"
 #include "package/package_record.h"
 #include "package/reference.h"
 
 namespace ingot {
 namespace {
+
+// The failures of calls past this many are only counted, since an error in the state spoils every later call.
+constexpr int kMostCallsNamed = 3;
 
 // The scores leave out a NaN or an infinity that both sides have. An output with nothing else would score perfectly,
 // and prove nothing.
@@ -123,11 +128,16 @@ void note_untuned_sizes(const PackageVerdict& package, Reporter& reporter) {
 // Applies the checks that a dataset gets over all its samples to the single run of a package's own sample.
 void judge_whole(PackageVerdict& package) {
   for (OutputVerdict& output : package.outputs) {
-    output.passed = judge_ranking(output.name, output.ranking, package) && output.passed;
-    if (output.has_numbers || element_count(output.dims) == 0) continue;
+    output.passed = judge_ranking(output.array_name(), output.ranking, package) && output.passed;
+    // Numbers in any call of the function are proof enough.
+    const auto proves = [&](const OutputVerdict& other) {
+      return other.has_numbers && other.name == output.name &&
+             (!other.call || other.call->function == output.call->function);
+    };
+    if (element_count(output.dims) == 0 || output.has_numbers || std::ranges::any_of(package.outputs, proves)) continue;
     output.passed = false;
-    package.failures.push_back(
-        strformat("the reference's '{}' is all NaN or infinite, which proves nothing; try other inputs", output.name));
+    package.failures.push_back(strformat(
+        "the reference's '{}' is all NaN or infinite, which proves nothing; try other inputs", output.array_name()));
   }
   const auto is_empty = [](const OutputVerdict& output) { return element_count(output.dims) == 0; };
   if (!package.outputs.empty() && std::ranges::all_of(package.outputs, is_empty)) {
@@ -136,10 +146,8 @@ void judge_whole(PackageVerdict& package) {
   }
 }
 
-}  // namespace
-
-void judge_outputs(const NamedTensors& expected, std::string_view source, const NamedTensors& got,
-                   const VerifyOptions& options, PackageVerdict& package) {
+void judge_call(const NamedTensors& expected, std::string_view source, const NamedTensors& got,
+                const VerifyOptions& options, PackageVerdict& package) {
   for (const NamedTensor& output : got) package.extra_outputs.push_back(output.name);
   for (const NamedTensor& output : expected) {
     if (const NamedTensor* partner = find_partner(output.name, expected, got)) {
@@ -152,6 +160,51 @@ void judge_outputs(const NamedTensors& expected, std::string_view source, const 
   if (const std::vector<std::string>& missing = package.missing_outputs; !missing.empty()) {
     const std::string others = missing.size() > 1 ? strformat(", with {} more", missing.size() - 1) : "";
     package.failures.push_back(strformat("the reference's output '{}' is missing{}", missing.front(), others));
+  }
+}
+
+void judge_calls(const std::vector<Call>& expected, std::string_view source, const std::vector<Call>& got,
+                 const VerifyOptions& options, PackageVerdict& package) {
+  const auto agree = [](const Call& a, const Call& b) {
+    return a.function == b.function || a.function.empty() || b.function.empty();
+  };
+  if (!std::ranges::equal(expected, got, agree)) {
+    package.failures.push_back(
+        strformat("its outputs are of {} call(s), which are not the reference's {}", got.size(), expected.size()));
+    return;
+  }
+  int failed = 0;
+  for (size_t number = 0; number < expected.size(); ++number) {
+    const CallId call{number, expected[number].function};
+    PackageVerdict one{.info = package.info};
+    judge_call(expected[number].tensors, source, got[number].tensors, options, one);
+    for (OutputVerdict& output : one.outputs) package.outputs.emplace_back(std::move(output)).call = call;
+    const auto in_call = [&](const std::string& name) { return strformat("{}/{}", number, name); };
+    std::ranges::transform(one.missing_outputs, std::back_inserter(package.missing_outputs), in_call);
+    std::ranges::transform(one.extra_outputs, std::back_inserter(package.extra_outputs), in_call);
+    if (one.failures.empty() || ++failed > kMostCallsNamed) continue;
+    for (const std::string& failure : one.failures)
+      package.failures.push_back(strformat("in {}, {}", call.describe(), failure));
+  }
+  if (failed > kMostCallsNamed)
+    package.failures.push_back(strformat("in all, {} of {} calls fail", failed, expected.size()));
+}
+
+}  // namespace
+
+std::string CallId::describe() const {
+  return function.empty() ? strformat("call {}", number) : strformat("call {}, of '{}'", number, function);
+}
+
+std::string OutputVerdict::array_name() const { return call ? strformat("{}/{}", call->number, name) : name; }
+
+void judge_outputs(const NamedTensors& expected, std::string_view source, const NamedTensors& got,
+                   const VerifyOptions& options, PackageVerdict& package) {
+  if (find_tensor(expected, kCallsKey) == nullptr && find_tensor(got, kCallsKey) == nullptr) {
+    judge_call(expected, source, got, options, package);
+  } else {
+    judge_calls(split_calls(expected, "the reference"), source, split_calls(got, "the package's outputs"), options,
+                package);
   }
 }
 

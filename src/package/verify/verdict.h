@@ -22,15 +22,28 @@ struct VerifyOptions {
   ScoreOptions scoring;
 };
 
+// One of several calls in a run.
+struct CallId {
+  size_t number = 0;     // Counted from 0.
+  std::string function;  // Empty for the main one.
+
+  // "call 2, of 'decode'"
+  std::string describe() const;
+};
+
 struct OutputVerdict {
   std::string name;            // The name in the reference.
   std::string package_output;  // The package's output that is paired with it.
+  std::optional<CallId> call;  // Nothing if the run is one call.
   Dims dims;
   std::optional<Scores> scores;       // Nothing if the shapes differ.
   std::optional<double> error_limit;  // Nothing if only MAPE is limited.
   Ranking ranking;                    // It has rows only if top-K agreement is limited.
   bool has_numbers = false;           // The reference has a finite element.
   bool passed = false;                // No limit was broken.
+
+  // The name of the reference's array: "logits", or "2/logits" in call 2.
+  std::string array_name() const;
 };
 
 // How one output fared over the samples of a dataset.
@@ -86,8 +99,8 @@ struct Verdict {
   Outcome outcome() const;
 };
 
-// Pairs and scores the outputs of one run, and adds them and their failures to `package`, which has its `info`.
-// `source` is what computed `expected`.
+// Pairs and scores the outputs of each call of one run, and adds them and their failures to `package`, which has its
+// `info`. `source` is what computed `expected`.
 void judge_outputs(const NamedTensors& expected, std::string_view source, const NamedTensors& got,
                    const VerifyOptions& options, PackageVerdict& package);
 

@@ -19,6 +19,8 @@ Json describe(const Statistics& times) {
           {"p95", times.p95}, {"p99", times.p99},   {"max", times.max}};
 }
 
+Json describe(const CallId& call) { return {{"number", call.number}, {"function", call.function}}; }
+
 Json describe(const TopK& top_k) { return {{"k", top_k.k}, {"agreement", top_k.agreement}}; }
 
 Json describe(const Ranking& ranking) {
@@ -68,6 +70,7 @@ Json describe(const OutputVerdict& output, bool independent) {
   const Outcome at_best = independent && output.has_numbers ? Outcome::pass : Outcome::consistent;
   return {{"name", output.name},
           {"package_output", output.package_output},
+          {"call", describe(output.call)},
           {"shape", output.dims},
           {"passed", passed(output.passed ? at_best : Outcome::fail)},
           {"error_limit", describe(output.error_limit)},

@@ -1,10 +1,12 @@
-// Runs a package's model through Ingot's public API. `run_model` is the part to copy into an application.
+// Runs a package's model through Ingot's public API. `bind` and `replay` are the parts to copy into an application.
 #include <ingot/npz.h>
 #include <ingot/runtime.h>
 
 #include <cstdio>
 #include <cstring>
+#include <map>
 
+#include "calls.h"
 #include "inputs.h"
 #include "options.h"
 #include "report.h"
@@ -31,15 +33,18 @@ std::string describe(const ingot::Array& array) {
   return array.name + ": " + ingot::dtype_name(array.dtype) + " [" + shape + "]";
 }
 
-std::vector<ingot::Array> load_inputs(const ingot::Engine& engine, const Options& options) {
-  std::vector<std::string> names(engine.input_count());
-  for (size_t i = 0; i < names.size(); ++i) names[i] = engine.input(i).name;
+std::vector<ingot::Array> load_inputs(const Call& call, const Options& options) {
+  const std::vector<ingot::TensorInfo>& infos = call.function->inputs;
+  std::vector<std::string> names(infos.size());
+  for (size_t i = 0; i < names.size(); ++i) names[i] = call.prefix + infos[i].name;
   std::vector<ingot::Array> inputs = ingot::load_npz(options.input, names);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::string given = ingot::dtype_name(inputs[i].dtype);
-    if (!convert(inputs[i], engine.input(i).dtype, options.input)) continue;
-    say(options, Verbosity::warning,
-        "'" + names[i] + "' is " + given + ", and is converted to " + ingot::dtype_name(inputs[i].dtype));
+    if (convert(inputs[i], infos[i].dtype, options.input)) {
+      say(options, Verbosity::warning,
+          "'" + names[i] + "' is " + given + ", and is converted to " + ingot::dtype_name(inputs[i].dtype));
+    }
+    say(options, Verbosity::verbose, "  input " + describe(inputs[i]));
   }
   return inputs;
 }
@@ -50,23 +55,60 @@ size_t bytes_of(const ingot::Array& array) {
   return size;
 }
 
-// The context stays bound to the inputs and to the returned outputs.
-std::vector<ingot::Array> run_model(const ingot::Engine& engine, ingot::Context& context,
-                                    const std::vector<ingot::Array>& inputs) {
-  for (const ingot::Array& input : inputs) context.bind_input(input.name, input.data.data(), input.dtype, input.shape);
-
-  std::vector<ingot::Array> outputs(engine.output_count());
+// Binds the inputs, which are in the function's order, and returns the outputs that a run will fill.
+std::vector<ingot::Array> bind(ingot::Context& context, const ingot::FunctionInfo& function,
+                               const std::vector<ingot::Array>& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    context.bind_input(function.inputs[i].name, inputs[i].data.data(), inputs[i].dtype, inputs[i].shape);
+  }
+  std::vector<ingot::Array> outputs(function.outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const ingot::TensorInfo& info = engine.output(i);
+    const ingot::TensorInfo& info = function.outputs[i];
     ingot::Array& output = outputs[i];
     output = {info.name, info.dtype, context.output_shape(info.name), {}};
     output.data.resize(bytes_of(output));
     context.bind_output(info.name, output.data.data(), output.data.size());
   }
-  context.run();
-  // An output whose shape depends on the data may be smaller than its buffer.
-  for (ingot::Array& output : outputs) output.shape = context.output_shape(output.name);
   return outputs;
+}
+
+struct Results {
+  std::vector<ingot::Array> outputs;  // Of all the calls.
+  std::vector<double> times;
+  Profile profile;
+};
+
+// Makes the calls in order. They share one state, and each function has a context that runs on it.
+Results replay(const ingot::Engine& engine, const Calls& calls, const Options& options) {
+  ingot::State state(engine);
+  std::map<std::string, ingot::Context> contexts;
+  Results results;
+  for (size_t number = 0; number < calls.all.size(); ++number) {
+    const Call& call = calls.all[number];
+    const std::string& name = call.function->name;
+    ingot::Context& context = contexts.try_emplace(name, engine, name, state).first->second;
+    const std::vector<ingot::Array> inputs = load_inputs(call, options);
+    try {
+      std::vector<ingot::Array> outputs = bind(context, *call.function, inputs);
+      // Measuring leaves the state as it is. It comes first, so that each of its runs does this very call's work.
+      if (number == calls.measured) {
+        if (options.benchmark) results.times = context.benchmark(options.iterations, kWarmupRuns);
+        if (options.profile_layers) results.profile = {context.profile(options.iterations), context.roofline()};
+      }
+      context.run();
+      for (ingot::Array& output : outputs) {
+        // An output whose shape depends on the data may be smaller than its buffer.
+        output.shape = context.output_shape(output.name);
+        output.data.resize(bytes_of(output));
+        output.name.insert(0, call.prefix);
+        results.outputs.push_back(std::move(output));
+      }
+    } catch (const ingot::Error& error) {
+      const std::string which = calls.list ? "call " + std::to_string(number) + ", of '" + name + "', in " : "";
+      throw std::runtime_error("can't run " + which + options.input + ": " + error.what());
+    }
+  }
+  return results;
 }
 
 ingot::Array timings_array(const std::vector<double>& times) {
@@ -80,37 +122,31 @@ ingot::Array timings_array(const std::vector<double>& times) {
 void run(const Options& options) {
   say(options, Verbosity::verbose, std::string("Ingot runtime ") + ingot::version() + ", loading " + options.engine);
   const ingot::Engine engine(options.engine);
-  ingot::Context context(engine);
+  const Calls calls = find_calls(engine, options.input, options.function);
+  auto [outputs, times, profile] = replay(engine, calls, options);
 
-  const std::vector<ingot::Array> inputs = load_inputs(engine, options);
-  for (const ingot::Array& input : inputs) say(options, Verbosity::verbose, "  input " + describe(input));
-  std::vector<ingot::Array> results;
-  try {
-    results = run_model(engine, context, inputs);
-  } catch (const ingot::Error& error) {
-    throw std::runtime_error("can't run " + options.input + ": " + error.what());
-  }
+  const std::string count = calls.list ? std::to_string(calls.all.size()) + " call(s) " : "";
   say(options, Verbosity::info,
-      std::string("Ran on the ") + (engine.uses_gpu() ? "GPU" : "CPU") + " with " + options.input);
-  for (const ingot::Array& output : results) say(options, Verbosity::info, "  output " + describe(output));
-
-  std::vector<double> times;
+      "Ran " + count + "on the " + (engine.uses_gpu() ? "GPU" : "CPU") + " with " + options.input);
+  for (const ingot::Array& output : outputs) say(options, Verbosity::info, "  output " + describe(output));
+  const ingot::FunctionInfo& measured = *calls.all[calls.measured].function;
+  if (calls.list && (options.benchmark || options.profile_layers)) {
+    say(options, Verbosity::info, "Measured call " + std::to_string(calls.measured) + ", of '" + measured.name + "'");
+  }
   if (options.benchmark) {
-    times = context.benchmark(options.iterations, kWarmupRuns);
     print_latency(times, kWarmupRuns);
     if (times.size() < kFewIterations) say(options, Verbosity::warning, "p95 and p99 are rough with so few iterations");
   }
   if (options.profile_layers) {
-    const Profile profile{context.profile(options.iterations), context.roofline()};
-    print_profile(engine, profile);
-    append_profile_csv(options.profile_output, engine, profile, options.iterations);
+    print_profile(measured, profile);
+    append_profile_csv(options.profile_output, measured, profile, options.iterations);
     say(options, Verbosity::info, "Appended the profile to " + options.profile_output);
-    if (!options.profile_json.empty()) write_profile_json(options.profile_json, engine, profile, options.iterations);
+    if (!options.profile_json.empty()) write_profile_json(options.profile_json, measured, profile, options.iterations);
   }
   if (!options.output.empty()) {
-    for (ingot::Array& output : results) output.data.resize(bytes_of(output));
-    if (options.benchmark) results.push_back(timings_array(times));
-    ingot::save_npz(options.output, results);
+    if (calls.list) outputs.push_back(*calls.list);
+    if (options.benchmark) outputs.push_back(timings_array(times));
+    ingot::save_npz(options.output, outputs);
     say(options, Verbosity::info, "Saved the outputs to " + options.output);
   }
 }

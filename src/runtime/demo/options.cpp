@@ -87,6 +87,8 @@ Options parse_options(int argc, char** argv) {
       options.engine = value();
     } else if (flag == "--input") {
       options.input = value();
+    } else if (flag == "--function") {
+      options.function = value();
     } else if (flag == "--output") {
       options.output = value();
     } else if (flag == "--profile-output") {
@@ -100,8 +102,8 @@ Options parse_options(int argc, char** argv) {
       throw UsageError("unknown argument '" + word + "'");
     }
   }
-  options.run =
-      !options.info || options.benchmark || options.profile_layers || !options.input.empty() || !options.output.empty();
+  options.run = !options.info || options.benchmark || options.profile_layers || !options.input.empty() ||
+                !options.output.empty() || !options.function.empty();
   if (options.engine.empty()) options.engine = package_folder() / "lib/model.engine";
   if (options.input.empty()) options.input = package_folder() / "share/ingot/examples/sample_inputs.npz";
   options.profile_json = json_beside(options.profile_output);
@@ -114,7 +116,9 @@ const char* usage() {
 
 Usage: ingot_inference_demo [options]
 
-  --input NPZ          The inputs, by name. Default: the package's sample_inputs.npz.
+  --input NPZ          The inputs, by name, of one call or of several. Default: the package's sample_inputs.npz.
+  --function NAME      The function that takes one call's inputs. Of several calls, all are made, and this
+                       function's first is the one that is timed. Default: the main function.
   --output NPZ         Save the outputs, and with --benchmark the times as benchmark_timings_ms.
   --engine FILE        The engine. Default: the package's lib/model.engine.
   --info               Describe the engine. On its own this runs nothing, and needs no GPU.

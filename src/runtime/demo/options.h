@@ -12,7 +12,8 @@ enum class Verbosity : std::uint8_t { error, warning, info, verbose };
 struct Options {
   std::string engine;
   std::string input;
-  std::string output;  // Empty if the outputs aren't to be saved.
+  std::string function;  // Empty for the main one.
+  std::string output;    // Empty if the outputs aren't to be saved.
   std::string profile_output = "profile_layers.csv";
   std::string profile_json;  // Empty unless the CSV file is a package's own.
   int iterations = 100;

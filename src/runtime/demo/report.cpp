@@ -116,10 +116,11 @@ void print_latency(std::vector<double> times, int warmup) {
   row("p99", percentile(times, 99));
 }
 
-void print_profile(const ingot::Engine& engine, const Profile& profile) {
+void print_profile(const ingot::FunctionInfo& function, const Profile& profile) {
   const std::vector<double>& means = profile.means;
   int width = 6;
-  for (size_t i = 0; i < means.size(); ++i) width = std::max(width, static_cast<int>(engine.launch(i).label.size()));
+  for (size_t i = 0; i < means.size(); ++i)
+    width = std::max(width, static_cast<int>(function.launches[i].label.size()));
   const double total = sum(means);
   std::printf("%5s %10s %7s %9s %10s %7s  %-*s  %s\n", "index", "mean ms", "percent", "MB", "MFLOP", "% roof", width,
               "kernel", "torch modules");
@@ -131,13 +132,14 @@ void print_profile(const ingot::Engine& engine, const Profile& profile) {
     } else {
       std::printf("%28s", "");
     }
-    const ingot::LaunchInfo& launch = engine.launch(i);
+    const ingot::LaunchInfo& launch = function.launches[i];
     std::printf("  %-*s  %s\n", width, launch.label.c_str(), join(launch.modules, ", ").c_str());
   }
   std::printf("%5s %10.4f\n", "total", total);
 }
 
-void append_profile_csv(const std::string& path, const ingot::Engine& engine, const Profile& profile, int iterations) {
+void append_profile_csv(const std::string& path, const ingot::FunctionInfo& function, const Profile& profile,
+                        int iterations) {
   std::error_code absent;
   const bool is_new = std::filesystem::file_size(path, absent) == 0 || absent;
   std::ostringstream file;
@@ -149,7 +151,7 @@ void append_profile_csv(const std::string& path, const ingot::Engine& engine, co
   const std::vector<double>& means = profile.means;
   const double total = sum(means);
   for (size_t i = 0; i < means.size(); ++i) {
-    const ingot::LaunchInfo& launch = engine.launch(i);
+    const ingot::LaunchInfo& launch = function.launches[i];
     file << i << ',' << csv_field(launch.kernel) << ',' << csv_field(launch.label) << ','
          << csv_field(join(launch.modules, ";")) << ',' << csv_field(join(launch.nodes, ";")) << ',' << iterations
          << ',' << std::fixed << std::setprecision(6) << means[i] << ',' << std::setprecision(2)
@@ -160,14 +162,15 @@ void append_profile_csv(const std::string& path, const ingot::Engine& engine, co
   append_whole(path, file.str());
 }
 
-void write_profile_json(const std::string& path, const ingot::Engine& engine, const Profile& profile, int iterations) {
+void write_profile_json(const std::string& path, const ingot::FunctionInfo& function, const Profile& profile,
+                        int iterations) {
   const std::vector<double>& means = profile.means;
   const double total = sum(means);
   std::ostringstream file;
   file << std::setprecision(9) << R"({"format_version": )" << kJsonVersion << R"(, "iterations": )" << iterations
        << R"(, "kernels": [)";
   for (size_t i = 0; i < means.size(); ++i) {
-    const ingot::LaunchInfo& launch = engine.launch(i);
+    const ingot::LaunchInfo& launch = function.launches[i];
     file << (i == 0 ? "\n" : ",\n") << R"(  {"kernel": )" << json_string(launch.kernel) << R"(, "label": )"
          << json_string(launch.label) << R"(, "modules": )" << json_strings(launch.modules) << R"(, "nodes": )"
          << json_strings(launch.nodes) << R"(, "mean_ms": )" << means[i] << R"(, "percent": )"

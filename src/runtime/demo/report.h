@@ -11,15 +11,17 @@ namespace demo {
 
 void print_latency(std::vector<double> times, int warmup);
 
-// One of each for each of the engine's launches.
+// One of each for each of the function's launches.
 struct Profile {
   std::vector<double> means;
   std::vector<std::optional<ingot::Roofline>> rooflines;
 };
 
-void print_profile(const ingot::Engine& engine, const Profile& profile);
-void append_profile_csv(const std::string& path, const ingot::Engine& engine, const Profile& profile, int iterations);
+void print_profile(const ingot::FunctionInfo& function, const Profile& profile);
+void append_profile_csv(const std::string& path, const ingot::FunctionInfo& function, const Profile& profile,
+                        int iterations);
 // Replaces the file.
-void write_profile_json(const std::string& path, const ingot::Engine& engine, const Profile& profile, int iterations);
+void write_profile_json(const std::string& path, const ingot::FunctionInfo& function, const Profile& profile,
+                        int iterations);
 
 }  // namespace demo

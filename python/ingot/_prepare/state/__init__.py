@@ -7,12 +7,10 @@ import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
 
-import torch
-
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.flatten import Function, Setting
 from ingot._prepare.state.find import Findings, Write, examined
-from ingot._prepare.state.snapshot import Snapshot
+from ingot._prepare.state.snapshot import without_tensors
 
 _MOST_NAMED = 4
 _ADVICE = {
@@ -64,7 +62,7 @@ def identified(
         if found.caches_sizes:
             # A trace that found the cache filled would be right for one size. From an empty one it learns the formula.
             for model in models:
-                model.around_call = lambda: Snapshot(models[0].model, lambda value: isinstance(value, torch.Tensor))
+                model.around_call = lambda: without_tensors(models[0].model)
         try:
             with warnings.catch_warnings():
                 # It advises a buffer for what has just been found to be no state.

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from ingot._prepare.errors import PrepareError
-from ingot._prepare.state.snapshot import Holder, Snapshot, storage_of
+from ingot._prepare.state.snapshot import Holder, storage_of, without_tensors
 
 _Place = tuple[Holder, object]
 
@@ -39,15 +39,13 @@ class Buffers:
 
     def __init__(self, module: nn.Module, storages: Collection[object] = ()) -> None:
         """Takes the buffers that lie in these storages. One that has several names goes by the first."""
-        self._module = module
         self.initial = {name: buffer for name, buffer in module.named_buffers() if storage_of(buffer) in storages}
         names = {id(buffer): name for name, buffer in self.initial.items()}
-        self._registered = {
-            (id(part), key): names[id(buffer)]
-            for part in module.modules()
-            for key, buffer in part._buffers.items()
-            if id(buffer) in names
-        }
+        # Where each buffer is registered, and the other references to it, such as a cache object's.
+        self._places: dict[str, list[_Place]] = {name: [] for name in self.initial}
+        for holder, key, item in without_tensors(module).entries():
+            if id(item) in names:
+                self._places[names[id(item)]].append((holder, key))
         for name, buffer in self.initial.items():
             if buffer.is_complex() or buffer.layout != torch.strided:
                 raise PrepareError(
@@ -64,26 +62,13 @@ class Buffers:
     def copies(self, device: str | None = None) -> list[torch.Tensor]:
         return [x.detach().to(device, copy=True, memory_format=torch.contiguous_format) for x in self.initial.values()]
 
-    def _places(self) -> dict[str, list[_Place]]:
-        """Finds where each buffer is registered, and the other references to it, such as a cache object's.
-
-        They are looked up for each call, because torch.export leaves copies in place of a module's lists and dicts.
-        """
-        names = {id(buffer): name for name, buffer in self.initial.items()}
-        places = collections.defaultdict(list)
-        for holder, key, item in Snapshot(self._module, lambda value: isinstance(value, torch.Tensor)).entries():
-            if name := self._registered.get((id(holder.owner), key)) or names.get(id(item)):
-                places[name].append((holder, key))
-        return places
-
     @contextlib.contextmanager
     def replaced_by(self, tensors: Iterable[torch.Tensor]) -> Iterator[Callable[[], dict[str, torch.Tensor]]]:
         """Gives the module these tensors as its state. Yields a function that returns the state as it is by then."""
         given = dict(zip(self.initial, tensors, strict=True))
         storages = {name: storage_of(tensor) for name, tensor in given.items()}
-        places = self._places() if given else {}
         replacements: dict[Holder, dict[object, object]] = collections.defaultdict(dict)
-        for name, found in places.items():
+        for name, found in self._places.items():
             for holder, key in found:
                 replacements[holder][key] = given[name]
 
@@ -96,7 +81,7 @@ class Buffers:
                         "assign to the buffer itself, or use copy_"
                     )
             return {
-                name: self._checked(name, {place: entries[place[0]].get(place[1]) for place in places[name]})
+                name: self._checked(name, {place: entries[place[0]].get(place[1]) for place in self._places[name]})
                 for name in given
             }
 

@@ -317,3 +317,8 @@ class Snapshot:
 
     def __exit__(self, *_: object) -> None:
         self.restore()
+
+
+def without_tensors(model: nn.Module) -> Snapshot:
+    """A snapshot that has which tensor is where, but runs no operator on one, and so can be taken during a trace."""
+    return Snapshot(model, lambda value: isinstance(value, torch.Tensor))
