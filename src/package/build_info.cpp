@@ -80,6 +80,8 @@ std::string to_json(const BuildInfo& info) {
       {"io_formats", formats},
       {"model_inputs", info.model_inputs},
   };
+  if (!info.state.empty()) json["state"] = info.state;
+  if (!info.state_ranges.empty()) json["state_ranges"] = info.state_ranges;
   write_report(info.report, json);
   return json.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
 }
@@ -101,6 +103,8 @@ BuildInfo parse_build_info(std::string_view text, std::string_view label) {
             .dimensions = read_dimensions(json.value("dimensions", nlohmann::ordered_json::array())),
             .io_formats = read_formats(json.value("io_formats", nlohmann::ordered_json::array())),
             .model_inputs = json.value("model_inputs", Fingerprints()),
+            .state = json.value("state", std::vector<std::string>()),
+            .state_ranges = json.value("state_ranges", std::vector<std::string>()),
             .report = read_report(json)};
   } catch (const std::exception& error) {
     fail("can't read {}: {}", label, json_problem(error));

@@ -29,6 +29,9 @@ struct BuildInfo {
   std::vector<SampledDimension> dimensions;
   IoFormats io_formats;
   Fingerprints model_inputs;  // The sample before `io_formats` converted it.
+  // For a model of one function, the --state and the --dynamic-dim options that say what its state is.
+  std::vector<std::string> state;
+  std::vector<std::string> state_ranges;
   PrecisionReport report;
 };
 

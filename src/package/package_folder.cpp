@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/npz.h"
 #include "base/version.h"
+#include "compiler/api/interface.h"
 #include "driver/inputs/fingerprint.h"
 #include "io/tarball.h"
 #include "package/build_info.h"
@@ -41,6 +42,22 @@ std::vector<SampledDimension> sampled_dimensions(const Plan& plan, const NamedTe
     }
   }
   return sampled;
+}
+
+// `verify --dataset` is given only the ONNX file, which may not say what the options did.
+std::vector<std::string> state_pairs(const onnx::Model& model) {
+  std::vector<std::string> pairs;
+  if (!model.interface().functions.empty()) return pairs;
+  for (const auto& [output, state] : model.interface().updates) pairs.push_back(strformat("{}={}", state, output));
+  return pairs;
+}
+
+std::vector<std::string> state_ranges(const onnx::Model& model, const DynamicDims& dims) {
+  std::vector<std::string> ranges;
+  for (const onnx::DynamicAxis& dim : name_inputs(dims, model)) {
+    if (model.interface().state.contains(dim.input)) ranges.push_back(to_option(dim));
+  }
+  return ranges;
 }
 
 // Copies the fx_nodes.json beside the model into the package, for `propose`. A file that is damaged or describes
@@ -82,6 +99,8 @@ PackageFolder::PackageFolder(const fs::path& scratch, const onnx::Model& model, 
                                                   .dimensions = sampled_dimensions(plan, inputs),
                                                   .io_formats = options.io_formats,
                                                   .model_inputs = fingerprint(sample.inputs),
+                                                  .state = state_pairs(model),
+                                                  .state_ranges = state_ranges(model, options.dynamic_dims),
                                                   .report = report}));
   create_directories(root_ / layout::kGenerated);
 }

@@ -27,6 +27,7 @@ struct Sources {
   std::string model;            // Where the nodes are from.
   std::optional<ModelNodes> fx_nodes;
   DynamicDims dynamic_dims;
+  bool has_several_functions = false;
 };
 
 // Renames the symbols to D0, D1 and so on, since a dimension's own name may not be valid in --dynamic-dim.
@@ -51,7 +52,8 @@ Sources read_package(const fs::path& path, Reporter& reporter) {
   Sources sources{.layers = record.layers,
                   .origins = origins_of(plan),
                   .model = path,
-                  .dynamic_dims = with_plain_symbols(ranges_of(plan, record.info.io_formats), plan)};
+                  .dynamic_dims = with_plain_symbols(ranges_of(plan, record.info.io_formats), plan),
+                  .has_several_functions = plan.functions.size() > 1};
   if (record.fx_nodes.size() > 0) {
     sources.fx_nodes =
         parse_model_nodes(record.fx_nodes.text(), strformat("{} in {}", layout::kFxNodes, path.string()));
@@ -94,6 +96,7 @@ void read_onnx(const fs::path& path, Sources& sources, Reporter& reporter) {
   const onnx::Model model = onnx::Model::open(path);
   const onnx::ModelDescription& description = model.description();
   sources.dynamic_dims = description.dynamic_axes;
+  sources.has_several_functions |= description.functions.size() > 1;
   Profile trial;
   trial.set_model(description.nodes, std::nullopt);
   trial.add_layers(sources.layers, path.string());
@@ -189,7 +192,7 @@ ProfiledModel read_profile(const ProfileFiles& files, Reporter& reporter) {
   if (!files.onnx.empty()) read_onnx(files.onnx, sources, reporter);
   read_fx_nodes(files, sources, reporter);
 
-  ProfiledModel model{.dynamic_dims = sources.dynamic_dims};
+  ProfiledModel model{.dynamic_dims = sources.dynamic_dims, .has_several_functions = sources.has_several_functions};
   Profile& profile = model.profile;
   profile.set_model(sources.origins.empty() ? origins_named_by(sources.layers) : sources.origins, sources.fx_nodes);
   if (sources.from_trtexec) {

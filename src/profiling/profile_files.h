@@ -28,6 +28,7 @@ struct ProfiledModel {
   Profile profile;
   std::vector<CarvedPlugin> plugins;  // Those that the profiled model has.
   DynamicDims dynamic_dims;
+  bool has_several_functions = false;
 };
 
 ProfiledModel read_profile(const ProfileFiles& files, Reporter& reporter);

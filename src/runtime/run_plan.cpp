@@ -14,7 +14,7 @@ LoadedPlan::LoadedPlan(Plan plan) {
 }
 
 NamedTensors LoadedPlan::run(const NamedTensors& inputs) {
-  if (state_ && find_tensor(inputs, kCallsKey) != nullptr) state_->reset();
+  if (find_tensor(inputs, kCallsKey) != nullptr) reset_state();
   std::vector<Call> calls = split_calls(inputs, "the sample");
   for (auto& [function, tensors] : calls)
     tensors = call(function.empty() ? 0 : function_index(plan(), function), tensors);

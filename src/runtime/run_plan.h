@@ -14,6 +14,9 @@ class LoadedPlan {
   // Takes the inputs of the main function, and goes on from the state that the last run left. Or it takes several calls
   // (base/calls.h), which it runs from the initial state, and gives as many. Arrays that are not inputs are ignored.
   NamedTensors run(const NamedTensors& inputs);
+  void reset_state() {
+    if (state_) state_->reset();
+  }
 
  private:
   NamedTensors call(size_t function, const NamedTensors& inputs);

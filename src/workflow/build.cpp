@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/calls.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/file_kind.h"
@@ -18,6 +19,9 @@ namespace ingot {
 namespace {
 
 namespace fs = std::filesystem;
+
+// How often the default inputs are repeated for a model with state, as `prepare` repeats its examples.
+constexpr int kRounds = 4;
 
 bool is_python(const fs::path& model) { return extension_of(model) == ".py"; }
 
@@ -75,7 +79,7 @@ void protect_other_reference(const fs::path& path) {
 Reference make_reference(const onnx::Model& model, const PreparedFiles& files, const NamedTensors& inputs,
                          const DynamicDims& dims, Reporter& reporter) {
   const PeerOutputs peer(
-      files.onnx, [&](const SampleVisitor& visit) { visit({.inputs = inputs}); }, reporter);
+      model, dims, [&](const SampleVisitor& visit) { visit({.inputs = inputs}); }, reporter);
   if (std::optional<NamedTensors> outputs = peer.of(0)) {
     return {.results = {.outputs = std::move(*outputs)}, .inputs = fingerprint(inputs), .source = peer.source()};
   }
@@ -110,14 +114,45 @@ PackageOptions options_for_compiling(const BuildOptions& options) {
   return package;
 }
 
+NamedTensors in_rounds(const NamedTensors& inputs) {
+  const std::vector<Call> round = split_calls(inputs, "the default inputs");
+  std::vector<Call> calls;
+  for (int count = 0; count < kRounds; ++count) calls.insert(calls.end(), round.begin(), round.end());
+  return join_calls(calls);
+}
+
+// Writes several rounds of the default inputs with their reference, since one call wouldn't show a wrong update.
+// Returns false if the model takes them only once, as when a mask must grow with its cache.
+bool prepare_rounds(const onnx::Model& model, const NamedTensors& once, const PreparedFiles& files,
+                    const DynamicDims& dims, Reporter& reporter) {
+  const NamedTensors inputs = in_rounds(once);
+  Reference reference;
+  try {
+    reference = make_reference(model, files, inputs, dims, reporter);
+  } catch (const Error&) {
+    return false;
+  }
+  write_npz(files.inputs, inputs);
+  write_reference(files.reference, reference);
+  return true;
+}
+
 // Makes whichever of the inputs and the reference the user didn't give.
 void prepare_onnx(const onnx::Model& model, const BuildOptions& options, const PreparedFiles& files,
                   Reporter& reporter) {
   if (options.reference.empty() && options.reference_out.empty()) protect_other_reference(files.reference);
   const DynamicDims dims = name_inputs(options.package.dynamic_dims, model);
-  if (options.inputs.empty()) write_npz(files.inputs, default_inputs(model, options, dims, reporter));
+  const bool has_state = !model.description().state.empty();
+  if (options.inputs.empty()) {
+    const NamedTensors once = default_inputs(model, options, dims, reporter);
+    if (has_state && options.reference.empty() && prepare_rounds(model, once, files, dims, reporter)) return;
+    write_npz(files.inputs, once);
+  }
   Reporter silent;  // Compiling reads them again, and gives the notes.
   const NamedTensors inputs = read_inputs(model, files.inputs, silent);
+  if (has_state && find_tensor(inputs, kCallsKey) == nullptr) {
+    reporter.note("the sample is one call, so nothing checks the state that it leaves; pass several calls with --npz");
+  }
   if (options.reference.empty()) {
     write_reference(files.reference, make_reference(model, files, inputs, dims, reporter));
   } else {

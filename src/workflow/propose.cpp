@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "compiler/api/model.h"
 #include "io/paths.h"
 #include "workflow/scripts/prepare_script.h"
@@ -32,6 +33,9 @@ Proposals propose(const ProposeOptions& options, Reporter& reporter) {
     check_outputs({options.script}, read);
   }
   const ProfiledModel model = read_profile(options.files, reporter);
+  if (model.has_several_functions && !options.script.empty()) {
+    fail("--emit-prepare: the model has several functions, but `prepare --plugin` needs a model of one");
+  }
   Proposals proposals = rank_proposals(model, options.ranking, reporter);
   if (!options.script.empty() && !proposals.recommended.empty()) emit_prepare(options, model, proposals, reporter);
   return proposals;

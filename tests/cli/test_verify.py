@@ -210,8 +210,8 @@ def test_a_damaged_package_is_refused(prepared, package, tmp_path):
 
 def test_later_formats_are_refused(prepared, editable, tmp_path):
     later = shutil.copy(prepared.reference, tmp_path / "later.npz")
-    edit(later, **{"ingot.format_version": lambda version: version + 1})
-    assert "format version 1" in refusal("verify", later, editable)
+    edit(later, **{"ingot.format_version": lambda version: version + 2})
+    assert "format version 1 or 2" in refusal("verify", later, editable)
     (editable / BUILD_INFO).write_text('{"format_version": 2}')
     assert "format version 2" in refusal("verify", prepared.reference, editable)
 

@@ -1,8 +1,10 @@
 """Runs an ONNX file in onnxruntime, for a reference that owes nothing to Ingot. It needs no PyTorch."""
 
 import argparse
+import dataclasses
 import json
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,29 @@ import numpy as np
 
 from ingot._prepare.events import Events
 
+_Arrays = dict[str, Any]
+_CALLS_KEY = "ingot.calls"
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Interface:
+    """What `ingot` has found out about the model."""
+
+    functions: list[str]
+    """Empty if it has just one, whose ports have no prefix."""
+    state: list[str]
+    updates: dict[str, str]
+    """For each output that is a next value, its state."""
+    ranges: list[tuple[str, int, int, int]]
+    """Each is an input, an axis, and its least and largest size."""
+
 
 def _first_line(error: Exception) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
 
 
-def _open(onnxruntime: Any, model: Path) -> Any:
+def _open(onnxruntime: Any, model: Path | bytes) -> Any:
     options = onnxruntime.SessionOptions()
     # Its rewrites are no part of the model's meaning, and those to 8-bit kernels change the results.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -23,19 +42,100 @@ def _open(onnxruntime: Any, model: Path) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def _run(session: Any, inputs: Path, outputs: Path) -> None:
-    with np.load(inputs) as arrays:
-        results = session.run(None, dict(arrays))
-    if not all(isinstance(result, np.ndarray) and result.dtype.kind in "biuf" for result in results):
-        raise TypeError("an output is not a tensor of numbers")
-    # The arrays are named by position, since not every tensor's name is valid in an archive.
-    np.savez(outputs, *results)
+def _split(path: Path, interface: _Interface) -> tuple[dict[str, bytes], _Arrays]:
+    """Returns a model for each function that has an output, by its prefix, and the state's initializers."""
+    import onnx
+
+    model = onnx.load(path)
+    weights = model.graph.initializer
+    initial = {weight.name: onnx.numpy_helper.to_array(weight) for weight in weights if weight.name in interface.state}
+    for position in reversed(range(len(weights))):
+        if weights[position].name in initial:
+            del weights[position]
+    extractor, parts = onnx.utils.Extractor(model), {}
+    for prefix in (f"{function}/" for function in interface.functions):
+        inputs = [one.name for one in model.graph.input if one.name.startswith(prefix) or one.name in interface.state]
+        if outputs := [one.name for one in model.graph.output if one.name.startswith(prefix)]:
+            parts[prefix] = extractor.extract_model(inputs, outputs).SerializeToString()
+    return parts, initial
+
+
+class _Peer:
+    """Feeds each call's updates back as the next call's state."""
+
+    def __init__(self, onnxruntime: Any, path: Path, interface: _Interface) -> None:
+        self._interface = interface
+        parts, self._initial = _split(path, interface) if interface.functions else ({"": path}, {})
+        self._sessions = {prefix: _open(onnxruntime, part) for prefix, part in parts.items()}
+        self._declared = {one.name: one for session in self._sessions.values() for one in session.get_inputs()}
+        self._state: _Arrays | None = None
+        outputs = (one.name for session in self._sessions.values() for one in session.get_outputs())
+        self.output_names = [name for name in outputs if name not in interface.updates]
+
+    def _range(self, name: str, axis: int) -> tuple[int, int] | None:
+        """A range also covers the axes that the file names alike."""
+        symbol = self._declared[name].shape[axis]
+        for other, other_axis, least, most in self._interface.ranges:
+            shape = self._declared[other].shape if other in self._declared else []
+            if (other, other_axis) == (name, axis) or (isinstance(symbol, str) and shape[other_axis:][:1] == [symbol]):
+                return least, most
+        return None
+
+    def _zeros(self, name: str, sample: Mapping[str, Any]) -> Any:
+        """A tensor that grows starts empty. Another open size is that in the sample."""
+        declared = self._declared[name]
+        given = (
+            zip(self._declared[key].shape, x.shape, strict=False) for key, x in sample.items() if key in self._declared
+        )
+        sizes = {symbol: size for pairs in given for symbol, size in pairs}
+        shape = []
+        for axis, size in enumerate(declared.shape):
+            if span := self._range(name, axis):
+                shape.append(0 if span[0] < span[1] else span[1])
+            else:
+                shape.append(
+                    sample[name].shape[axis] if name in sample else size if isinstance(size, int) else sizes[size]
+                )
+        kind = declared.type.removeprefix("tensor(").removesuffix(")")
+        return np.zeros(shape, _NUMPY_NAMES.get(kind, kind))
+
+    def _call(self, prefix: str, given: _Arrays) -> Iterator[Any]:
+        inputs = {prefix + name: array for name, array in given.items()}
+        if self._state is None:
+            # onnxruntime doesn't list an input that has an initializer, and starts with that by itself.
+            blank = (name for name in self._interface.state if name in self._declared and name not in self._initial)
+            self._state = self._initial | {name: self._zeros(name, inputs) for name in blank}
+        if (session := self._sessions.get(prefix)) is None:
+            return
+        for output, result in zip(session.get_outputs(), session.run(None, inputs | self._state), strict=True):
+            if not isinstance(result, np.ndarray) or result.dtype.kind not in "biuf":
+                raise TypeError("an output is not a tensor of numbers")
+            if (name := self._interface.updates.get(output.name)) is None:
+                yield result
+                continue
+            for axis, size in enumerate(result.shape if name in self._declared else ()):
+                if (span := self._range(name, axis)) and size > span[1]:
+                    raise ValueError(f"the state '{name}' grows past its range")
+            self._state[name] = result
+
+    def run(self, arrays: _Arrays) -> list[Any]:
+        """One call goes on from the state that the last one left. Several calls start from the first state."""
+        if _CALLS_KEY not in arrays:
+            return list(self._call("", arrays))
+        self._state, results = None, []
+        for number, function in enumerate(bytes(arrays[_CALLS_KEY]).decode().split("\n")[:-1]):
+            own = {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{number}/")}
+            functions = self._interface.functions
+            results += self._call(f"{function or functions[0]}/" if functions else "", own)
+        return results
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("folder", type=Path, help="holds N.in.npz, and gets N.out.npz for each that can be run")
+    parser.add_argument(
+        "folder", type=Path, help="holds interface.json and N.in.npz, and gets N.out.npz for each that can be run"
+    )
     parser.add_argument("samples", type=int)
     parser.add_argument("--events", type=Path, required=True)
     options = parser.parse_args()
@@ -46,8 +146,9 @@ def main() -> int:
     except ImportError:
         events.error(f"{sys.executable} has no onnxruntime")
         return 1
+    interface = _Interface(**json.loads((options.folder / "interface.json").read_bytes()))
     try:
-        session = _open(onnxruntime, options.model)
+        peer = _Peer(onnxruntime, options.model, interface)
     except Exception as error:
         events.error(f"onnxruntime can't load the model: {_first_line(error)}")
         return 1
@@ -56,11 +157,15 @@ def main() -> int:
     for number in range(options.samples):
         events.progress("running onnxruntime", number, options.samples)
         try:
-            _run(session, options.folder / f"{number}.in.npz", options.folder / f"{number}.out.npz")
+            with np.load(options.folder / f"{number}.in.npz") as arrays:
+                results = peer.run(dict(arrays))
+            # The arrays are named by position, since not every tensor's name is valid in an archive.
+            np.savez(options.folder / f"{number}.out.npz", *results)
         except Exception as error:
             problems.append(f"onnxruntime can't run the model: {_first_line(error)}")
-    names = json.dumps([output.name for output in session.get_outputs()])
-    events.result(version=onnxruntime.__version__, outputs=names, problem=next(iter(problems), ""))
+    events.result(
+        version=onnxruntime.__version__, outputs=json.dumps(peer.output_names), problem=next(iter(problems), "")
+    )
     return 0
 
 

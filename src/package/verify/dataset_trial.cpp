@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "driver/inputs/engine_ranges.h"
@@ -149,7 +150,15 @@ class Trial {
 
   void run(const Dataset& dataset) {
     const SampleSource samples = stream_of(dataset, inputs_of(model_, engine_.plan(), package_), reporter_);
-    const PeerOutputs peer(model_.path(), samples, reporter_);
+    const PeerOutputs peer(
+        model_, ranges(),
+        [&](const SampleVisitor& visit) {
+          bool is_first = true;
+          samples([&](const Sample& sample) {
+            visit(std::exchange(is_first, false) ? with_state_shapes(sample) : sample);
+          });
+        },
+        reporter_);
     const bool independent = peer.problem().empty();
     if (!independent) reporter_.note(own_reference_note(peer.problem()));
     package_.independent |= independent;
@@ -171,11 +180,27 @@ class Trial {
   }
 
  private:
+  DynamicDims ranges() const {
+    DynamicDims ranges = ranges_of(engine_.plan(), package_.info.io_formats);
+    for (const std::string& option : package_.info.state_ranges) ranges.push_back(parse_dynamic_dim(option));
+    return ranges;
+  }
+
+  // A sample's array for a state tensor gives the sizes that the model leaves open.
+  Sample with_state_shapes(Sample sample) const {
+    for (const onnx::DeclaredValue& declared : model_.description().state) {
+      const std::vector<StateTensor>& state = engine_.plan().state;
+      const auto tensor = std::ranges::find(state, declared.name, &StateTensor::name);
+      if (tensor != state.end())
+        sample.inputs.push_back({tensor->name, Tensor(declared.dtype.value_or(tensor->dtype), tensor->dims)});
+    }
+    return sample;
+  }
+
   LoadedPlan& own_fp32() {
     if (!own_fp32_) {
-      const std::vector<onnx::DynamicAxis> ranges = ranges_of(engine_.plan(), package_.info.io_formats);
-      own_fp32_ =
-          std::make_unique<LoadedPlan>(compile_reference(model_, first_.inputs, first_.name, ranges, reporter_));
+      own_fp32_ = std::make_unique<LoadedPlan>(
+          compile_reference(model_, with_state_shapes(first_).inputs, first_.name, ranges(), reporter_));
     }
     return *own_fp32_;
   }
@@ -205,11 +230,19 @@ class Trial {
       return;
     }
     std::optional<PeerOutputs> peer;
-    if (with_peer)
-      peer.emplace(
-          model_.path(), [&](const SampleVisitor& visit) { std::ranges::for_each(extremes, visit); }, reporter_);
+    // As a list of calls, each starts from the first state.
+    const auto each_afresh = [&](const SampleVisitor& visit) {
+      for (const Sample& sample : extremes) {
+        visit({sample.name, join_calls({{engine_.plan().main().name, with_state_shapes(sample).inputs}})});
+      }
+    };
+    if (with_peer) peer.emplace(model_, ranges(), each_afresh, reporter_);
     for (size_t number = 0; number < extremes.size(); ++number) {
-      try_synthetic(extremes[number], peer ? peer->of(number) : std::nullopt);
+      std::optional<NamedTensors> expected = peer ? peer->of(number) : std::nullopt;
+      if (expected) expected = split_calls(*expected, peer->source()).front().tensors;
+      engine_.reset_state();
+      own_fp32().reset_state();
+      try_synthetic(extremes[number], std::move(expected));
     }
   }
 
@@ -250,6 +283,12 @@ void verify_on_dataset(Verdict& verdict, const Dataset& dataset, const onnx::Mod
     const PackageRecord record = read_package_record(package.path, reporter, WithEngine::yes);
     package.info = record.info;
     Plan plan = plan_of(record, package.path);
+    if (plan.functions.size() > 1 || !model.description().functions.empty()) {
+      fail("{} has several functions, and a dataset can't say which of them to call; verify it against a reference",
+           plan.functions.size() > 1 ? package.path : model.label());
+    }
+    const bool is_paired = !model.description().state.empty() || record.info.state.empty();
+    const onnx::Model paired = is_paired ? model : model.with_state(record.info.state);
     std::unique_ptr<LoadedPlan> engine;
     try {
       engine = std::make_unique<LoadedPlan>(std::move(plan));
@@ -257,7 +296,7 @@ void verify_on_dataset(Verdict& verdict, const Dataset& dataset, const onnx::Mod
       package.failures.push_back(strformat("it can't run the dataset on this machine: {}", error.what()));
       continue;
     }
-    Trial(package, *engine, model, options, reporter).run(dataset);
+    Trial(package, *engine, paired, options, reporter).run(dataset);
   }
 }
 

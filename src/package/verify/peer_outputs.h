@@ -1,11 +1,11 @@
 // Runs an ONNX file in onnxruntime, for a reference that is independent of Ingot.
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/calls.h"
 #include "base/file.h"
 #include "driver/inputs/samples.h"
 
@@ -15,7 +15,9 @@ namespace ingot {
 class PeerOutputs {
  public:
   // Throws only what `samples` does. If onnxruntime is absent or fails, `problem` says so.
-  PeerOutputs(const std::filesystem::path& onnx, const SampleSource& samples, Reporter& reporter);
+  // It treats state as LoadedPlan does, and takes from `ranges` which of its axes grow.
+  PeerOutputs(const onnx::Model& model, const std::vector<onnx::DynamicAxis>& ranges, const SampleSource& samples,
+              Reporter& reporter);
 
   // Empty if it ran every sample.
   const std::string& problem() const { return problem_; }
@@ -26,6 +28,8 @@ class PeerOutputs {
 
  private:
   TemporaryFolder folder_;
+  std::vector<std::string> functions_;    // The model's, if it has several.
+  std::vector<std::vector<Call>> calls_;  // Each sample's, without their tensors.
   std::vector<std::string> names_;
   std::string source_;
   std::string problem_;

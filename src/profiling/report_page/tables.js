@@ -47,9 +47,9 @@ function accuracyTable(verdict) {
   const score = (value) => (value === null ? '∞' : known(value, (x) => x.toExponential(2)));
   const rows = verdict.packages.flatMap(
       (one) => one.outputs.map(
-          ({name, shape, scores, error_limit, passed}) =>
+          ({name, call, shape, scores, error_limit, passed}) =>
               [one.path,
-               name,
+               call ? `${call.number}/${name}${call.function && ' of '}${call.function}` : name,
                `[${shape}]`,
                score(scores?.relative_error),
                known(error_limit, String),
