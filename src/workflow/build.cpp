@@ -142,7 +142,7 @@ void prepare_onnx(const onnx::Model& model, const BuildOptions& options, const P
                   Reporter& reporter) {
   if (options.reference.empty() && options.reference_out.empty()) protect_other_reference(files.reference);
   const DynamicDims dims = name_inputs(options.package.dynamic_dims, model);
-  const bool has_state = !model.description().state.empty();
+  const bool has_state = !model.description().state.empty() || model.description().may_draw;
   if (options.inputs.empty()) {
     const NamedTensors once = default_inputs(model, options, dims, reporter);
     if (has_state && options.reference.empty() && prepare_rounds(model, once, files, dims, reporter)) return;

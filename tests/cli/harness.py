@@ -72,9 +72,9 @@ def load(path: Path) -> dict[str, np.ndarray]:
         return dict(arrays)
 
 
-def save_onnx(path: Path, graph: str) -> Path:
+def save_onnx(path: Path, graph: str, opset: int = 21) -> Path:
     """Takes a graph in ONNX's text syntax."""
-    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]>\n{graph}'), path)
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]>\n{graph}'), path)
     return path
 
 

@@ -269,11 +269,10 @@ def draws_from_its_own(self, x):
 @pytest.mark.parametrize(
     ("function", "problem"),
     [
-        (lambda m, x: x * torch.rand(3), r"random numbers \(from rand\)"),
-        (lambda m, x: x * torch.randn_like(x), r"random numbers \(from randn_like\)"),
-        (lambda m, x: functional.dropout(x, 1e-6), "random numbers"),
-        (lambda m, x: x + m.once("kept", lambda: torch.randn(3)), "random numbers"),
-        (lambda m, x: x if torch.rand(()) < 0.999 else -x, "random numbers"),
+        (lambda m, x: x * torch.rand(3, generator=torch.default_generator), r"random numbers \(from rand\)"),
+        (lambda m, x: torch.poisson(x + 1), r"random numbers \(from poisson\)"),
+        (lambda m, x: x + m.once("kept", lambda: torch.randn(3)), "writes to its attribute 'kept'"),
+        (lambda m, x: torch.manual_seed(0) and torch.randn(3), "seeds torch's generator"),
         (lambda m, x: x if random.random() < 0.999 else -x, r"random numbers \(from random\)"),
         (lambda m, x: x * np.random.rand(), r"random numbers \(from numpy.random\)"),  # noqa: NPY002
         (draws_from_its_own, r"random numbers \(from its attribute 'generator'\)"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
-from ingot._prepare import eager, files
+from ingot._prepare import eager, files, noise
 from ingot._prepare.dynamic_dims import DynamicDim
 from ingot._prepare.errors import PrepareError, blame
 from ingot._prepare.events import Events
@@ -27,9 +27,14 @@ class Call:
     outputs: Mapping[str, torch.Tensor]
 
 
+def _remembers(functions: Sequence[Function]) -> bool:
+    """An engine's generator of random numbers is state too."""
+    return any(function.model.state or function.model.noise for function in functions)
+
+
 def is_one_call(functions: Sequence[Function]) -> bool:
     """Whether the model is a plain function, of which one call on the example tells all."""
-    return [function.model.method for function in functions] == ["forward"] and functions[0].model.state is None
+    return [function.model.method for function in functions] == ["forward"] and not _remembers(functions)
 
 
 def _check_sizes(model: FlatModel, dims: Sequence[DynamicDim], inputs: Mapping[str, torch.Tensor]) -> None:
@@ -75,17 +80,18 @@ def record(functions: Sequence[Function], requests: Sequence[Request], repeat: b
     The model runs as its author wrote it, so the record also shows whether the export kept its state rightly.
     """
     by_name = {function.model.method: function for function in functions}
-    module, state = functions[0].model.model, functions[0].model.state
+    module = functions[0].model.model
     due = [(request[0], _flattened(by_name, request, number)) for number, request in enumerate(requests)]
-    if repeat and state is not None:
+    if repeat and _remembers(functions):
         due += list(_repeats(due))
     calls: list[Call] = []
     with Snapshot(module), functions[0].model.on_copy_of_state():
         for number, (name, inputs) in enumerate(due):
             events.progress("recording calls", number, len(due))
+            runs = sum(by_name[call.function].model.noise is not None for call in calls)
             fresh = [x.clone(memory_format=torch.contiguous_format) for x in inputs.values()]
             try:
-                with blame(f"call {number} of the recorded run, of '{name}',"):
+                with blame(f"call {number} of the recorded run, of '{name}',"), noise.in_run(runs):
                     outputs = {key: x.clone() for key, x in by_name[name].model.call(fresh).items()}
             except PrepareError as error:
                 # A cache may be too small for rounds that the user never asked for.

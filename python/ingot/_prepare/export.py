@@ -25,6 +25,7 @@ from ingot._prepare import (
     fx_nodes,
     grouped_products,
     linking,
+    noise,
     origins,
     recurrent,
     substitutes,
@@ -112,7 +113,8 @@ def _run_exporter(
         kept = without_tensors(model.model) if model.state else contextlib.nullcontext()
         with kept, recurrent.whole_layers(), substitutes.in_place_of_torch():
             captured = _capture(model, inputs, dims)
-        custom = {**recurrent.TRANSLATIONS, **grouped_products.translations(), **_kernel_translations(), **extra}
+        custom = recurrent.TRANSLATIONS | noise.TRANSLATIONS | grouped_products.translations()
+        custom |= _kernel_translations() | extra
         dense_inputs = all(x.is_contiguous() and x.storage_offset() == 0 for x in model.given_inputs.values())
         try:
             return aten.to_onnx(captured, opset, custom, dense_inputs, len(model.inputs) - len(model.given_inputs))

@@ -164,6 +164,8 @@ class FlatModel(nn.Module):
         self.training = False
         self.around_call: Setting = contextlib.nullcontext
         self.state: Buffers | None = None
+        # It is set if the method draws random numbers, and makes those the engine's.
+        self.noise: Setting | None = None
         names = _parameter_names(model, method, arguments)
         self._arguments = list(zip(names, arguments, strict=True))
         self.given_inputs: dict[str, torch.Tensor] = {}
@@ -211,16 +213,22 @@ class FlatModel(nn.Module):
         """Within this, the model itself may be called, and advances a copy of its state."""
         return self.state.replaced_by(self.state.copies(device)) if self.state else contextlib.nullcontext()
 
+    def _enter(self, tensors: Sequence[torch.Tensor]) -> object:
+        if self.noise is None:
+            return self.entry_point(*self.nest(tensors))
+        with self.noise():
+            return self.entry_point(*self.nest(tensors))
+
     def result(self, *tensors: torch.Tensor) -> object:
         """What the model's own method returns."""
         with self.around_call(), self.on_copy_of_state():
-            return self.entry_point(*self.nest(tensors))
+            return self._enter(tensors)
 
     def call(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         """Calls the method on whatever state the model has now, and returns its outputs and its taps."""
         recorder = Recorder(self.taps, list(self.given_inputs))
         with listening(recorder.record):
-            results = list(output_tensors(self.entry_point(*self.nest(tensors)), self.method))
+            results = list(output_tensors(self._enter(tensors), self.method))
         self.taps_met[:] = recorder.calls
         return {f"output_{position}": tensor for position, tensor in enumerate(results)} | recorder.tensors
 

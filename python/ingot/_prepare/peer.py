@@ -28,6 +28,8 @@ class _Interface:
     """For each output that is a next value, its state."""
     ranges: list[tuple[str, int, int, int]]
     """Each is an input, an axis, and its least and largest size."""
+    may_draw: bool
+    """Whether it has a node that may draw random numbers."""
 
 
 def _first_line(error: Exception) -> str:
@@ -60,16 +62,43 @@ def _split(path: Path, interface: _Interface) -> tuple[dict[str, bytes], _Arrays
     return parts, initial
 
 
+class _Function:
+    """One function's session. Its random nodes get the noise that the engine's do."""
+
+    def __init__(self, onnxruntime: Any, model: Path | bytes, may_draw: bool) -> None:
+        self.draws = []
+        if may_draw:
+            import onnx
+
+            from ingot._prepare.peer_noise import feed_noise
+
+            parsed = onnx.load(model) if isinstance(model, Path) else onnx.load_from_string(model)
+            self.draws = feed_noise(parsed)
+            model = parsed.SerializeToString() if self.draws else model
+        self._session = _open(onnxruntime, model)
+        self.inputs = self._session.get_inputs()
+        self.outputs = [one.name for one in self._session.get_outputs()][: -len(self.draws) or None]
+
+    def run(self, inputs: _Arrays, earlier_runs: int) -> list[Any]:
+        noise = {draw.input: np.array(0.5) for draw in self.draws}
+        shapes = self._session.run([draw.shape for draw in self.draws], inputs | noise) if self.draws else []
+        for draw, shape in zip(self.draws, shapes, strict=True):
+            noise[draw.input] = draw.noise(shape.tolist(), earlier_runs)
+        return list(self._session.run(self.outputs, inputs | noise))
+
+
 class _Peer:
     """Feeds each call's updates back as the next call's state."""
 
     def __init__(self, onnxruntime: Any, path: Path, interface: _Interface) -> None:
         self._interface = interface
+        parts: Mapping[str, Path | bytes]
         parts, self._initial = _split(path, interface) if interface.functions else ({"": path}, {})
-        self._sessions = {prefix: _open(onnxruntime, part) for prefix, part in parts.items()}
-        self._declared = {one.name: one for session in self._sessions.values() for one in session.get_inputs()}
+        self._functions = {prefix: _Function(onnxruntime, part, interface.may_draw) for prefix, part in parts.items()}
+        self._declared = {one.name: one for function in self._functions.values() for one in function.inputs}
         self._state: _Arrays | None = None
-        outputs = (one.name for session in self._sessions.values() for one in session.get_outputs())
+        self._runs_that_drew = 0
+        outputs = (name for function in self._functions.values() for name in function.outputs)
         self.output_names = [name for name in outputs if name not in interface.updates]
 
     def _range(self, name: str, axis: int) -> tuple[int, int] | None:
@@ -105,12 +134,14 @@ class _Peer:
             # onnxruntime doesn't list an input that has an initializer, and starts with that by itself.
             blank = (name for name in self._interface.state if name in self._declared and name not in self._initial)
             self._state = self._initial | {name: self._zeros(name, inputs) for name in blank}
-        if (session := self._sessions.get(prefix)) is None:
+        if (function := self._functions.get(prefix)) is None:
             return
-        for output, result in zip(session.get_outputs(), session.run(None, inputs | self._state), strict=True):
+        results = function.run(inputs | self._state, self._runs_that_drew)
+        self._runs_that_drew += bool(function.draws)
+        for output, result in zip(function.outputs, results, strict=True):
             if not isinstance(result, np.ndarray) or result.dtype.kind not in "biuf":
                 raise TypeError("an output is not a tensor of numbers")
-            if (name := self._interface.updates.get(output.name)) is None:
+            if (name := self._interface.updates.get(output)) is None:
                 yield result
                 continue
             for axis, size in enumerate(result.shape if name in self._declared else ()):
@@ -122,7 +153,8 @@ class _Peer:
         """One call goes on from the state that the last one left. Several calls start from the first state."""
         if _CALLS_KEY not in arrays:
             return list(self._call("", arrays))
-        self._state, results = None, []
+        self._state, self._runs_that_drew = None, 0
+        results: list[Any] = []
         for number, function in enumerate(bytes(arrays[_CALLS_KEY]).decode().split("\n")[:-1]):
             own = {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{number}/")}
             functions = self._interface.functions

@@ -40,6 +40,7 @@ class Survey {
     if (++nodes_ > kMaxNodes) fail("with its functions inlined it has more than {} nodes", kMaxNodes);
     const Origin origin = origin_of(node, parent);
     description_.has_kernels |= node.op.domain == kIngotDomain && node.op.name == "Kernel";
+    description_.may_draw |= RandomSource::may_draw(node);
     if (const FunctionProto* function = find_function(model_, node.op)) {
       for (const NodeProto& inner : function->nodes) visit(inner, &origin, depth + 1);
       for (const AttributeProto& fallback : function->defaults) {

@@ -40,6 +40,7 @@ struct ModelDescription {
   std::vector<Origin> nodes;             // Likewise, and without their shapes.
   int64_t weight_bytes = 0;              // Of initializers and Constant nodes, external data included.
   std::set<std::string> external_files;  // As the model names them.
+  bool may_draw = false;                 // Whether a node may draw random numbers.
   bool has_kernels = false;              // Whether a node carries native code of its own.
   // Those whose operator Ingot lacks. An import may also refuse a node for its types, shapes or attributes.
   std::vector<UnsupportedNode> unsupported;

@@ -15,8 +15,11 @@ constexpr int64_t kFirstUnseededStream = 0xffc00000;
 
 }  // namespace
 
-bool RandomSource::may_draw(std::string_view op_type) {
-  return op_type.starts_with("Random") || op_type == "Bernoulli" || op_type == "Multinomial" || op_type == "Dropout";
+bool RandomSource::may_draw(const NodeProto& node) {
+  const std::string_view name = node.op.domain.empty() ? node.op.name : "";
+  // Dropout's third input turns training mode on.
+  return name.starts_with("Random") || name == "Bernoulli" || name == "Multinomial" ||
+         (name == "Dropout" && node.inputs.size() > 2);
 }
 
 void RandomSource::open() {

@@ -15,8 +15,7 @@ class RandomSource {
  public:
   RandomSource(ir::Graph& graph, ir::Builder& builder) : graph_(graph), builder_(builder) {}
 
-  // Whether a node of this type may draw.
-  static bool may_draw(std::string_view op_type);
+  static bool may_draw(const NodeProto& node);
   // Adds the generator's state. It must come before any branch or loop.
   void open();
   // Counts the run, or removes the state again if nothing has drawn.

@@ -129,8 +129,7 @@ void Translator::add_inputs(std::span<const DeclaredState> state, Scope& scope) 
            state_.add(one, one.initializer != nullptr ? std::optional(workspace_.tensors.read(*one.initializer))
                                                       : std::nullopt));
   }
-  const auto may_draw = [](const auto& counted) { return RandomSource::may_draw(counted.first); };
-  if (std::ranges::any_of(workspace_.model.description().operator_counts, may_draw)) workspace_.random.open();
+  if (workspace_.model.description().may_draw) workspace_.random.open();
 }
 
 std::set<const external::Plugin*> Translator::translate(std::span<const DeclaredState> state, Reporter& reporter) {

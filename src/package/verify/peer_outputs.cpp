@@ -13,7 +13,8 @@ namespace {
 
 std::string describe_interface(const onnx::Model& model, const std::vector<onnx::DynamicAxis>& ranges) {
   const onnx::Interface& interface = model.interface();
-  nlohmann::json json{{"functions", interface.functions},
+  nlohmann::json json{{"may_draw", model.description().may_draw},
+                      {"functions", interface.functions},
                       {"state", interface.state},
                       {"updates", nlohmann::json::object()},
                       {"ranges", nlohmann::json::array()}};

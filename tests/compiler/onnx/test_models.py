@@ -129,7 +129,7 @@ def test_only_the_branch_taken_is_imported(tmp_path: Path) -> None:
 def test_unsupported_nodes_are_found_behind_others_and_inside_functions(tmp_path: Path) -> None:
     text = f"""
         main (float[2, 3] x) => (float[] y) {{
-            places = Bernoulli(x)
+            places = Det(x)
             fine = Neg(places)
             y = local.Wrapper(fine)
         }}
@@ -137,7 +137,7 @@ def test_unsupported_nodes_are_found_behind_others_and_inside_functions(tmp_path
     """
     assert refusal_of(text, tmp_path).splitlines() == [
         "model.onnx has 2 problems:",
-        "  Bernoulli 'places': random numbers are not supported",
+        "  Det 'places': this operator is not supported",
         "  Det 'y/z': this operator is not supported",
     ]
 

@@ -34,8 +34,8 @@ def _problems(found: Findings) -> Iterator[str]:
             yield f"the model writes to {', '.join(names[:_MOST_NAMED])}{more}, {advice}"
     if found.random_source:
         yield (
-            f"the model draws random numbers (from {found.random_source}), which an engine can't; "
-            "pass them in as an argument of forward, or turn off what needs them, such as dropout in training mode"
+            f"the model draws random numbers (from {found.random_source}), which an engine can't repeat; "
+            "draw them with torch.rand or torch.randn and no generator, or pass them in as an argument of forward"
         )
     if found.unrepeatable:
         yield (

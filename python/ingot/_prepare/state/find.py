@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from ingot._prepare import dynamic_dims, eager, files
+from ingot._prepare import dynamic_dims, eager, files, noise
 from ingot._prepare.dynamic_dims import DynamicDim
 from ingot._prepare.errors import blame, in_function
 from ingot._prepare.flatten import STATE_INPUT, FlatModel, Function, Setting
@@ -99,6 +99,11 @@ class _Search:
     def new_state(self) -> set[object]:
         """The storages of the buffers that have turned out to be state too."""
         return {write.storage for write in self.found.writes} & self._other_buffers
+
+    @property
+    def needs_noise(self) -> bool:
+        """Whether it uses random numbers that it drew from torch, and has not been given an engine's yet."""
+        return bool(self.found.random_source) and self._first.drew and self._model.noise is None
 
     def _overwrite(self, storage: object) -> Write:
         return Write(self._names.get(storage, _UNNAMED), storage=storage)
@@ -398,7 +403,12 @@ def examined(functions: Sequence[Function], setting: Setting) -> Iterator[Findin
         # What is computed from state varies, so a search that knows of more state may find more.
         while True:
             searches = _search_all(functions, given, setting)
+            drawing = [one.model for one, search in zip(functions, searches, strict=True) if search.needs_noise]
+            for model in drawing:
+                model.noise = noise.as_in_engine
             if not (more := {storage for search in searches for storage in search.new_state}):
+                if drawing:
+                    continue
                 break
             storages |= more
             state = Buffers(module, storages)

@@ -15,6 +15,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from ingot._prepare import noise
 from ingot._prepare.state.snapshot import equal, layout_of, same_elements, storage_of
 from ingot._prepare.writes import written_arguments
 
@@ -75,6 +76,7 @@ class Call:
     """The storages, older than the call and none of its inputs, that it read or wrote."""
     random_source: str | None = None
     """The operator whose random numbers reached an output or a decision."""
+    drew: bool = False
     took_numbers: bool = False
 
     def _program(self) -> list[Any]:
@@ -264,7 +266,8 @@ class Recorder(TorchDispatchMode):
         call.used |= operand_storages - self._new
         earlier = [operand.step for operand in operands if isinstance(operand, _Variable)]
         drew = may_draw and not equal(states, _generator_states(leaves))
-        if operands or drew:
+        call.drew |= drew
+        if operands or drew or operator is noise.OPERATOR:
             random_source = name if drew else next(filter(None, (one.random_source for one in earlier)), None)
             origins = {one.sole_input for one in earlier}
             step = _Step(call, str(operator), operands, random_source, origins.pop() if len(origins) == 1 else None)
