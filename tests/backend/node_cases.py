@@ -17,6 +17,11 @@ PASSING = set(LIST.read_text().split())
 # These store 1.9e-7 where the exact answer is 0, which is outside their own tolerance. They are held to the exact
 # answer instead, and never counted as passing.
 MISSTATED = {"test_dft_inverse", "test_dft_inverse_opset19"}
+# These store one draw of NumPy's generator. They are held to the values that a draw may have, and not counted either.
+RANDOM = {
+    *(f"test_bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in ("", "_expanded")),
+    *(f"test_training_dropout{kind}{mask}" for kind in ("", "_default") for mask in ("", "_mask")),
+}
 # Errors that are Ingot's own fault, and no reason to give a user.
 BREAKDOWN = re.compile(r"internal error|invalid (graph|plan|fusion)|can't (compile|load) kernel|CUDA_ERROR|std::|_M_")
 
@@ -46,6 +51,15 @@ def check_outputs(case: Path, outputs: Iterable[np.ndarray]) -> None:
             np.testing.assert_allclose(got.astype(np.float64), expected.astype(np.float64), rtol, atol)
 
 
+def check_draw(case: Path, outputs: list[np.ndarray]) -> None:
+    assert [(x.dtype, x.shape) for x in outputs] == [(x.dtype, x.shape) for x in load_tensors(case, "output")]
+    x, *rest = load_tensors(case, "input")
+    kept = outputs[0] != 0
+    assert 0 < kept.mean() < 1
+    np.testing.assert_allclose(outputs[0], kept * (x / (1 - rest[0]) if rest else 1), rtol=1e-6)
+    assert all(np.array_equal(mask, kept) for mask in outputs[1:])
+
+
 def run(case: Path, device: str) -> str | None:
     """Through `ingot.backend`. Returns the reason if the case is refused, and raises if an output is wrong."""
     try:
@@ -55,5 +69,5 @@ def run(case: Path, device: str) -> str | None:
         if BREAKDOWN.search(str(error)):
             raise
         return str(error)
-    check_outputs(case, outputs)
+    (check_draw if case.name in RANDOM else check_outputs)(case, list(outputs))
     return None

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from backend import node_cases
-from backend.node_cases import LIST, MISSTATED, PASSING
+from backend.node_cases import LIST, MISSTATED, PASSING, RANDOM
 from backend.workers import Workers
 
 SECONDS_FOR_EACH_CASE = 60
@@ -53,15 +53,15 @@ def outcomes(request: pytest.FixtureRequest, workers: Workers, folder: Path, dev
     return {name: workers.submit(node_cases.run, folder / name, device) for name in names}
 
 
-@pytest.mark.parametrize("name", sorted(PASSING | MISSTATED))
+@pytest.mark.parametrize("name", sorted(PASSING | MISSTATED | RANDOM))
 def test_a_listed_case_passes(outcomes: Outcomes, name: str) -> None:
     refusal = outcomes[name].result()
     assert refusal is None, f"it used to pass, but is now refused: {refusal}"
 
 
 def test_every_other_case_is_refused(workers: Workers, folder: Path, device: str) -> None:
-    others = sorted(case for case in folder.glob("test_*") if case.name not in PASSING | MISSTATED)
-    assert len(PASSING) + len(MISSTATED) + len(others) == 1765
+    others = sorted(case for case in folder.glob("test_*") if case.name not in PASSING | MISSTATED | RANDOM)
+    assert len(PASSING) + len(MISSTATED) + len(RANDOM) + len(others) == 1765
     calls = {case.name: workers.submit(node_cases.run, case, device) for case in others}
     failures = [f"{name}: {call.exception()}" for name, call in calls.items() if call.exception()]
     assert not failures, "\n".join(failures)

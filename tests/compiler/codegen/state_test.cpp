@@ -161,6 +161,22 @@ TEST_P(Stateful, FunctionsShareTheStateAndOneCopyOfEachWeight) {
   }
 }
 
+TEST_P(Stateful, MayBeEmptyUnchangedOrTakeNoUpdates) {
+  Model m;
+  const Expr count = m.dimension("n", 0, 2, 3);
+  const Value indices = m.input({count}, DType::i64, 5);
+  const Value updates = m.input({count, 2});
+  const Value none = add_state(m, "none", {0, 2});
+  const Value same = add_state(m, "same", {5, 2});
+  const Value next = put(m, add_state(m, "table", {5, 2}), 0, indices, updates);
+  const Value nothing = m.b.slice(same, 0, 0, 0);
+  m.output(m.b.add(next, same));
+  set_next(m, "none", m.b.add(none, nothing));
+  set_next(m, "same", same);
+  set_next(m, "table", put(m, next, 0, m.b.slice(indices, 0, 0, 0), nothing));
+  check_calls(m, build(m), {{}, {{"n", 0}}, {{"n", 3}}});
+}
+
 TEST_P(Stateful, GoesThroughALoop) {
   Model m;
   const Value x = m.input({4});

@@ -21,11 +21,15 @@ int main(int argc, char** argv) {
   try {
     std::vector<ingot::onnx::DynamicAxis> axes;
     for (size_t i = 3; i < arguments.size(); ++i) axes.push_back(ingot::onnx::parse_dynamic_axes(arguments[i]).at(0));
-    const ingot::NamedTensors inputs = ingot::read_npz(arguments[1]);
+    ingot::NamedTensors inputs = ingot::read_npz(arguments[1]);
     ingot::Reporter silent;
-    const ingot::ir::Graph graph =
+    ingot::ir::Graph graph =
         ingot::onnx::import_model(ingot::onnx::Model::open(arguments[0]), inputs, arguments[1], silent, axes);
     std::cout << to_string(graph);
+    for (const auto& [name, dtype, dims, initial] : graph.state) {
+      inputs.push_back({name, initial.value_or(ingot::Tensor(dtype, dims))});
+    }
+    std::erase_if(graph.outputs, [](const ingot::ir::Output& output) { return output.state; });
     ingot::write_npz(arguments[2], ingot::interpret(graph, inputs));
   } catch (const ingot::Error& error) {
     std::cerr << error.what() << '\n';
