@@ -237,6 +237,10 @@ WRITES = {
     "one row, thrice": lambda c, at, x: put(c[0, 0], slice(n := at[0], n + 3), x[:1]),
     "from a number": lambda c, at, x: put(c[1], (slice(None), slice(n := at[0].item(), n + x.shape[0])), x),
     "added at a position": lambda c, at, x: put(c[1, 2], at[0], c[1, 2][at[0]].add_(x[0])),
+    "indices apart": lambda c, at, x: put(
+        c[:, :, 100:].permute(2, 1, 3, 0), (at % 400, slice(None), at % 4), x[:, :3, None]
+    ),
+    "a grid of indices": lambda c, at, x: put(c[1:, :, 1:], (slice(None), at[:2, None] % 2, at - 9), x),
     "one element": lambda c, at, x: put(c, (1, 2, 3, 0), x.sum()),
     "reshaped": lambda c, at, x: put(c.view(6, 500, 4)[4].unsqueeze(0), (slice(None), at), x),
 }
@@ -248,7 +252,7 @@ def test_a_write_to_a_cache_scatters_only_its_own_elements(tmp_path, write):
         write(self.cache, at, x)
         return self.cache * 1
 
-    calls = [("forward", (torch.tensor(at), torch.randn(len(at), 4))) for at in ([5, 499], [3, 5, 4])]
+    calls = [("forward", (torch.tensor(at), torch.randn(len(at), 4))) for at in ([4, 499], [3, 6, 5])]
     model = Model({"cache": torch.randn(2, 3, 500, 4)}, forward=forward)
     prepared = Prepared(tmp_path, model, dict(calls[:1]), calls, dynamic_dim=["0=2..3@n:*"])
     prepared.replay()

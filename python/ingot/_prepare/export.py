@@ -104,7 +104,12 @@ def _run_exporter(
     model: FlatModel, inputs: tuple[torch.Tensor, ...], dims: Sequence[DynamicDim], opset: int, extra: _Translations
 ) -> torch.onnx.ONNXProgram:
     # The exporter warns about its own internals, and about optional packages that the model doesn't use.
-    for logger in ("torch.onnx", "torch.fx._symbolic_trace", "torch.fx.experimental.symbolic_shapes"):
+    for logger in (
+        "onnx_ir._convenience",
+        "torch.onnx",
+        "torch.fx._symbolic_trace",
+        "torch.fx.experimental.symbolic_shapes",
+    ):
         logging.getLogger(logger).setLevel(logging.ERROR)
     with warnings.catch_warnings(), _quiet_if_failing(), substitutes.integer_counts():
         warnings.simplefilter("ignore", FutureWarning)

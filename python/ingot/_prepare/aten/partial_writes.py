@@ -4,7 +4,7 @@ PyTorch would write `cache[layer, :, position] = x` into a copy of `cache[layer]
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -84,57 +84,65 @@ def _as_indices(op: Any, view: torch.Tensor, args: Sequence[Any]) -> tuple[_Indi
     return [*[None] * axis, index.reshape(-1)], source, op is aten.index_add_.default
 
 
-def _coordinates(base: torch.Tensor, view: torch.Tensor, steps: Sequence[_Step]) -> tuple[list[torch.Tensor], int]:
-    """Gives, for each axis of the base, its coordinate at each element of the view, ready to broadcast. Also counts
-    the last axes that both have whole.
-    """
-    along_base = [positions(size, base) for size in base.shape]
-    sources: list[int | None] = list(range(base.dim()))  # For each axis of the view so far, that of the base.
-    cut = set()
+def _follow(base: torch.Tensor, steps: Sequence[_Step]) -> tuple[list[int | None], dict[int, torch.Tensor]]:
+    """Returns the base's axis for each of the view's, and the coordinates that are left of each axis that was cut."""
+    sources: list[int | None] = list(range(base.dim()))
+    kept: dict[int, torch.Tensor] = {}
     for kind, axis, *rest in steps:
         if kind == "permute":
             sources = [sources[other] for other in axis]
         elif kind == "unsqueeze":
             sources.insert(axis % (len(sources) + 1), None)
         elif (source := sources.pop(axis) if kind == "select" else sources[axis]) is not None:
-            cut.add(source)
-            known = along_base[source]
-            first = aten.scalar_tensor.default(rest[0], dtype=torch.int64, device=base.device).reshape(1)
+            known = kept[source] if source in kept else positions(base.shape[source], base)
+            chosen = aten.scalar_tensor.default(rest[0], dtype=torch.int64, device=base.device).reshape(1)
             if kind == "slice":
-                first = torch.where(first < 0, first + known.shape[0], first).clamp(min=0)
-                first = first + positions(rest[2], base) * rest[1]
-            along_base[source] = known[first]
-    whole = 0
-    while whole < min(base.dim(), view.dim()) and sources[-1 - whole] == (last := base.dim() - 1 - whole):
-        if last in cut:
-            break
-        whole += 1
-    shapes = [[known.shape[0] if source == axis else 1 for source in sources] for axis, known in enumerate(along_base)]
-    return [known.reshape(shape) for known, shape in zip(along_base, shapes, strict=True)], whole
+                first = torch.where(chosen < 0, chosen + known.shape[0], chosen).clamp(min=0)
+                chosen = first + positions(rest[2], base) * rest[1]
+            kept[source] = known[chosen]
+    return sources, kept
+
+
+def _layout(rank: int, indices: Mapping[int, torch.Tensor]) -> list[int | None]:
+    """The axes of a tensor that has been indexed, each as the tensor's own axis, or None for one of the indices'."""
+    others: list[int | None] = [axis for axis in range(rank) if axis not in indices]
+    # The indices' axes take the place of the indexed ones if those are neighbours, and otherwise come first.
+    place = min(indices) if indices and max(indices) - min(indices) < len(indices) else 0
+    return [*others[:place], *[None] * max((index.dim() for index in indices.values()), default=0), *others[place:]]
 
 
 def _write(name: str, base: torch.Tensor, steps: Sequence[_Step], view: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """Does what the in-place operator `name` would do to `view`. The decomposition of the program traces this."""
     op = operator.attrgetter(name)(aten)
-    indices: _Indices = []
-    if op in _INDEXED:
-        indices, values, accumulate = _as_indices(op, view, args)
-    else:
-        values, accumulate = op(view.clone(), *args, **kwargs), False
-    coordinates, whole = _coordinates(base, view, steps)
-    whole = min(whole, view.dim() - len(indices))
-    coordinates = coordinates[: base.dim() - whole]
-    if indices:
-        # An index is looked up in the coordinates, so one past the view's end is an error, not its neighbour's element.
-        def picks(known: torch.Tensor) -> list[torch.Tensor | None]:
-            return [
-                index if index is None or statically_known_true(size == full) else torch.zeros_like(index)
-                for index, size, full in zip(indices, known.shape, view.shape, strict=False)
-            ]
+    listed, values, accumulate = (
+        _as_indices(op, view, args) if op in _INDEXED else ([], op(view.clone(), *args, **kwargs), False)
+    )
+    indices = {axis: cast(index, torch.int64) for axis, index in enumerate(listed) if index is not None}
+    sources, coordinates = _follow(base, steps)
+    if not coordinates:  # Only axes that the view itself had added were cut.
+        return view.index_put_(tuple(listed), values, accumulate) if indices else view.copy_(values)  # type: ignore[arg-type]
+    layout = _layout(view.dim(), indices)
 
-        coordinates = [aten.index.Tensor(known, picks(known)) for known in coordinates]
-    rows = [known.reshape(known.shape[: known.dim() - whole] or [1]) for known in coordinates]
-    base.index_put_(torch.broadcast_tensors(*rows), cast(values, base.dtype), accumulate)
+    # The axes that are written whole go last and get no index, so that each row of the scatter is as long as can be.
+    whole = {
+        source: layout.index(axis)
+        for axis, source in enumerate(sources)
+        if source is not None and source not in coordinates and axis not in indices
+    }
+    rows = [place for place in range(len(layout)) if place not in whole.values()]
+    after_indices = next((n for n, place in enumerate(reversed(rows)) if layout[place] is None), 0)
+    for axis, source in enumerate(sources):
+        if source is not None and axis in indices:
+            # Looking the index up makes one past the view's end an error, not its neighbour's element.
+            index = coordinates[source][indices[axis].unsqueeze(0)][0] if source in coordinates else indices[axis]
+            coordinates[source] = index.reshape([*index.shape, *[1] * after_indices])
+        elif source in coordinates:
+            coordinates[source] = along(coordinates[source], rows.index(layout.index(axis)), len(rows))
+    values = cast(values, base.dtype).reshape([*[1] * (len(layout) - values.dim()), *values.shape])
+    values = values.permute([*rows, *whole.values()])
+    padded = (x.reshape([*[1] * (len(rows) - x.dim()), *x.shape]) for x in coordinates.values())
+    scattered = torch.broadcast_tensors(*padded)
+    base.permute([*coordinates, *whole]).index_put_(scattered, values, accumulate)
     return view
 
 
