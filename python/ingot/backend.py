@@ -85,9 +85,14 @@ class BackendRep(base.BackendRep):
         for value in (*model.graph.input, *model.graph.output):
             if (kind := value.type.WhichOneof("value")) not in (None, "tensor_type"):
                 raise Error(f"'{value.name}' has a {kind}, but a model's inputs and outputs must be tensors")
+        keys = {entry.key for entry in model.metadata_props}
+        if "ingot.functions" in keys:
+            raise Error("the model has named functions, but ONNX's interface has one; use ingot build and ingot.Model")
         stored = {initializer.name for initializer in model.graph.initializer}
+        stored |= {value.name for value in model.graph.input if f"ingot.state:{value.name}" in keys}
+        outputs = [value.name for value in model.graph.output if f"ingot.update:{value.name}" not in keys]
         self._input_names = [value.name for value in model.graph.input if value.name not in stored]
-        self._outputs = base.namedtupledict("Outputs", [value.name for value in model.graph.output])
+        self._outputs = base.namedtupledict("Outputs", outputs)
         samples = self._stored_dataset(dataset)
         self._model = _native.JitModel(opened, _native.arch_spec_of(_DEVICES[device]), options.native(samples), tune)
 

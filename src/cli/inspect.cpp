@@ -49,6 +49,7 @@ std::string render(const InspectedModel& model, bool /*verbose*/) {
   text += headed_line("opsets", join(about.opsets, ", ", opset));
   text += headed_line("weights", strformat("{} bytes", about.weight_bytes));
   for (const onnx::DynamicAxis& axis : about.dynamic_axes) text += headed_line("dimension", describe_range(axis));
+  for (const auto& state : about.state) text += headed_line("state", strformat("{}: {}", state.name, state.type));
   for (const auto& input : about.inputs) text += headed_line("input", strformat("{}: {}", input.name, input.type));
   for (const auto& output : about.outputs) text += headed_line("output", strformat("{}: {}", output.name, output.type));
   return strformat("{}\n{}\n{}", text, operator_table(about), support(model));

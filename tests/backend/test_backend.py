@@ -144,3 +144,17 @@ def test_it_loads_on_first_use_without_torch_and_names_a_missing_installation():
     assert run(sys.executable, "-c", script).stdout == "False\n"
     result = run(sys.executable, "-c", script, env={**os.environ, "INGOT": "/absent/ingot"}, status=1)
     assert "ingot.Error: can't find the program '/absent/ingot'" in result.stderr
+
+
+def test_state_goes_on_in_the_engine_for_another_size(device):
+    model = parse(
+        "g (float[N] x, float[1] sum) => (float[1] next, float[1] y) { s = ReduceSum(x) next = Add(sum, s) y = Neg(next) }"
+    )
+    onnx.helper.set_model_props(model, {"ingot.state:sum": "", "ingot.update:next": "sum"})
+    prepared = backend.prepare(model, device)
+    assert [prepared.run(np.ones(size, np.float32))["y"].item() for size in (2, 2, 3, 2)] == [-2, -4, -7, -9]
+    onnx.helper.set_model_props(
+        named := parse('g (float[1] "f/x") => (float[1] "f/y") { "f/y" = Neg("f/x") }'), {"ingot.functions": "f"}
+    )
+    with pytest.raises(backend.Error, match="named functions"):
+        backend.prepare(named, device)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
@@ -29,6 +30,11 @@ class Model(nn.Module):
 
 def get_entry_points():
     return {"encode": torch.randn(3, 8), "step": torch.randn(1, 4)}
+"""
+CELL = """
+class Cell(nn.Linear):
+    def forward(self, action, hidden):
+        return (super().forward(action) + hidden).tanh()
 """
 ARCHES = ["cpu", pytest.param("native", marks=pytest.mark.gpu)]
 
@@ -100,6 +106,7 @@ def test_the_demo_gives_one_calls_inputs_to_the_chosen_function(root):
 
 
 def test_inspect_report_and_propose_know_every_function(built, root):
+    assert re.search(r"^state +hidden: float32\[1,16\]$", ingot("inspect", built / "model.onnx").stdout, re.MULTILINE)
     listing = ingot("inspect", built / "model.tgz", "--verbose").stdout
     encode, step = listing.split("\nfunction ")[-2:]
     assert ("encoder" in encode, "cell" in encode, "encoder" in step, "cell" in step) == (True, False, False, True)
@@ -161,3 +168,26 @@ def test_a_cache_too_small_for_several_rounds_gets_one_call_and_a_note(tmp_path)
     result = ingot("build", "m.onnx", "-a", "cpu", *PAIRS, "--dynamic-dim", "past:1=0..2", "--json", cwd=tmp_path)
     assert "nothing checks the state that it leaves" in result.stderr
     assert json.loads(result.stdout)["result"] == "pass"
+
+
+def test_a_plugin_may_read_state_that_does_not_start_as_zeros(tmp_path):
+    one_function = MODEL.replace("def step", "def forward").replace('"encode": torch.randn(3, 8), "step"', '"forward"')
+    (tmp_path / "model.py").write_text(one_function.replace("nn.GRUCell(4, 16)", "Cell(4, 16)") + CELL)
+    files = ["--onnx-out", "m.onnx", "--npz-out", "in.npz", "--bench-iters", 0]
+    ingot("prepare", "model.py", *files, "--plugin", "acme::Cell=Cell", cwd=tmp_path)
+    ingot(
+        "kernelgen",
+        "compile",
+        "plugin_candidates/Cell.pt2",
+        "-o",
+        "c.cpp",
+        "-a",
+        "cpu",
+        "--candidates",
+        1,
+        cwd=tmp_path,
+    )
+    ingot("build-plugin", "-s", "c.cpp", "-o", "c.so", cwd=tmp_path)
+    ingot("compile", "--onnx=m.onnx", "--npz=in.npz", "-a", "cpu", "--custom-plugin=c.so", "-o", "m.tgz", cwd=tmp_path)
+    (package,) = verdict("verify", "m.reference.npz", "m.tgz", cwd=tmp_path)["packages"]
+    assert (package["passed"], len(package["outputs"])) == (True, 4)

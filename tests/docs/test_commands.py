@@ -33,6 +33,17 @@ class Model(torch.nn.Embedding):
 def get_fwd_args():
     return torch.randint(10, (1, 16)), torch.ones(1, 16)
 """
+DECODER = """
+g (int64[1, n] input_ids, int64[1, total] attention_mask, float[1, 1, past] "past_key_values.0") =>
+  (float[1, 1, total] logits, float[1, 1, total] "present.0") {
+  values = Cast <to = 1> (input_ids)
+  axes = Constant <value_ints = [0]> ()
+  new = Unsqueeze(values, axes)
+  "present.0" = Concat <axis = 2> ("past_key_values.0", new)
+  mask = Cast <to = 1> (attention_mask)
+  logits = Mul("present.0", mask)
+}
+"""
 BLOCK_MODEL = MODEL.replace("nn.Conv2d(32, 32, 3)", "MBConv(32, 32, 3)") + "class MBConv(nn.Conv2d): ...\n"
 TAPPED_MODEL = "import ingot\n" + MODEL.replace("self.features(image)", "ingot.tap(self.features(image), 'features')")
 
@@ -46,6 +57,11 @@ def write_points(folder: Path):
     np.savez(folder / "inputs.npz", points=np.ones((2000, 3), np.float32))
 
 
+def write_decoder(folder: Path):
+    save_onnx(folder / "decoder.onnx", DECODER)
+    np.savez(folder / "prompt.npz", input_ids=np.array([[3, 1, 2]]), attention_mask=np.ones((1, 3), np.int64))
+
+
 def copy_lidar_example(folder: Path):
     """With a hundredth of the sites, since a CPU takes seconds for each run of a whole sweep."""
     source = Path(shutil.copytree(ROOT / "examples/lidar", folder / "examples/lidar"), "backbone.py")
@@ -57,6 +73,7 @@ BEFORE = {
     "ids:1=": write("model.py", TEXT_MODEL),
     "1000..4000..20000": write_points,
     "filter.py": write("filter.py", blocks_of(DOCS / "state.md", "python")[0]),
+    "decoder.onnx": write_decoder,
     "=MBConv": write("model.py", BLOCK_MODEL),
     "--debug-taps features": write("model.py", TAPPED_MODEL),
     "-o before.tgz": write("model.py", (EXAMPLE / "model.py").read_text()),

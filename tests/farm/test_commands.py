@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from cli.harness import GENERATED, ROOT, build_info, ingot, refusal, run, unpack, verdict
+from docs.pages import blocks_of
 from farm import models
 from farm.harness import Puppet, identify
 from farm.servers import free_port, wait_until
@@ -190,3 +191,12 @@ def test_mistakes_are_named(small_farm, tmp_path):
     assert "can't reach the router" in refusal("tasks", "--router-host", f"http://127.0.0.1:{free_port()}", **there)
     assert "scope 'embedded-register'" in refusal("worker", env=small_farm.client_environment(small_farm.key("tasks")))
     assert small_farm.admin("GET", "/v1/tasks") == {"tasks": []}
+
+
+def test_a_model_with_state_and_functions_goes_through_a_router(small_farm, tmp_path):
+    small_farm.start_router("--with-worker")
+    (tmp_path / "filter.py").write_text(blocks_of(ROOT / "docs/state.md", "python")[0])
+    ingot("prepare", "filter.py", "--onnx-out", "m.onnx", "--npz-out", "in.npz", "--bench-iters", 0, cwd=tmp_path)
+    small_farm.ingot("compile", "--onnx", "m.onnx", "--npz", "in.npz", "-a", "cpu", "-o", "m.tgz")
+    (package,) = verdict("verify", "m.reference.npz", "m.tgz", cwd=tmp_path)["packages"]
+    assert (package["passed"], len(package["outputs"])) == (True, 8)

@@ -194,6 +194,12 @@ def test_functions_share_their_weights_and_their_state(tmp_path):
     assert prepared.replay()["length"] == 1
 
 
+def test_functions_and_state_survive_the_rewrites_for_tensorrt(tmp_path):
+    prepared = Prepared(tmp_path, Decoder(), {"prefill": ids(2), "reset": (), "decode": ids(1)}, trt_version="8.6")
+    assert prepared.model.opset_import[0].version == 17
+    assert prepared.replay()["length"] == 1
+
+
 def test_the_rounds_end_where_a_cache_is_full(tmp_path):
     prepared = Prepared(tmp_path, Decoder(), {"prefill": ids(4), "decode": ids(1)}, dynamic_dim=["1=1..4:ids"])
     assert prepared.calls == ["prefill", "decode"] * 2

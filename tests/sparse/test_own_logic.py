@@ -91,3 +91,14 @@ def test_physical_bounds_hold_after_pruning(tmp_path):
     prepared = prepare(source(tmp_path, step), tmp_path, "--physical-nnz-bounds")
     features, coors = frame(150, (30, 30), batch=1)
     check(prepared, (features, coors * 8 + torch.tensor([0, 3, 3], dtype=torch.int32)))
+
+
+def test_a_sparse_model_may_keep_a_map_of_earlier_frames(tmp_path):
+    remembering = MODEL.replace("self.scale = 2", "self.register_buffer('memory', torch.zeros(1, 8, 64, 64))")
+    text = remembering.format(step="pass", result="self.memory.mul_(0.5).add_(y.dense()) + 1", batch=1)
+    prepared = prepare(write(tmp_path, text), tmp_path)
+    module, engine = prepared.module(), prepared.engine("cpu")
+    for seed in range(3):
+        inputs = frame(60 + seed, (10, 10), batch=1, seed=seed)
+        with references.spconv_on_the_cpu(module):
+            assert references.relative_error(engine(*inputs)[0], module(*inputs)) < 1e-5
