@@ -1,6 +1,7 @@
 # make              installs what is missing, builds, and leaves the command at .venv/bin/ingot
 # make demo         takes ResNet-18 and a photograph through to a verified package
 # make demo-minilm  does the same for a sentence encoder
+# make demo-chat    builds a small chat model from its checkpoint, and asks it PROMPT
 # make test         runs the C++ and the Python tests
 # make sanitize     runs the runtime's tests under AddressSanitizer and ThreadSanitizer
 # make fuzz         takes a quick, seeded pass of each fuzzer; FUZZ_SECONDS=600 searches for that long with each
@@ -19,6 +20,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # Each of pytest's processes holds PyTorch, and takes about 2 GB.
 PYTEST_JOBS ?= $(shell echo $$(($(JOBS) < 8 ? $(JOBS) : 8)))
 PRECISION ?= fp32
+PROMPT ?= Why is the sky blue?
 FUZZ_SECONDS ?= 0
 export PYTHON ?= python3
 
@@ -36,7 +38,7 @@ LINT_PACKAGES := clang-format clang-tidy
 SOURCES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.c')
 HEADERS = $(shell find bench examples include src tests -name '*.h' -o -name '*.cuh')
 
-.PHONY: all build-tests system-packages lint-packages demo demo-minilm fuzz-packages test-programs test test-cpp test-python check sanitize fuzz test-models test-operators wheel test-install bench docs lint format clean
+.PHONY: all build-tests system-packages lint-packages demo demo-minilm demo-chat fuzz-packages test-programs test test-cpp test-python check sanitize fuzz test-models test-operators wheel test-install bench docs lint format clean
 
 all: build/build.ninja
 	cmake --build build --target ingot_installation
@@ -75,6 +77,12 @@ demo: all
 
 demo-minilm: all
 	$(call run_example,minilm,similarities.py)
+
+demo-chat: export INGOT_DEMO_PROMPT = $(value PROMPT)
+demo-chat: all
+	$(BIN)/ingot build hf:HuggingFaceTB/SmolLM2-135M-Instruct --max-tokens 1024 --precision $(PRECISION) \
+	  --output out/chat/$(PRECISION).tgz
+	$(BIN)/ingot generate out/chat/$(PRECISION).tgz --max-new-tokens 128 --prompt="$$INGOT_DEMO_PROMPT"
 
 test-programs: .venv/installed
 	@scripts/install-system-packages.sh $(TEST_PACKAGES)

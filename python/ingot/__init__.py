@@ -12,11 +12,13 @@ from ingot._taps import tap
 __version__ = "0.1.0"
 
 __all__ = [
+    "Answer",
     "BenchmarkResult",
     "CompiledModule",
     "Error",
     "FallbackWarning",
     "FunctionInfo",
+    "Generator",
     "Model",
     "State",
     "Tensor",
@@ -29,9 +31,11 @@ __all__ = [
 
 _SUBMODULES = ("backend", "core", "kernels")
 _HOMES = {
+    "Answer": "ingot._generate.generator",
     "BenchmarkResult": "ingot._benchmark",
     "CompiledModule": "ingot._torch.module",
     "FunctionInfo": "ingot._model",
+    "Generator": "ingot._generate.generator",
     "Model": "ingot._model",
     "State": "ingot._state",
     "Tensor": "ingot._native",
@@ -48,6 +52,7 @@ def _is_usable(name: str) -> bool:
 
 if TYPE_CHECKING:
     from ingot._benchmark import BenchmarkResult
+    from ingot._generate.generator import Answer, Generator
     from ingot._model import FunctionInfo, Model, TensorInfo
     from ingot._native import Tensor, synchronize
     from ingot._state import State

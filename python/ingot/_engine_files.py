@@ -11,6 +11,8 @@ from ingot._errors import Error
 from ingot._types import StrPath
 
 _ENGINE = PurePosixPath("lib/model.engine")
+_MODEL_FILES = PurePosixPath("share/ingot/model")
+_TEXT = (".json", ".jinja")
 _GZIP = b"\x1f\x8b"
 
 
@@ -61,3 +63,21 @@ def engine_file(path: StrPath) -> Iterator[Path]:
 def load(path: StrPath, device: int | None) -> _native.Program:
     with engine_file(path) as engine:
         return _native.Program(engine, device)
+
+
+def load_with_model_files(path: StrPath, device: int | None) -> tuple[_native.Program, dict[str, str]]:
+    """Also returns the text of the files that came with the model, such as its tokenizer's, by name."""
+    source = holder(path)
+    if _is_package(source):
+        with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
+            _native.unpack_package(source, Path(folder))
+            try:
+                return load_with_model_files(folder, device)
+            except Error as error:
+                raise Error(str(error).replace(folder, str(source))) from None
+    program = _native.Program(source, device)
+    files = sorted((source.parents[1] / _MODEL_FILES).glob("*")) if source.match(str(_ENGINE)) else []
+    try:
+        return program, {file.name: file.read_text(encoding="utf-8") for file in files if file.suffix in _TEXT}
+    except (OSError, UnicodeDecodeError) as error:
+        raise Error(f"can't read the files in {files[0].parent}: {error}") from error

@@ -15,6 +15,7 @@ add_executable(ingot
   dataset.cpp
   diagnose.cpp
   doctor.cpp
+  generate.cpp
   hand_over.cpp
   inspect.cpp
   kernelgen.cpp

@@ -15,7 +15,8 @@ Command build_command() {
   const auto options = std::make_shared<Options>();
   BuildOptions& build_options = options->build;
   const Arguments own{
-      {"MODEL", "", &build_options.model, "A .py file as prepare takes it, or an ONNX file", true},
+      {"MODEL", "", &build_options.model,
+       "A .py file, hf:NAME or a checkpoint's folder, as prepare takes them, or an ONNX file", true},
       {"--npz", "FILE", &build_options.inputs,
        "For an ONNX file: the sample inputs [the dataset's first, else seeded]"},
       {"--reference", "FILE", &build_options.reference,

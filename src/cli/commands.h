@@ -58,6 +58,7 @@ Command calibrate_command();
 Command completion_command();
 Command diagnose_command();
 Command doctor_command();
+Command generate_command();
 Command inspect_command();
 Command propose_command();
 Command report_command();

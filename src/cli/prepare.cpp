@@ -48,17 +48,22 @@ Arguments benchmark_arguments(TorchBenchmark& benchmark) {
 }
 
 Arguments export_arguments(ExportOptions& options) {
-  return {{"--debug-taps", "NAME", Repeated{[&options](const std::string& name) { options.taps.push_back(name); }},
-           "Make the tensor of ingot.tap(tensor, NAME) an output; repeatable, or 'all'"},
-          {"--trt-version", "X.Y", &options.trt_version, "Write ONNX that this release of TensorRT parses too"},
-          {"--nnz-headroom", "X", &options.sparse.headroom,
-           "A sparse layer's capacity is X times the most sites that a frame gave it [1.5]"},
-          {"--physical-nnz-bounds", "", &options.sparse.physical_bounds,
-           "Give sparse layers the capacity for all that the input can reach, so that none can overflow"},
-          {"--no-physical-nnz-bounds", "", Negated{&options.sparse.physical_bounds}, "Go by the frames, as by default"},
-          {"--capture-safe", "", &options.sparse.capture_safe,
-           "Make the largest coordinates an input, coors_max, for a model that derives its grid from them"},
-          {"--no-capture-safe", "", Negated{&options.sparse.capture_safe}, "Have the engine find them, as by default"}};
+  return {
+      {"--max-tokens", "N", &options.checkpoint.max_tokens,
+       "For a checkpoint: the most tokens of a prompt and its answer together [2048, or the model's limit]", false, 8},
+      {"--max-batch", "N", &options.checkpoint.max_batch, "For a checkpoint: the most prompts at once [1]", false, 1},
+      {"--trust-remote-code", "", &options.checkpoint.trust_remote_code, "Let a checkpoint's own Python run"},
+      {"--debug-taps", "NAME", Repeated{[&options](const std::string& name) { options.taps.push_back(name); }},
+       "Make the tensor of ingot.tap(tensor, NAME) an output; repeatable, or 'all'"},
+      {"--trt-version", "X.Y", &options.trt_version, "Write ONNX that this release of TensorRT parses too"},
+      {"--nnz-headroom", "X", &options.sparse.headroom,
+       "A sparse layer's capacity is X times the most sites that a frame gave it [1.5]"},
+      {"--physical-nnz-bounds", "", &options.sparse.physical_bounds,
+       "Give sparse layers the capacity for all that the input can reach, so that none can overflow"},
+      {"--no-physical-nnz-bounds", "", Negated{&options.sparse.physical_bounds}, "Go by the frames, as by default"},
+      {"--capture-safe", "", &options.sparse.capture_safe,
+       "Make the largest coordinates an input, coors_max, for a model that derives its grid from them"},
+      {"--no-capture-safe", "", Negated{&options.sparse.capture_safe}, "Have the engine find them, as by default"}};
 }
 
 std::string describe_capacities(const std::vector<SiteCapacity>& capacities) {
@@ -85,7 +90,8 @@ Argument dynamic_dim_argument(DynamicDims& dims) {
 Command prepare_command() {
   const auto options = std::make_shared<PrepareOptions>();
   const Arguments own{
-      {"MODEL", "", &options->model, "A Python file that defines Model and get_fwd_args()", true},
+      {"MODEL", "", &options->model,
+       "A Python file that defines Model and get_fwd_args(), hf:NAME, or a checkpoint's folder", true},
       {"--onnx-out", "FILE", &options->onnx, "The ONNX file; fx_nodes.json goes beside it", true},
       {"--npz-out", "FILE", &options->inputs, "The sample inputs", true},
       {"--reference-out", "FILE", &options->reference,

@@ -3,6 +3,7 @@ add_library(ingot_package STATIC
   demo_runs.cpp
   extract.cpp
   layer_profile.cpp
+  model_files.cpp
   model_nodes.cpp
   package_folder.cpp
   package_record.cpp

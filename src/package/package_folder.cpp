@@ -12,6 +12,7 @@
 #include "io/tarball.h"
 #include "package/build_info.h"
 #include "package/demo_runs.h"
+#include "package/model_files.h"
 #include "package/model_nodes.h"
 #include "package/package_layout.h"
 #include "package/sdk.h"
@@ -80,6 +81,7 @@ PackageFolder::PackageFolder(const fs::path& scratch, const onnx::Model& model, 
                              const EngineOptions& options, Reporter& reporter)
     : target_(options.compile.target),
       root_(scratch / strformat("ingot-{}-Linux-{}", version_string(), target_.processor)) {
+  add_model_files(root_, model);
   const auto [plan, report] = build_engine(model, sample, options, reporter);
   report_ = report;
   const NamedTensors inputs = with_io_formats(sample.inputs, options.io_formats);

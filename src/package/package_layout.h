@@ -9,6 +9,7 @@ constexpr const char* kRuntimeLink = "lib/libingot_runtime.so";
 constexpr const char* kEngine = "lib/model.engine";
 constexpr const char* kBuildInfo = "share/ingot/doc/BUILD_INFO";
 constexpr const char* kFxNodes = "share/ingot/doc/fx_nodes.json";  // Only of a model from `prepare`.
+constexpr const char* kModelFiles = "share/ingot/model";           // Only of a model that carries files.
 constexpr const char* kSampleInputs = "share/ingot/examples/sample_inputs.npz";
 
 // What running the demo on the target adds.

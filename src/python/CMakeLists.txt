@@ -10,6 +10,7 @@ nanobind_add_module(ingot_python BACKEND_MODULE nanobind_backend STABLE_ABI_VERS
   context_pool.cpp
   dlpack.cpp
   expr.cpp
+  generator.cpp
   gpu.cpp
   interruptible.cpp
   jit.cpp

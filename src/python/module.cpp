@@ -40,6 +40,7 @@ NB_MODULE(_native, module) {
   define_memory(module);
   define_kernel(module);
   define_context(module);
+  define_generator(module);
   define_expr(module);
   define_selector(module);
 }

@@ -20,6 +20,7 @@ void define_streams(nb::module_& module);
 void define_memory(nb::module_& module);
 void define_kernel(nb::module_& module);
 void define_context(nb::module_& module);
+void define_generator(nb::module_& module);
 void define_expr(nb::module_& module);
 void define_selector(nb::module_& module);
 

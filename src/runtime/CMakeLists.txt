@@ -31,6 +31,9 @@ add_library(ingot_runtime_core STATIC
   cuda/workbench.cpp
   engine_file.cpp
   executor.cpp
+  generation/description.cpp
+  generation/functions.cpp
+  generation/token_generator.cpp
   interrupt.cpp
   load_program.cpp
   plan.cpp

@@ -68,6 +68,10 @@ class Program {
   }
 
   virtual Allocation allocate(size_t bytes, std::string_view purpose) const = 0;
+  // The host can read and write this one too. On a GPU it is page-locked host memory.
+  virtual Allocation allocate_mapped(size_t bytes) const = 0;
+  // For Executor::enqueue. On the CPU it is null.
+  virtual std::shared_ptr<void> make_stream() const = 0;
   // Either side may be the host's memory or an allocation. These two have ended when they return.
   virtual void copy(void* to, const void* from, size_t bytes) const = 0;
   virtual void zero(void* memory, size_t bytes) const = 0;

@@ -7,6 +7,7 @@ add_library(ingot_workflow STATIC
   diagnose.cpp
   diagnose_json.cpp
   doctor.cpp
+  generate.cpp
   inspect.cpp
   kernelgen.cpp
   prepare.cpp

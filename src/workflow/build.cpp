@@ -23,11 +23,18 @@ namespace fs = std::filesystem;
 // How often the default inputs are repeated for a model with state, as `prepare` repeats its examples.
 constexpr int kRounds = 4;
 
-bool is_python(const fs::path& model) { return extension_of(model) == ".py"; }
+bool is_python(const fs::path& model) { return extension_of(model) == ".py" || is_checkpoint(model); }
+
+// The package's BUILD_INFO shows this name.
+fs::path exported_name(const fs::path& model) {
+  if (!is_checkpoint(model)) return model.stem().concat(".onnx");
+  return (absolute(model) / "").lexically_normal().parent_path().filename().concat(".onnx");
+}
 
 fs::path first_given(const fs::path& chosen, const fs::path& otherwise) { return chosen.empty() ? otherwise : chosen; }
 
 void check_options(const BuildOptions& options) {
+  check_checkpoint_options(options.model, options.exporting.checkpoint);
   if (is_python(options.model)) {
     if (!options.inputs.empty() || !options.reference.empty()) {
       fail("--npz and --reference are for an ONNX file; {} gives its own inputs and reference", options.model.string());
@@ -168,7 +175,7 @@ BuildResult build(const BuildOptions& options, Reporter& reporter) {
   const fs::path package = resolve(package_options).output;
 
   const TemporaryFolder scratch;
-  const fs::path exported = first_given(options.onnx_out, scratch.path() / options.model.stem().concat(".onnx"));
+  const fs::path exported = first_given(options.onnx_out, scratch.path() / exported_name(options.model));
   const PreparedFiles files{
       .onnx = is_python(options.model) ? exported : options.model,
       .inputs = first_given(options.inputs, first_given(options.inputs_out, scratch.path() / "inputs.npz")),

@@ -11,7 +11,7 @@ namespace ingot {
 
 // An empty path was not given.
 struct BuildOptions {
-  std::filesystem::path model;  // A .py file as `prepare` takes it, or an ONNX file.
+  std::filesystem::path model;  // A .py file or a checkpoint as `prepare` takes them, or an ONNX file.
 
   // These two are only for an ONNX file. By default the inputs are the dataset's first sample, or else synthetic. The
   // default reference is onnxruntime's, or else Ingot's own fp32 on the CPU.

@@ -15,16 +15,37 @@
 namespace ingot {
 namespace {
 
+constexpr std::string_view kHubPrefix = "hf:";
+
+bool is_on_hub(const std::filesystem::path& model) { return model.native().starts_with(kHubPrefix); }
+
+void check_python_source(const std::filesystem::path& model) {
+  const Bytes source = map_file(model);
+  if (source.text().find('\0') == std::string_view::npos && guess_file_kind(source.text()).empty()) return;
+  fail("{} is not Python source{}; expected a file that defines Model and get_fwd_args()", model.string(),
+       kind_clause(source.text()));
+}
+
 std::vector<SiteCapacity> export_to(const PreparedFiles& files, const PrepareOptions& options, Reporter& reporter) {
   const CarveOptions& carving = options.carving;
   // The paths are absolute because the user's code may change the working folder.
   const TemporaryFolder scratch;
   const std::filesystem::path outputs = scratch.path() / "outputs.npz";
-  std::vector<std::string> arguments{absolute(options.model)};
+  std::vector<std::string> arguments;
   // An option and its value are passed as one word, since the value may start with a dash.
   const auto pass = [&](std::string_view name, const auto& value) {
     arguments.push_back(strformat("--{}={}", name, value));
   };
+  if (is_checkpoint(options.model)) {
+    const CheckpointOptions& checkpoint = options.exporting.checkpoint;
+    pass("checkpoint", is_on_hub(options.model) ? options.model.native().substr(kHubPrefix.size())
+                                                : absolute(options.model).native());
+    if (checkpoint.max_tokens) pass("max-tokens", *checkpoint.max_tokens);
+    if (checkpoint.max_batch) pass("max-batch", *checkpoint.max_batch);
+    if (checkpoint.trust_remote_code) arguments.emplace_back("--trust-remote-code");
+  } else {
+    arguments.push_back(absolute(options.model));
+  }
   pass("onnx-out", absolute(files.onnx).string());
   pass("npz-out", absolute(files.inputs).string());
   pass("outputs-out", outputs.string());
@@ -55,12 +76,21 @@ std::vector<SiteCapacity> export_to(const PreparedFiles& files, const PrepareOpt
 
 }  // namespace
 
+bool is_checkpoint(const std::filesystem::path& model) {
+  std::error_code unreadable;
+  return is_on_hub(model) || is_directory(model, unreadable);
+}
+
+void check_checkpoint_options(const std::filesystem::path& model, const CheckpointOptions& options) {
+  if (model.native() == kHubPrefix) fail("hf: must be followed by a checkpoint's name, as in hf:openai/whisper-tiny");
+  if (is_checkpoint(model) || options == CheckpointOptions{}) return;
+  fail("--max-tokens, --max-batch and --trust-remote-code are for hf:NAME or a checkpoint's folder, which {} is not",
+       model.string());
+}
+
 PreparedFiles prepare(const PrepareOptions& options, Reporter& reporter) {
-  if (const Bytes source = map_file(options.model);
-      source.text().find('\0') != std::string_view::npos || !guess_file_kind(source.text()).empty()) {
-    fail("{} is not Python source{}; expected a file that defines Model and get_fwd_args()", options.model.string(),
-         kind_clause(source.text()));
-  }
+  check_checkpoint_options(options.model, options.exporting.checkpoint);
+  if (!is_checkpoint(options.model)) check_python_source(options.model);
   if (const std::optional<double> headroom = options.exporting.sparse.headroom;
       headroom && !(*headroom >= 1 && *headroom <= 1000)) {
     fail("--nnz-headroom is {}, but must be 1 to 1000", *headroom);

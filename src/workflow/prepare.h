@@ -26,10 +26,20 @@ struct SparseOptions {
   bool operator==(const SparseOptions&) const = default;
 };
 
+// For a transformers checkpoint.
+struct CheckpointOptions {
+  std::optional<int> max_tokens;
+  std::optional<int> max_batch;
+  bool trust_remote_code = false;
+
+  bool operator==(const CheckpointOptions&) const = default;
+};
+
 struct ExportOptions {
   std::vector<std::string> taps;  // Those that become outputs, by name or as "all".
   std::string trt_version;        // Empty unless TensorRT must parse the file too.
   SparseOptions sparse;
+  CheckpointOptions checkpoint;
 };
 
 struct CarveOptions {
@@ -39,7 +49,7 @@ struct CarveOptions {
 };
 
 struct PrepareOptions {
-  std::filesystem::path model;  // A Python file that defines `Model` and `get_fwd_args()`.
+  std::filesystem::path model;  // A Python file that defines `Model` and `get_fwd_args()`, or a checkpoint.
   std::filesystem::path onnx;
   std::filesystem::path inputs;
   std::filesystem::path reference;  // Empty for <stem>.reference.npz beside the ONNX file.
@@ -66,6 +76,12 @@ struct PreparedFiles {
   std::filesystem::path plugins;  // plugins.json; empty if there are none.
   std::vector<SiteCapacity> capacities;
 };
+
+// Whether the model is a transformers checkpoint, which is "hf:NAME" or a folder.
+bool is_checkpoint(const std::filesystem::path& model);
+
+// Throws if an option for checkpoints is given with a model that is none.
+void check_checkpoint_options(const std::filesystem::path& model, const CheckpointOptions& options);
 
 PreparedFiles prepare(const PrepareOptions& options, Reporter& reporter);
 

@@ -144,7 +144,9 @@ def test_the_workflow_ends_with_programs_that_give_the_models_outputs(folder):
     assert (folder / "app/ingot_inference_demo").exists()
 
 
-OTHER_PAGES = [page for page in PAGES if runnable(page) and page.name not in ("farm.md", "workflow.md")]
+OTHER_PAGES = [
+    page for page in PAGES if runnable(page) and page.name not in ("farm.md", "generation.md", "workflow.md")
+]
 
 
 @pytest.mark.parametrize("page", OTHER_PAGES, ids=lambda page: page.name)

@@ -1,15 +1,14 @@
-"""Exports a model file. `ingot prepare` runs this, then seals the outputs into a reference with the inputs' hashes."""
+"""Exports a model. `ingot prepare` runs this, then seals the outputs into a reference with the inputs' hashes."""
 
 import argparse
-import ctypes
+import dataclasses
 import gc
 import os
-import signal
 import sys
 from pathlib import Path
 
 from ingot._prepare.errors import PrepareError
-from ingot._prepare.events import Events
+from ingot._prepare.events import Events, end_with_parent
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
@@ -32,34 +31,40 @@ def _prepare(options: argparse.Namespace, events: Events) -> None:
     gc.enable()
 
     events.progress("loading the model")
-    chosen = {name: value for name, value in vars(options).items() if name not in ("model", "events")}
-    steps.prepare(model_file.load(options.model), steps.Options(**chosen), events)
-
-
-def _end_with_parent() -> None:
-    """Without this, killing `ingot` would leave this process exporting into folders that nobody will remove."""
-    pr_set_pdeathsig = 1
-    ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
+    chosen = steps.Options(**{field.name: getattr(options, field.name) for field in dataclasses.fields(steps.Options)})
+    if options.checkpoint is None:
+        steps.prepare(model_file.load(options.model), chosen, events)
+        return
+    try:
+        from ingot._prepare import hf
+    except ModuleNotFoundError as error:
+        raise PrepareError(
+            f"{sys.executable} lacks the module '{error.name}'; install Ingot's extra [transformers]"
+        ) from error
+    loaded = hf.checkpoint.load(options.checkpoint, options.trust_remote_code, events)
+    source, ranges = hf.source_of(loaded, hf.Limits(options.max_tokens, options.max_batch), chosen.dynamic_dim, events)
+    steps.prepare(source, dataclasses.replace(chosen, dynamic_dim=ranges), events)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m ingot._prepare", description=__doc__)
-    parser.add_argument("model", type=Path)
+    parser.add_argument("model", type=Path, nargs="?")
+    parser.add_argument("--checkpoint")
     for name in ("--onnx-out", "--npz-out", "--outputs-out", "--events"):
         parser.add_argument(name, type=Path, required=True)
-    for name in ("--bench-iters", "--bench-warmup"):
+    for name in ("--bench-iters", "--bench-warmup", "--max-tokens", "--max-batch"):
         parser.add_argument(name, type=int)
     for name in ("--debug-taps", "--dynamic-dim", "--plugin"):
         parser.add_argument(name, action="append", default=[])
     parser.add_argument("--trt-version")
     parser.add_argument("--nnz-headroom", type=float)
-    for name in ("--debug-plugin-taps", "--physical-nnz-bounds", "--capture-safe"):
+    for name in ("--debug-plugin-taps", "--physical-nnz-bounds", "--capture-safe", "--trust-remote-code"):
         parser.add_argument(name, action="store_true")
     options = parser.parse_args()
 
     # Standard output belongs to the `ingot` program, whose JSON a print in the model would spoil.
     os.dup2(2, 1)
-    _end_with_parent()
+    end_with_parent()
     events = Events(options.events)
     try:
         _prepare(options, events)

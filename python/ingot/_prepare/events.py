@@ -1,7 +1,15 @@
 """Tells the `ingot` program how the work is going, in JSON lines that src/io/python.cpp reads."""
 
+import ctypes
 import json
+import signal
 from pathlib import Path
+
+
+def end_with_parent() -> None:
+    """Without this, killing `ingot` would leave this process at work, in folders that nobody will remove."""
+    pr_set_pdeathsig = 1
+    ctypes.CDLL(None).prctl(pr_set_pdeathsig, signal.SIGKILL)
 
 
 class Events:

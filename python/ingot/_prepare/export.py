@@ -263,6 +263,7 @@ def export(
     selectors: Sequence[str] = (),
     plugin_taps: bool = False,
     extension: Extension | None = None,
+    finish: Callable[[ir.Model], None] | None = None,
 ) -> dict[str, torch.Tensor]:
     """Writes the ONNX file, and beside it fx_nodes.json and the plugins' files. Returns the plugins' taps.
 
@@ -294,7 +295,10 @@ def export(
         taps = plugins.carve(parts[0].model, nodes, selectors, plugin_taps, trace, path.parent)
     state = functions[0].model.state
     model = linking.link(parts, state.initial if state else {})
+    described = fx_nodes.to_json(model.graph, nodes)
+    if finish is not None:
+        finish(model)
     _save(model, path, None if selectors else release)
     with staged(path.with_name("fx_nodes.json")) as temporary:
-        temporary.write_text(fx_nodes.to_json(model.graph, nodes), encoding="ascii")
+        temporary.write_text(described, encoding="ascii")
     return taps

@@ -5,11 +5,12 @@ import importlib.machinery
 import importlib.util
 import random
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
+import onnx_ir as ir
 import torch
 from torch import nn
 
@@ -29,6 +30,8 @@ class Source:
     """The run to record, if the model has state or entry points. By default it is a few rounds of the examples."""
     frames: Sequence[tuple[object, ...]] = ()
     """The examples of `forward`, from which sparse layers take their capacities."""
+    finish: Callable[[ir.Model], None] | None = None
+    """May change the ONNX model before it is saved."""
 
 
 def _import(path: Path) -> ModuleType:

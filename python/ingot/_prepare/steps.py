@@ -150,7 +150,15 @@ def prepare(source: Source, options: Options, events: Events) -> None:
             events.progress("exporting to ONNX")
             with standing_in():
                 outputs |= export.export(
-                    functions, names, path, events, release, options.plugin, options.debug_plugin_taps, sparse
+                    functions,
+                    names,
+                    path,
+                    events,
+                    release,
+                    options.plugin,
+                    options.debug_plugin_taps,
+                    sparse,
+                    source.finish,
                 )
         times, device = _time(timed, sparse is not None, options, events)
         files.write_npz(options.outputs_out, outputs | times)

@@ -8,6 +8,7 @@ add_library(ingot_onnx STATIC
   interface.cpp
   intervals.cpp
   known_values.cpp
+  metadata.cpp
   model.cpp
   node_shapes.cpp
   operators.cpp

@@ -1,4 +1,4 @@
-add_library(ingot_runtime SHARED c_api.cpp npz.cpp runtime.cpp)
+add_library(ingot_runtime SHARED c_api.cpp generator.cpp npz.cpp runtime.cpp)
 add_library(Ingot::runtime ALIAS ingot_runtime)
 target_include_directories(ingot_runtime PUBLIC "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(ingot_runtime PRIVATE ingot_runtime_core)

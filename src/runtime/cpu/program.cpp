@@ -38,6 +38,9 @@ class CpuProgram final : public Program {
     return {owner, owner->mutable_data()};
   }
 
+  Allocation allocate_mapped(size_t bytes) const override { return allocate(bytes, ""); }
+  std::shared_ptr<void> make_stream() const override { return nullptr; }
+
   void copy(void* to, const void* from, size_t bytes) const override {
     std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
   }

@@ -47,6 +47,19 @@ class CudaProgram final : public Program {
     return memory;
   }
 
+  Allocation allocate_mapped(size_t bytes) const override {
+    const ContextScope scope(context_);
+    const auto owner = std::make_shared<Owned<void*>>(cuda::allocate_mapped(bytes));
+    return {owner, owner->get()};
+  }
+
+  std::shared_ptr<void> make_stream() const override {
+    const ContextScope scope(context_);
+    const RelaxedCaptureScope relaxed;
+    const auto owner = std::make_shared<Owned<CUstream>>(create_stream(CU_STREAM_NON_BLOCKING));
+    return {owner, owner->get()};
+  }
+
   void copy(void* to, const void* from, size_t bytes) const override {
     on_own_stream([&](CUstream stream) { copy_async(address_of(to), address_of(from), bytes, stream); });
   }

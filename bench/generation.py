@@ -1,0 +1,302 @@
+"""Times generation beside transformers, with sampling included.
+
+On a GPU the model has Llama-3.2-1B's shape and seeded weights, in bf16, and transformers has a static cache, a compiled
+step and a CUDA graph. With --cpu it is SmolLM2-135M-Instruct in fp32, and transformers runs `generate` as it comes.
+
+Every engine and every baseline gets ready in a process of its own, all at once. Then they are timed one at a time.
+What --work holds from an earlier run is used again, so delete an engine there after changing the compiler.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import multiprocessing
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+TEMPERATURE = 0.8
+ROUNDS = 5
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LLAMA_1B: dict[str, Any] = {
+    "vocab_size": 128256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 131072,
+    "tie_word_embeddings": True,
+    "eos_token_id": None,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    rows: int
+    prompt: int
+    new: int
+    """With one new token the case times the prompt, and with more it times each of the later tokens."""
+    max_tokens: int
+    """Of Ingot's engine. Cases with the same rows and the same limit share one."""
+
+
+GPU_CASES = {
+    "short": Case(1, 32, 128, 8192),
+    "long": Case(1, 8000, 128, 8192),
+    "batch": Case(8, 32, 128, 256),
+    "first-token": Case(1, 2000, 1, 8192),
+}
+CPU_CASES = {"short": Case(1, 30, 32, 1024), "long": Case(1, 900, 32, 1024)}
+
+# Runs a case once on new prompts, and returns its milliseconds.
+Trial = Callable[[], float]
+STARTED = time.perf_counter()
+
+
+def log(message: str) -> None:
+    print(f"[{time.perf_counter() - STARTED:5.0f} s] {message}", file=sys.stderr, flush=True)
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return 1000 * (time.perf_counter() - start)
+
+
+def save_seeded_llama(folder: Path, layers: int) -> None:
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA_1B, num_hidden_layers=layers))
+    model.bfloat16().save_pretrained(folder.with_suffix(".part"))
+    folder.with_suffix(".part").rename(folder)
+
+
+def build_engine(checkpoint: str, case: Case, options: argparse.Namespace) -> Path:
+    """Returns the folder of the engine and its reference. It leaves out packing the package, which takes a while."""
+    from ingot import _installation, _native
+
+    folder: Path = options.work / f"{case.rows}x{case.max_tokens}"
+    if not (folder / "model.onnx").exists():
+        sizes = [f"--max-batch={case.rows}", f"--max-tokens={case.max_tokens}", "--bench-iters=0"]
+        files = [f"--onnx-out={folder}/model.onnx", f"--npz-out={folder}/inputs.npz"]
+        subprocess.run([_installation.program(), "prepare", checkpoint, *sizes, *files], check=True, stdout=sys.stderr)
+        log(f"exported {folder.name}")
+    if not (folder / "model.engine").exists() and not options.export_only:
+        shutil.rmtree(folder / "scratch", ignore_errors=True)
+        (folder / "scratch").mkdir()
+        target, precision = ("cpu", "fp32") if options.cpu else ("native", "bf16")
+        settings = _native.Options(precision, [], False, None, "", "")
+        model = _native.OnnxModel(folder / "model.onnx")
+        package = _native.Package(folder / "scratch", model, folder / "inputs.npz", target, settings)
+        package.engine.rename(folder / "model.engine")
+        log("; ".join([f"compiled {folder.name}", *package.notes]))
+    return folder
+
+
+def check_engine(folder: Path, shows_profile: bool) -> None:
+    """Replays the recorded calls, and prints the largest error of the logits against torch's in fp32."""
+    import ingot
+
+    model, errors = ingot.Model.load(folder / "model.engine"), []
+    with np.load(folder / "inputs.npz") as inputs, np.load(folder / "model.reference.npz") as reference:
+        for number, function in enumerate(inputs["ingot.calls"].tobytes().decode().split()):
+            given = {name: inputs[f"{number}/{name}"] for name in model.functions[function].input_tensors_info}
+            got, due = model(given, function=function)["output_0"].numpy(), reference[f"{number}/output_0"]
+            if due.dtype == np.float32:
+                errors.append(np.linalg.norm(got - due) / np.linalg.norm(due))
+            if shows_profile:
+                time_ms = min(model.benchmark(given, function=function).durations_ms)
+                model(
+                    given,
+                    function=function,
+                    state=model.state.clone(),
+                    save_trace=True,
+                    trace_name=folder / f"{function}.trace.json",
+                )
+                log(f"{folder.name}: {function} takes {time_ms:.3f} ms; see {folder}/{function}.trace.json")
+    print(f"engine {folder.name}: the logits' relative error is at most {np.max(errors):.2e}", flush=True)
+
+
+def ingot_trials(checkpoint: str, cases: Mapping[str, Case], options: argparse.Namespace) -> dict[str, Trial]:
+    from ingot import _native
+
+    folder = build_engine(checkpoint, next(iter(cases.values())), options)
+    if options.export_only:
+        return {}
+    check_engine(folder, options.profile)
+    loop = _native.Generator(_native.Program(folder / "model.engine", 0))
+    random = np.random.default_rng(0)
+
+    def trial(case: Case) -> float:
+        prompts = [(row.tolist(), b"") for row in random.integers(1000, 30000, (case.rows, case.prompt))]
+
+        def first_token() -> None:
+            loop.start(prompts, case.new, TEMPERATURE, 0, 1.0)
+            loop.next()
+
+        first = milliseconds(first_token)
+        later = milliseconds(lambda: all(iter(loop.next, False)))
+        steps = max(len(loop.answer(row).tokens) for row in range(case.rows)) - 1
+        if case.new > 1 and steps < case.new // 2:
+            return trial(case)  # A pretrained model has stopped early.
+        return first if case.new == 1 else later / steps
+
+    return {name: lambda case=case: trial(case) for name, case in cases.items()}  # type: ignore[misc]
+
+
+def _static_cache_trial(model: Any, case: Case) -> Trial:
+    import torch
+    import transformers
+    from timing import capture
+
+    from ingot._prepare.hf.cache import parameter_name
+
+    cache = transformers.StaticCache(model.config, max_cache_len=case.prompt + case.new)
+    past = {parameter_name(model): cache}
+    prompts = torch.randint(1000, 30000, (case.rows, case.prompt), device=model.device)
+
+    def draw(tokens: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = model(input_ids=tokens, logits_to_keep=1, **past).logits[:, -1].float()
+        return (logits / TEMPERATURE - torch.empty_like(logits).exponential_().log()).argmax(1, keepdim=True)
+
+    def restart() -> torch.Tensor:
+        cache.reset()
+        return draw(prompts)
+
+    tokens = restart()
+    compiled = torch.compile(draw, dynamic=False)
+
+    def step() -> torch.Tensor:
+        if case.new > 1:
+            return tokens.copy_(compiled(tokens))
+        cache.reset()
+        return compiled(prompts)
+
+    replay, result = capture(step)
+    steps = max(case.new - 1, 1)
+
+    def replay_all() -> None:
+        for _ in range(steps):
+            replay()
+        result.cpu()
+
+    def trial() -> float:
+        tokens.copy_(restart())
+        torch.cuda.synchronize()
+        return milliseconds(replay_all) / steps
+
+    return trial
+
+
+def _generate_trial(model: Any, case: Case) -> Trial:
+    import torch
+
+    class Clock(list[float]):
+        def put(self, _: object) -> None:
+            self.append(1000 * time.perf_counter())
+
+        def end(self) -> None:
+            pass
+
+    def trial() -> float:
+        clock, prompts = Clock(), torch.randint(1000, 30000, (case.rows, case.prompt))
+        lengths = {"min_new_tokens": case.new, "max_new_tokens": case.new}
+        model.generate(prompts, do_sample=True, temperature=TEMPERATURE, top_k=0, streamer=clock, **lengths)
+        return (clock[-1] - clock[1]) / (case.new - 1)  # The streamer gets the prompt first.
+
+    return trial
+
+
+def transformers_trials(checkpoint: str, cases: Mapping[str, Case], options: argparse.Namespace) -> dict[str, Trial]:
+    import torch
+    import transformers
+
+    torch.set_grad_enabled(False)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    dtype, device = (torch.float32, "cpu") if options.cpu else (torch.bfloat16, "cuda")
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(checkpoint.removeprefix("hf:"), dtype=dtype)
+    make = _generate_trial if options.cpu else _static_cache_trial
+    return {name: make(model.to(device).eval(), case) for name, case in cases.items()}
+
+
+def serve(pipe: Connection, side: str, checkpoint: str, cases: Mapping[str, Case], options: argparse.Namespace) -> None:
+    trials = (ingot_trials if side == "ingot" else transformers_trials)(checkpoint, cases, options)
+    log(f"{side} is ready for {', '.join(cases)}")
+    pipe.send("ready")
+    pipe.recv()
+    # The first round warms up.
+    pipe.send({name: statistics.median([run() for _ in range(options.rounds + 1)][1:]) for name, run in trials.items()})
+
+
+def measure(checkpoint: str, cases: Mapping[str, Case], options: argparse.Namespace) -> dict[tuple[str, str], float]:
+    jobs: dict[tuple[str, object], dict[str, Case]] = {}
+    for side in options.sides:
+        for name, case in cases.items():
+            shared = (case.rows, case.max_tokens) if side == "ingot" or options.cpu else name
+            jobs.setdefault((side, shared), {})[name] = case
+    pipes = []
+    for (side, _), own in jobs.items():
+        ours, theirs = multiprocessing.Pipe()
+        multiprocessing.get_context("spawn").Process(
+            target=serve, args=(theirs, side, checkpoint, own, options)
+        ).start()
+        theirs.close()
+        pipes.append((side, ours))
+    # A process that fails has printed why, and the others still give their times.
+    for _, pipe in pipes:
+        with contextlib.suppress(EOFError):
+            pipe.recv()
+    times = {}
+    for side, pipe in pipes:
+        with contextlib.suppress(EOFError, OSError):
+            pipe.send("go")
+            times.update({(side, name): value for name, value in pipe.recv().items()})
+    return times
+
+
+def print_table(cases: Mapping[str, Case], times: Mapping[tuple[str, str], float]) -> None:
+    print(f"\n{'case':12} {'batch':>5} {'tokens':>11} {'Ingot ms':>9} {'transformers ms':>15} {'ratio':>6}")
+    for name, case in cases.items():
+        own, peer = (times.get((side, name), np.nan) for side in ("ingot", "transformers"))
+        print(f"{name:12} {case.rows:5} {f'{case.prompt} + {case.new}':>11} {own:9.3f} {peer:15.3f} {peer / own:6.2f}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cpu", action="store_true")
+    parser.add_argument("--cases", nargs="+", choices=list(GPU_CASES))
+    parser.add_argument("--sides", nargs="+", choices=["ingot", "transformers"], default=["ingot", "transformers"])
+    parser.add_argument("--work", type=Path, help="default: out/bench/generation-gpu, or -cpu")
+    parser.add_argument("--layers", type=int, default=16, help="of the seeded model, when it is first made")
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--export-only", action="store_true", help="stop Ingot's side once the ONNX files are there")
+    parser.add_argument("--profile", action="store_true", help="write a trace of each function's kernels into --work")
+    options = parser.parse_args(arguments)
+    options.work = (options.work or Path("out/bench", "generation-cpu" if options.cpu else "generation-gpu")).absolute()
+    options.work.mkdir(parents=True, exist_ok=True)
+    known = CPU_CASES if options.cpu else GPU_CASES
+    cases = {name: case for name, case in known.items() if name in (options.cases or known)}
+
+    checkpoint = f"hf:{SMALL_MODEL}" if options.cpu else str(options.work / "checkpoint")
+    if not options.cpu and not Path(checkpoint).exists():
+        save_seeded_llama(Path(checkpoint), options.layers)
+        log("saved the checkpoint")
+    times = measure(checkpoint, cases, options)
+    print_table(cases, times)
+    return int(len(times) < len(cases) * len(options.sides) and not options.export_only)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,110 @@
+"""The run that becomes a package's sample and reference, and the check of the wrapper against transformers on it.
+
+Its tokens are given, not drawn, so that one near tie in a narrow precision doesn't send the rest another way.
+"""
+
+import copy
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ingot._prepare.calls import Request
+from ingot._prepare.errors import PrepareError, blame
+from ingot._prepare.hf import wrappers
+from ingot._prepare.hf.checkpoint import Checkpoint
+
+_TEXT = (
+    "The lighthouse keeper climbed 112 steps each evening, lit the lamp, and wrote in her log: "
+    '"Wind from the west, rising." Then she made tea and watched for ships until dawn.'
+)
+_PROMPT_TOKENS = 24
+_STEPS = 3
+# Both sides compute in fp32, so they differ only by the order of their sums.
+_TOLERANCE = 1e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    prompts: Sequence[Tensor]
+    """One for each of the first rows. Their lengths differ."""
+    steps: Tensor
+    """[row, step]: the tokens that `decode` is given."""
+    calls: Sequence[Request]
+
+
+def _words(checkpoint: Checkpoint, wrapper: wrappers.Generative, count: int) -> Tensor:
+    """Real text gives the activations their usual ranges, by which the compiler finds the layers that overflow."""
+    if checkpoint.tokenizer is None:
+        tokens = torch.randint(wrapper.vocabulary, (count,), generator=torch.Generator().manual_seed(0)).tolist()
+    else:
+        tokens = checkpoint.tokenizer(_TEXT)["input_ids"]
+    usable = [token for token in tokens if token < wrapper.vocabulary and token != getattr(wrapper, "image_token", -1)]
+    return torch.tensor(list(itertools.islice(itertools.cycle(usable or [0]), count)))
+
+
+def _start_row(checkpoint: Checkpoint, wrapper: wrappers.Generative, prompt: Tensor, row: int) -> list[Request]:
+    index = torch.tensor([row])
+    if isinstance(wrapper, wrappers.EncoderDecoderModel):
+        return [("encode", (prompt if checkpoint.example is None else checkpoint.example, index))]
+    calls: list[Request] = [("prefill", (prompt, index, torch.tensor([0])))]
+    if isinstance(wrapper, wrappers.VisionLanguageModel):
+        calls.insert(0, ("encode", (checkpoint.example, (prompt == wrapper.image_token).nonzero()[:, 0])))
+    return calls
+
+
+def make(checkpoint: Checkpoint, wrapper: wrappers.Generative) -> Run:
+    rows = min(len(wrapper.length), 2)
+    tile_tokens = getattr(wrapper, "tile_tokens", 0)
+    length = min(_PROMPT_TOKENS, wrapper.max_tokens - _STEPS - tile_tokens)
+    words = _words(checkpoint, wrapper, length + _STEPS)
+    lengths = [length, (length + 1) // 2][:rows]
+    image = torch.full([tile_tokens], getattr(wrapper, "image_token", 0))
+    prompts = [torch.cat([words[:1], image, words[1:end]]) for end in lengths]
+    steps = torch.stack([words[end : end + _STEPS] for end in lengths])
+    if (start := wrapper.sampler.rules.decoder_start) is not None:
+        steps[:, 0] = start
+
+    calls = [call for row, prompt in enumerate(prompts) for call in _start_row(checkpoint, wrapper, prompt, row)]
+    calls += [("decode", (column.clone(),)) for column in steps.T]
+    logits = 4 * torch.randn(rows, wrapper.vocabulary, generator=torch.Generator().manual_seed(0))
+    calls.append(("sample", (logits, torch.tensor([0.0]))))
+    calls.append(("sample_top", (logits, torch.tensor([1.0]), torch.tensor([1]), torch.tensor([0.9]))))
+    return Run(prompts, steps, calls)
+
+
+def _uncached_logits(checkpoint: Checkpoint, prompt: Tensor, steps: Tensor) -> Tensor:
+    model: Any = checkpoint.model
+    if model.config.is_encoder_decoder:
+        source = prompt[None] if checkpoint.example is None else checkpoint.example
+        inputs = {model.main_input_name: source, "decoder_input_ids": steps[None]}
+    else:
+        inputs = {"input_ids": torch.cat([prompt, steps])[None]}
+        if checkpoint.example is not None:
+            inputs["pixel_values"] = checkpoint.example
+            # A processor would give these, and a model may let an image's tokens see each other by them.
+            for name in {"token_type_ids", "mm_token_type_ids"} & set(inspect.signature(model.forward).parameters):
+                inputs[name] = (inputs["input_ids"] == model.config.image_token_id).long()
+    logits: Tensor = model(**inputs, use_cache=False).logits
+    return logits[0, -_STEPS:]
+
+
+def check(checkpoint: Checkpoint, wrapper: wrappers.Generative, run: Run) -> None:
+    """A model may use its cache or its positions in a way that the wrapper doesn't foresee, and give no error."""
+    trial = copy.deepcopy(wrapper, {id(wrapper.model): wrapper.model})
+    with blame("running the model on a cache of fixed size"):
+        results = [(name, getattr(trial, name)(*arguments)) for name, arguments in run.calls]
+    stepped = torch.stack([logits for name, logits in results if name == "decode"], 1)
+    with blame("running the model"):
+        due = torch.stack([_uncached_logits(checkpoint, *row) for row in zip(run.prompts, run.steps, strict=True)])
+    errors = (stepped - due).nan_to_num(posinf=0, neginf=0).flatten(1).norm(dim=1) / due.flatten(1).norm(dim=1)
+    if stepped.isnan().any() or errors.max() > _TOLERANCE:
+        advice = "build it with --max-batch 1" if errors[0] <= _TOLERANCE and len(errors) > 1 else "write a model file"
+        raise PrepareError(
+            f"on a cache of fixed size, {type(checkpoint.model).__name__} gives logits that differ from its own by "
+            f"{errors.max():.2%}, so it needs inputs or positions that Ingot doesn't know of; {advice} instead"
+        )

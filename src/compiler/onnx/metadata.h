@@ -1,0 +1,15 @@
+// The entries of a model's metadata_props.
+#pragma once
+
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "compiler/onnx/model.h"
+
+namespace ingot::onnx {
+
+// Returns the entries whose keys start with `prefix`, without that. The text lasts as long as the model.
+std::vector<std::pair<std::string_view, std::string_view>> metadata_under(const Model& model, std::string_view prefix);
+
+}  // namespace ingot::onnx

@@ -1,0 +1,91 @@
+"""What is decided about a checkpoint before anything is exported."""
+
+import json
+
+import pytest
+import transformers as tf
+
+from cli.harness import refusal
+from generation import checkpoints
+from ingot._prepare import hf
+from ingot._prepare.errors import PrepareError
+from ingot._prepare.events import Events
+
+
+@pytest.fixture
+def wrap(tmp_path):
+    def wrapped(max_tokens=None, max_batch=2, trust=False):
+        """This includes the check of the wrapper's logits against the model's own."""
+        events = Events(tmp_path / "events")
+        loaded = hf.checkpoint.load(str(tmp_path), trust, events)
+        return hf.source_of(loaded, hf.Limits(max_tokens, max_batch), [], events)[0].module
+
+    return wrapped
+
+
+def edit(path, **fields):
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def test_learned_positions_limit_the_tokens(wrap, tmp_path):
+    checkpoints.save(checkpoints.gpt2, tmp_path)
+    assert [wrap(asked).max_tokens for asked in (None, 16, 100)] == [48, 16, 48]
+    assert "only 48 positions" in (tmp_path / "events").read_text()
+
+
+def test_the_checkpoints_sampling_is_the_default(wrap, tmp_path):
+    checkpoints.save(checkpoints.gpt2, tmp_path)
+    edit(tmp_path / "generation_config.json", do_sample=True, temperature=0.5, top_p=0.75)
+    rules = wrap().sampler.rules
+    assert (rules.temperature, rules.top_k, rules.top_p) == (0.5, 50, 0.75)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"no_repeat_ngram_size": 3}, {"bad_words_ids": [[7, 8]]}, {"min_length": 9}], ids=str
+)
+def test_a_rule_that_the_generator_lacks_is_refused(wrap, tmp_path, fields):
+    checkpoints.save(checkpoints.gpt2, tmp_path)
+    edit(tmp_path / "generation_config.json", **fields)
+    with pytest.raises(PrepareError, match=f"asks for {next(iter(fields))}"):
+        wrap()
+
+
+def test_a_model_that_ignores_its_positions_is_refused_for_a_batch(wrap, tmp_path, monkeypatch):
+    checkpoints.save(checkpoints.gpt2, tmp_path)
+    usual = tf.GPT2Model.forward
+    monkeypatch.setattr(tf.GPT2Model, "forward", lambda *given, position_ids, **named: usual(*given, **named))
+    with pytest.raises(PrepareError, match=r"differ from its own .* --max-batch 1"):
+        wrap()
+    assert len(wrap(max_batch=1).length) == 1
+
+
+def test_a_checkpoints_own_code_runs_only_when_trusted(wrap, tmp_path, monkeypatch):
+    monkeypatch.setattr(tf.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    checkpoints.save(checkpoints.gpt2, tmp_path)
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()\nraise RuntimeError('own code')")
+    edit(tmp_path / "config.json", auto_map={"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"})
+    wrap()
+    edit(tmp_path / "config.json", model_type="own")
+    with pytest.raises(PrepareError, match="--trust-remote-code"):
+        wrap()
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(PrepareError, match="own code"):
+        wrap(trust=True)
+
+
+def test_what_is_no_whole_checkpoint_of_a_generator_is_refused(wrap, tmp_path):
+    with pytest.raises(PrepareError, match=r"config\.json"):
+        wrap()
+    tf.ResNetConfig().save_pretrained(tmp_path)
+    with pytest.raises(PrepareError, match="generates no text"):
+        wrap()
+    checkpoints.save(checkpoints.gpt2, tmp_path)
+    edit(tmp_path / "config.json", n_layer=3)
+    with pytest.raises(PrepareError, match="lacks 12 of GPT2LMHeadModel's weights"):
+        wrap()
+
+
+def test_the_options_for_checkpoints_need_one(tmp_path):
+    assert "a checkpoint's folder" in refusal("build", "model.onnx", "--max-tokens=64", cwd=tmp_path)
+    assert "followed by a checkpoint's name" in refusal("build", "hf:", cwd=tmp_path)
