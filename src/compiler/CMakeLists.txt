@@ -4,6 +4,7 @@ add_subdirectory(onnx)
 add_subdirectory(toolchain)
 
 set(device_code
+  common/attention.h
   common/epilogue.h
   common/ops.h
   common/ordered.h
@@ -12,12 +13,15 @@ set(device_code
   common/range_checks.h
   common/table.h
   common/types.h
+  cpu/attention.h
   cpu/base.h
   cpu/compact.h
   cpu/gemm.h
   cpu/items.h
   cpu/rows.h
+  cpu/simd.h
   cuda/attention.cuh
+  cuda/attention_decode.cuh
   cuda/attention_mma.cuh
   cuda/attention_wgmma.cuh
   cuda/base.cuh
@@ -27,6 +31,7 @@ set(device_code
   cuda/gemm_mma.cuh
   cuda/gemm_sparse.cuh
   cuda/gemm_wgmma.cuh
+  cuda/gemv.cuh
   cuda/hopper.cuh
   cuda/items.cuh
   cuda/mma.cuh
@@ -55,7 +60,11 @@ add_library(ingot_compiler STATIC
   codegen/arena.cpp
   codegen/assemble.cpp
   codegen/attention.cpp
+  codegen/attention_cpu.cpp
+  codegen/attention_decode.cpp
+  codegen/attention_problem.cpp
   codegen/branches.cpp
+  codegen/bundle.cpp
   codegen/conv_patch.cpp
   codegen/emitter.cpp
   codegen/epilogue.cpp
@@ -68,9 +77,11 @@ add_library(ingot_compiler STATIC
   codegen/gemm_problem.cpp
   codegen/gemm_sparse.cpp
   codegen/gemm_wgmma.cpp
+  codegen/gemv.cpp
   codegen/generate.cpp
   codegen/hazards.cpp
   codegen/hopper_cost.cpp
+  codegen/jobs.cpp
   codegen/keys.cpp
   codegen/ordered.cpp
   codegen/place_concats.cpp
@@ -95,6 +106,7 @@ add_library(ingot_compiler STATIC
   kernelgen/variant_writer.cpp
   passes/analysis.cpp
   passes/assign_buffers.cpp
+  passes/bound_attention.cpp
   passes/choose_layout.cpp
   passes/choose_precision.cpp
   passes/choose_quantization.cpp
@@ -118,6 +130,7 @@ add_library(ingot_compiler STATIC
   passes/recognize_attention.cpp
   passes/rewrite.cpp
   passes/simplify.cpp
+  passes/split_attention.cpp
   passes/split_long_reductions.cpp
   passes/state_types.cpp
   passes/storage.cpp

@@ -8,6 +8,7 @@
 #include "base/version.h"
 #include "compiler/codegen/assemble.h"
 #include "compiler/codegen/external.h"
+#include "compiler/codegen/jobs.h"
 #include "compiler/codegen/place_concats.h"
 #include "compiler/codegen/verify_memory.h"
 #include "compiler/codegen/work.h"
@@ -73,6 +74,9 @@ ir::Graph lower(ir::Graph graph, const passes::Formats& formats, const passes::W
   step("simplify", passes::simplify(graph));
   // This comes after the decompositions, which make reductions of their own.
   step("split_long_reductions", passes::split_long_reductions(graph, formats));
+  // These two take only the attentions that have a kernel, and spell their reductions so that each set is one kernel.
+  step("bound_attention", passes::bound_attention(graph, formats));
+  step("split_attention", passes::split_attention(graph, formats));
   // This turns one Conv into another, so it needs the folded weights and must come before lower_to_gemm.
   step("widen_thin_convolutions", passes::widen_thin_convolutions(graph, formats));
   // Sort has no kernel. Lowering it late keeps its long chain of Merges out of the passes above.
@@ -185,9 +189,7 @@ codegen::CompiledPiece choose_kernels(Piece piece, const std::map<std::string, D
 
   std::vector<codegen::Job> jobs;
   std::vector<tuning::Choices> choices;
-  for (const codegen::Group& group : fusion.groups) {
-    if (product(graph[group.anchor()].shape) == 0) continue;
-    const codegen::Job job{graph, fusion, group, formats, options.check_ranges};
+  for (const codegen::Job& job : codegen::list_jobs(graph, fusion, formats, options.check_ranges)) {
     if (job.anchor().is<ir::External>()) {
       for (codegen::Candidate& launch : generate_external(job, toolchain)) {
         jobs.push_back(job);
@@ -197,7 +199,7 @@ codegen::CompiledPiece choose_kernels(Piece piece, const std::map<std::string, D
     }
     for (tuning::Choices& candidates : codegen::generate_launches(job, tunes(options) ? options.most_candidates : 1)) {
       for (codegen::Candidate& candidate : candidates) {
-        candidate.launch.origins = origins_of(graph, fusion, group);
+        candidate.launch.origins = origins_of(job);
         candidate.launch.workload = workload_of(job);
       }
       jobs.push_back(job);

@@ -448,7 +448,12 @@ class Parser {
     if (words.take("conv")) return ir::Conv{words.window(), words.take("groups") ? words.integer() : 1};
     if (words.take("sparse conv")) return ir::SparseConv{};
     if (words.take("attention scale")) {
-      return ir::Attention{to_number<double>(words.word()), words.take("causal"), words.take("biased")};
+      return ir::Attention{to_number<double>(words.word()),
+                           words.take("causal"),
+                           words.take("biased"),
+                           words.take("cap") ? to_number<double>(words.word()) : 0,
+                           words.take("bounded"),
+                           words.take("split")};
     }
     if (words.take("gemm")) return ir::Gemm{words.window(), words.take("interleaved"), words.take("sparse")};
     const std::string_view word = words.word();

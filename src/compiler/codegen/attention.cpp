@@ -1,42 +1,10 @@
 // Generates FlashAttention kernels, and ranks their tilings.
-#include "compiler/codegen/emitter.h"
+#include "compiler/codegen/attention_problem.h"
 #include "compiler/codegen/gemm_problem.h"
 #include "compiler/codegen/generators.h"
-#include "compiler/codegen/spelling.h"
-#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 namespace {
-
-// Writes a function that returns the start of a row of the queries, the keys or the values.
-void write_rows_of(const Job& job, Source& source, const Matrices& result, std::string_view name, int operand) {
-  const ir::Value value = job.anchor().operands[operand];
-  const Shape& shape = job.graph[value].shape;
-  const std::vector<Expr> group = result.row_coordinates();
-  const Expr head = floordiv(group[1], floordiv(result.group_shape[1], shape[1]));
-  const passes::Access row =
-      passes::look_through_views(job.graph, {value, {group[0], head, variable("row", shape[2]), 0}});
-  const std::string pointer = source.pointer({row.value});
-  source.config.line("INGOT_INLINE static const Operand* {}(const Args& args, Index group, Index row) {{", name);
-  source.config.line("return {} + ({});", pointer, source.index(passes::storage_offset(job.graph, row)));
-  source.config.line("}");
-}
-
-void write_bias(const Job& job, Source& source, const Matrices& result, const Expr& keys) {
-  const bool biased = job.anchor().as<ir::Attention>()->biased;
-  const int lanes = provably_multiple(keys, 2) ? 2 : 1;
-  source.constant("kBiasLanes", biased ? lanes : 0);
-  if (!biased) return;
-  Emitter emitter(job, source, lanes);
-  std::vector<Expr> at = result.row_coordinates();
-  at.push_back(variable("chunk", floordiv(keys, lanes)) * lanes + emitter.lane());
-  const CodeValue bias = emitter.value_at({job.anchor().operands[ir::Attention::kBias], at});
-  source.config.line(
-      "INGOT_INLINE static Vec<f32, kBiasLanes> bias(const Args& args, Index group, Index row, Index chunk) {");
-  source.config.append(emitter.body);
-  source.config.line("return {};", bias.varying ? bias.text : strformat("splat<kBiasLanes>({})", bias.text));
-  source.config.line("}");
-}
 
 struct Tiling {
   bool wgmma;
@@ -66,8 +34,9 @@ class Sizes {
     // Registers hold the scores, their bias and the accumulators.
     const int64_t registers =
         t.block_n * (job_.anchor().as<ir::Attention>()->biased ? 2 : 1) / 2 + result_.columns.value() / 2;
-    return shared_bytes(t) <= job_.target().shared_bytes_per_block && registers <= (t.wgmma ? 160 : 112) &&
-           (t.block_n == 32 || 2 * keys_[2].highest() > t.block_n);
+    const bool smallest = !t.wgmma && t.block_n == 32;
+    return shared_bytes(t) <= job_.target().shared_bytes_per_block &&
+           (smallest || registers <= (t.wgmma ? 160 : 112)) && (t.block_n == 32 || 2 * keys_[2].highest() > t.block_n);
   }
 
   // The cost is roughly in cycles. An SM has four warp schedulers, so up to four warps take the time of one.
@@ -88,38 +57,19 @@ class Sizes {
 }  // namespace
 
 std::vector<Candidate> generate_attention(const Job& job, size_t most) {
-  const ir::Node& node = job.anchor();
-  const ir::Attention& attention = *node.as<ir::Attention>();
-  const Shape& keys = job.graph[node.operands[ir::Attention::kKey]].shape;
-  const Matrices result(node.shape, 2);
-
-  Source common(job);
-  common.config.line("using Operand = {};", type_name(job.formats.narrowed(node)));
-  common.config.line("static constexpr f32 kScale = {};", literal(DType::f32, attention.scale));
-  common.flag("kCausal", attention.causal);
-  common.constant("kHeadDim", keys[3].value());
-  common.constant("kValueDim", result.columns.value());
-  common.size("keys", keys[2]);
-  write_rows_of(job, common, result, "query", ir::Attention::kQuery);
-  write_rows_of(job, common, result, "key", ir::Attention::kKey);
-  write_rows_of(job, common, result, "value", ir::Attention::kValue);
-  write_bias(job, common, result, keys[2]);
-  write_epilogue(job, common, result, 8);
-
+  const AttentionProblem problem(job);
   const Sizes sizes(job);
   std::vector<Tiling> tilings{{true, 4, 64}, {true, 4, 128}, {true, 8, 64},  {true, 8, 128}, {true, 4, 256},
                               {true, 4, 32}, {false, 4, 64}, {false, 2, 64}, {false, 8, 64}, {false, 4, 32}};
   std::erase_if(tilings, [&](const Tiling& t) { return !sizes.suits(t); });
   std::vector<Candidate> candidates;
   for (const Tiling& t : cheapest(tilings, most, [&](const Tiling& tiling) { return sizes.cost(tiling); })) {
-    Source source = common;
+    Source source = problem.source;
     source.constant("kWarps", t.warps);
     source.constant("kBlockN", t.block_n);
     source.constant("kNumStages", sizes.num_stages(t));
     const std::string_view instruction = t.wgmma ? "wgmma" : "mma";
-    const std::string label =
-        strformat("attention {} over {} keys{} {} {}x{}", to_string(node.shape), to_string(keys[2]),
-                  attention.causal ? " causal" : "", instruction, 16 * t.warps, t.block_n);
+    const std::string label = problem.label(strformat("{} {}x{}", instruction, 16 * t.warps, t.block_n));
     candidates.push_back(source.finish(strformat("cuda/attention_{}.cuh", instruction),
                                        "AttentionKernel<Config>::run(args)",
                                        {.label = label,

@@ -19,7 +19,12 @@ struct Job {
   const Group& group;
   const passes::Formats& formats;
   bool check_ranges = true;
+  // Other groups that the same kernel computes, which jobs.h chooses.
+  const Group* prologue = nullptr;    // It comes first, and gives a GEMV its data.
+  std::vector<const Group*> bundled;  // They run side by side with `group`.
 
+  // The job of another group of the same graph, alone.
+  Job of(const Group& other) const { return {graph, fusion, other, formats, check_ranges}; }
   const Target& target() const { return formats.target; }
   bool has(Feature feature) const { return formats.target.features.has(feature); }
   bool on_gpu() const { return formats.target.backend == Backend::cuda; }

@@ -88,13 +88,21 @@ class Fuser {
 
   int64_t count_of(Value value) const { return product(graph_[value].shape).highest(); }
 
+  // A bounded attention reads its mask only where that has holes or isn't zero, so storing it would gain nothing.
+  bool is_rarely_read(Value value) const {
+    return std::ranges::all_of(users_[value], [&](Value user) {
+      const auto* attention = user == passes::kOutside ? nullptr : graph_[user].as<ir::Attention>();
+      return attention != nullptr && attention->bounded && graph_[user].operands[ir::Attention::kBias] == value;
+    });
+  }
+
   void note_readers(Value value) {
     for (const Value user : users_[value]) {
       const bool view = user != passes::kOutside && graph_[user].is<ir::View>();
       facts_[value].readers += view ? facts_[user].readers : 1;
       const bool hands_on = view || (user != passes::kOutside && passes::is_map(graph_[user], ir::MapOp::neg));
       if (facts_[value].readers > 1 || (hands_on && fusion_.shared[user])) fusion_.shared[value] = true;
-      if (!view) continue;
+      if (!view || is_rarely_read(user)) continue;
       // A view that less than doubles the tensor is taken for padding, which reads no element twice.
       const bool doubles = product(graph_[user].shape).highest() / 2 >= product(graph_[value].shape).highest();
       facts_[value].repeated |= facts_[user].repeated || doubles;
@@ -236,11 +244,12 @@ struct Reach {
   std::set<Value> read;
 };
 
-Reach reach_of(const ir::Graph& graph, const Fusion& fusion, const Group& group) {
+Reach reach_of(const ir::Graph& graph, const Fusion& fusion, const Group& group, bool with_anchor = true) {
   std::set<Value> members;
   std::vector<Value> pending;
   for (const Member& member : group.members) {
     members.insert(member.value);
+    if (member.value == group.anchor() && !with_anchor) continue;
     pending.insert(pending.end(), graph[member.value].operands.begin(), graph[member.value].operands.end());
   }
   Reach reach;
@@ -302,6 +311,10 @@ std::string to_string(const ir::Graph& graph, const Fusion& fusion) {
 
 std::set<Value> tensors_read(const ir::Graph& graph, const Fusion& fusion, const Group& group) {
   return reach_of(graph, fusion, group).read;
+}
+
+std::set<Value> tensors_read_by_epilogue(const ir::Graph& graph, const Fusion& fusion, const Group& group) {
+  return reach_of(graph, fusion, group, /*with_anchor=*/false).read;
 }
 
 std::vector<int> origins_of(const ir::Graph& graph, const Fusion& fusion, const Group& group) {

@@ -49,6 +49,8 @@ std::string to_string(const ir::Graph& graph, const Fusion& fusion);
 
 // The stored tensors that the group's kernel reads.
 std::set<ir::Value> tensors_read(const ir::Graph& graph, const Fusion& fusion, const Group& group);
+// Those of them that it reads for its other members, and not for its anchor.
+std::set<ir::Value> tensors_read_by_epilogue(const ir::Graph& graph, const Fusion& fusion, const Group& group);
 
 // The origins of all that the group's kernel computes.
 std::vector<int> origins_of(const ir::Graph& graph, const Fusion& fusion, const Group& group);

@@ -115,7 +115,11 @@ void GemmProblem::write_sources(Source& to, ir::Value table) const {
 Source GemmProblem::with_pointers() const {
   Source copy = source;
   CodeBuffer& config = copy.config;
-  sources ? write_sources(copy, *sources) : write_pixel(copy);
+  if (sources) {
+    write_sources(copy, *sources);
+  } else if (job.prologue == nullptr) {
+    write_pixel(copy);
+  }
 
   // A GPU kernel takes the weights a step at a time, and the CPU's a panel of columns at a time.
   const int axis = job.on_gpu() ? 2 : 1;

@@ -51,7 +51,8 @@ class GemmProblem {
   // and `tap`.
   std::vector<Expr> pixel(bool first_cell = false) const;
 
-  // Returns a copy of `source`, with the functions through which a kernel gathers its operands.
+  // Returns a copy of `source`, with the functions through which a kernel gathers its operands. Data that a prologue
+  // computes has none.
   Source with_pointers() const;
 
   std::string label(std::string_view kernel) const;

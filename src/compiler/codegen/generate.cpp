@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "compiler/codegen/gemm_problem.h"
+#include "compiler/codegen/gemv.h"
 #include "compiler/codegen/generators.h"
 #include "compiler/codegen/tensor_maps.h"
 #include "compiler/passes/analysis.h"
@@ -34,14 +35,20 @@ template <class Op>
 bool anchored_by(const Problem& p) {
   return p.job.anchor().is<Op>();
 }
+bool is_bundle(const Problem& p) { return !p.job.bundled.empty(); }
 bool is_cpu_gemm(const Problem& p) { return p.gemm != nullptr && !p.job.on_gpu(); }
 bool is_fp32_gemm(const Problem& p) { return p.gemm != nullptr && p.job.on_gpu() && !p.gemm->format.tensor_cores; }
 bool is_sparse_gemm(const Problem& p) { return p.gemm != nullptr && p.gemm->format.tensor_cores && p.gemm->sources; }
 bool is_dense_gemm(const Problem& p) { return p.gemm != nullptr && p.gemm->format.tensor_cores && !p.gemm->sources; }
+bool has_few_rows(const Problem& p) { return is_gemv(p.job); }
 bool is_tma_gemm(const Problem& p) {
   return is_dense_gemm(p) && !p.gemm->has_sizes_on_device() && within_tma_limits(*p.gemm);
 }
 bool is_patch_conv(const Problem& p) { return is_tma_gemm(p) && suits_conv_patch(*p.gemm); }
+bool is_cpu_attention(const Problem& p) { return anchored_by<ir::Attention>(p) && !p.job.on_gpu(); }
+bool is_decoding_attention(const Problem& p) {
+  return anchored_by<ir::Attention>(p) && p.job.formats.has_few_queries(p.job.graph, p.job.anchor());
+}
 bool is_elementwise_or_reduction(const Problem& p) {
   const ir::Execution execution = ir::execution_of(p.job.anchor());
   return execution == ir::Execution::inlined || execution == ir::Execution::reduced;
@@ -59,6 +66,7 @@ template <auto kGenerator>
 Candidates just_one(const Problem& p, size_t /*most*/) {
   return {kGenerator(p.job)};
 }
+Candidates just_a_gemv(const Problem& p, size_t /*most*/) { return {generate_gemv(*p.gemm)}; }
 // Don't tune hash lookups: the tuner's synthetic data isn't a valid hash table, so the timings would mean nothing.
 Candidate generate_find(const Job& job) { return generate_rows(job, 1)[0]; }
 
@@ -71,6 +79,8 @@ double hopper_cost(const Candidate& candidate) {
 // there were competitors, it adds only its best candidate, for the tuner to check theirs against.
 // A GEMM's format already says whether the target has tensor cores for its operands, so those aren't among the needs.
 constexpr std::array kFamilies{
+    KernelFamily{is_bundle, {}, just_one<generate_bundle>},
+    KernelFamily{has_few_rows, {}, just_a_gemv},
     KernelFamily{
         is_tma_gemm, {Feature::wgmma, Feature::tma, Feature::clusters}, of_gemm<generate_gemm_wgmma>, hopper_cost},
     KernelFamily{is_patch_conv, {Feature::wgmma, Feature::tma}, of_gemm<generate_conv_patch>, hopper_cost},
@@ -78,6 +88,8 @@ constexpr std::array kFamilies{
     KernelFamily{is_sparse_gemm, {}, of_gemm<generate_gemm_sparse>},
     KernelFamily{is_fp32_gemm, {}, of_gemm<generate_gemm_fma>},
     KernelFamily{is_cpu_gemm, {}, of_gemm<generate_gemm_cpu>},
+    KernelFamily{is_cpu_attention, {}, just_one<generate_attention_cpu>},
+    KernelFamily{is_decoding_attention, {Feature::fp16_mma}, just_one<generate_attention_decode>},
     KernelFamily{anchored_by<ir::Attention>, {Feature::fp16_mma}, of_job<generate_attention>},
     KernelFamily{anchored_by<ir::Scan>, {}, just_one<generate_scan>},
     KernelFamily{anchored_by<ir::Scatter>, {}, just_one<generate_scatter>},

@@ -19,17 +19,23 @@ Candidate finish_items(const Job& job, Source& source, std::string_view kind, co
 Candidate generate_scan(const Job& job);
 Candidate generate_scatter(const Job& job);
 Candidate generate_update(const Job& job);
+// Adds an Update's `run(args, item)` to the config, and returns the number of items.
+Expr write_update(const Job& job, Source& source);
+Candidate generate_bundle(const Job& job);
 Candidate generate_merge(const Job& job);
 // One launch empties a Table, and the next fills it.
 Candidate generate_empty_table(const Job& job);
 Candidate generate_table(const Job& job);
 Candidate generate_compact(const Job& job);
 std::vector<Candidate> generate_attention(const Job& job, size_t most);
+Candidate generate_attention_decode(const Job& job);
+Candidate generate_attention_cpu(const Job& job);
 
 std::vector<Candidate> generate_gemm_cpu(const GemmProblem& problem, size_t most);
 std::vector<Candidate> generate_gemm_fma(const GemmProblem& problem, size_t most);
 std::vector<Candidate> generate_gemm_mma(const GemmProblem& problem, size_t most);
 std::vector<Candidate> generate_gemm_sparse(const GemmProblem& problem, size_t most);
+Candidate generate_gemv(const GemmProblem& problem);
 // These two may give no candidate. The problem must be within TMA's limits, and suit the second.
 std::vector<Candidate> generate_gemm_wgmma(const GemmProblem& problem, size_t most);
 std::vector<Candidate> generate_conv_patch(const GemmProblem& problem, size_t most);

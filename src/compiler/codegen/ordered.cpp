@@ -86,7 +86,7 @@ Candidate finish_items(const Job& job, Source& source, std::string_view kind, co
                 .grid = {ceildiv(count, together), 1, 1}};
   if (!job.on_gpu()) return source.finish("cpu/items.h", "items<Config>(args, first, end)", launch);
   launch.threads = static_cast<int>(together);
-  source.flag("kShort", job.anchor().is<ir::Update>() && is_short(job));
+  source.flag("kShort", (job.anchor().is<ir::Update>() || !job.bundled.empty()) && is_short(job));
   return source.finish("cuda/items.cuh", "items<Config>(args, block)", launch);
 }
 

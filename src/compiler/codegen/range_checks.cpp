@@ -73,7 +73,9 @@ struct Bounds {
     if (const auto* view = node.as<ir::View>()) return hull(operand(0), interval_of(view->fill.value_or(0.0)));
     if (node.is<ir::Gather>()) return operand(0);
     if (node.is<ir::Update>()) return operand(ir::Update::kUpdates);
-    if (node.is<ir::Attention>()) return within(operand(ir::Attention::kValue).magnitude());  // It averages the values.
+    if (const auto* attention = node.as<ir::Attention>(); attention != nullptr && !attention->split) {
+      return within(operand(ir::Attention::kValue).magnitude());  // It averages the values.
+    }
     if (node.is<ir::Reduce>()) return of_reduction(node, operand(0));
     if (node.is<ir::Concat>()) {
       Interval all = within(0);

@@ -1,16 +1,34 @@
 // Generates elementwise and reducing kernels.
+#include "compiler/codegen/rows.h"
+
+#include <algorithm>
+
 #include "compiler/codegen/emitter.h"
 #include "compiler/codegen/generators.h"
-#include "compiler/codegen/row_schedule.h"
 #include "compiler/codegen/spelling.h"
+#include "compiler/passes/storage.h"
 
 namespace ingot::codegen {
 namespace {
 
+// The coordinates in the group's domain of a part of the row that the variable `row` names.
+std::vector<Expr> point_of(const Job& job, const RowSchedule& s, const Expr& part, const Expr& lane,
+                           int neighbour = 0) {
+  std::vector<Expr> row = ir::unflatten(variable("row", s.rows()), s.row_shape);
+  std::vector<Expr> column = ir::unflatten(part, s.column_shape);
+  if (s.neighbours > 1) row.end()[-2] = row.end()[-2] * s.neighbours + neighbour;
+  std::vector<Expr>& along = s.lanes_in_columns ? column : row;
+  if (s.lanes > 1) along.back() = along.back() * s.lanes + lane;
+  std::vector<Expr> at(job.group.domain.size());
+  for (size_t i = 0; i < row.size(); ++i) at[s.row_axes[i]] = row[i];
+  for (size_t i = 0; i < column.size(); ++i) at[s.column_axes[i]] = column[i];
+  return at;
+}
+
 class RowWriter {
  public:
-  RowWriter(const Job& job, Source& source, const RowSchedule& schedule)
-      : job_(job), source_(source), s_(schedule), emitter_(job, source, schedule.lanes) {
+  RowWriter(const Job& job, Source& source, const RowSchedule& schedule, std::optional<StagedRows> staged)
+      : job_(job), source_(source), s_(schedule), staged_(staged), emitter_(job, source, schedule.lanes) {
     const int64_t steps = ceildiv(s_.parts(), s_.team).highest();
     resident_ = !s_.windows && s_.parts().lowest() > 0 && steps <= (job.on_gpu() ? kMostResidentSteps : 1);
     if (resident_) {
@@ -42,7 +60,8 @@ class RowWriter {
 
     CodeBuffer& config = source_.config;
     config.line("template <class Team>");
-    config.line("INGOT_INLINE static void row(const Args& args, const Team& team, Index row) {");
+    config.line("INGOT_INLINE static void row(const Args& args, const Team& team, Index row{}) {{",
+                staged_ ? ", Operand* staged" : "");
     if (!job_.group.reduced.empty()) config.line("const Index member = team.member;");
     if (!emitter_.fields.text().empty()) {
       config.line("struct {");
@@ -56,15 +75,7 @@ class RowWriter {
 
  private:
   std::vector<Expr> point(const Expr& part, int neighbour = 0) const {
-    std::vector<Expr> row = ir::unflatten(variable("row", s_.rows()), s_.row_shape);
-    std::vector<Expr> column = ir::unflatten(part, s_.column_shape);
-    if (s_.neighbours > 1) row.end()[-2] = row.end()[-2] * s_.neighbours + neighbour;
-    std::vector<Expr>& along = s_.lanes_in_columns ? column : row;
-    if (s_.lanes > 1) along.back() = along.back() * s_.lanes + emitter_.lane();
-    std::vector<Expr> at(job_.group.domain.size());
-    for (size_t i = 0; i < row.size(); ++i) at[s_.row_axes[i]] = row[i];
-    for (size_t i = 0; i < column.size(); ++i) at[s_.column_axes[i]] = column[i];
-    return at;
+    return point_of(job_, s_, part, emitter_.lane(), neighbour);
   }
 
   // Visits this thread's share of the row. The visitor gets the condition, if there is one, under which a part is in
@@ -75,7 +86,8 @@ class RowWriter {
       for (const Expr& position : positions_) {
         // A thread that is past the end of the row reloads the last part, so that no load needs a guard.
         const bool always = provably_le(position + 1, s_.parts());
-        emitter_.move_to(point(always ? position : min(position, s_.parts() - 1)));
+        part_ = always ? position : min(position, s_.parts() - 1);
+        emitter_.move_to(point(part_));
         visit(always ? "" : source_.index(s_.parts() - 1 - position) + " >= 0");
       }
       return;
@@ -84,7 +96,8 @@ class RowWriter {
     emitter_.body.line(short_loop ? "INGOT_UNROLL" : "INGOT_UNROLL_SOME");
     emitter_.open(strformat("for (Index part = {}; part < {}; part += kTeam) {{", s_.team == 1 ? "0" : "member",
                             source_.index(s_.parts())));
-    emitter_.move_to(point(variable("part", s_.parts())));
+    part_ = variable("part", s_.parts());
+    emitter_.move_to(point(part_));
     visit("");
     emitter_.close();
   }
@@ -158,11 +171,25 @@ class RowWriter {
     }
   }
 
+  void stage(const CodeValue& term, const std::string& inside) {
+    const std::string wide = term.varying ? term.text : strformat("splat<{}, f32>({})", s_.lanes, term.text);
+    const bool narrow = size_of(passes::storage_of(job_.graph[staged_->value]).dtype) == 2;
+    emitter_.body.line("if ({}) store(staged + ({}), {});", inside,
+                       source_.index(variable("row", s_.rows()) * staged_->pitch + part_ * s_.lanes),
+                       narrow ? "narrow<Operand>(" + wide + ")" : wide);
+  }
+
   void store(const std::vector<const Member*>& members, std::string inside) {
     if (members.empty()) return;
     std::vector<CodeValue> terms;
     for (const Member* member : members) terms.push_back(emitter_.value_of(*member));
     if (s_.team > 1) inside += inside.empty() ? "team.active" : " && team.active";
+    if (staged_) {
+      for (size_t i = 0; i < members.size(); ++i) {
+        if (members[i]->value == staged_->value) stage(terms[i], inside);
+      }
+      inside += " && blockIdx.x == 0";
+    }
     if (!inside.empty()) emitter_.open("if (" + inside + ") {");
     for (size_t i = 0; i < members.size(); ++i) emitter_.store_for_later_check(*members[i], terms[i]);
     if (!inside.empty()) emitter_.close();
@@ -171,6 +198,8 @@ class RowWriter {
   const Job& job_;
   Source& source_;
   const RowSchedule& s_;
+  std::optional<StagedRows> staged_;
+  Expr part_;  // The part of the row that is being visited.
   Emitter emitter_;
   bool resident_ = false;
   std::vector<Expr> positions_;  // The parts that a thread takes, if it keeps them in registers.
@@ -187,12 +216,7 @@ std::string label_of(const Job& job, const RowSchedule& s) {
 
 Candidate write(const Job& job, const RowSchedule& s) {
   Source source(job);
-  source.constant("kTeam", s.team);
-  source.constant("kRows", s.rows_per_block);
-  source.flag("kRowsFastest", !s.lanes_in_columns);
-  source.flag("kBackwards", runs_backwards(job));
-  source.config.line("INGOT_INLINE static Index rows(const Args& args) {{ return {}; }}", source.index(s.rows()));
-  RowWriter(job, source, s).write();
+  write_row_config(job, source, s);
 
   Launch launch{.label = label_of(job, s), .grid = {ceildiv(s.rows(), s.rows_per_block), 1, 1}};
   if (!job.on_gpu()) return source.finish("cpu/rows.h", "rows<Config>(args, first, end)", launch);
@@ -202,6 +226,24 @@ Candidate write(const Job& job, const RowSchedule& s) {
 }
 
 }  // namespace
+
+bool writes_in_row_order(const Job& job, const RowSchedule& s, ir::Value value) {
+  const auto member = std::ranges::find(job.group.members, value, &Member::value);
+  if (member == job.group.members.end() || member->upsampled || !s.lanes_in_columns || s.lanes == 1) return false;
+  const Expr part = variable("part", s.parts());
+  const Expr lane = variable("lane", s.lanes);
+  const passes::Access element{value, passes::at_coordinates(member->at, point_of(job, s, part, lane))};
+  return passes::storage_offset(job.graph, element) == (variable("row", s.rows()) * s.parts() + part) * s.lanes + lane;
+}
+
+void write_row_config(const Job& job, Source& source, const RowSchedule& s, std::optional<StagedRows> staged) {
+  source.constant("kTeam", s.team);
+  source.constant("kRows", s.rows_per_block);
+  source.flag("kRowsFastest", !s.lanes_in_columns);
+  source.flag("kBackwards", runs_backwards(job));
+  source.config.line("INGOT_INLINE static Index rows(const Args& args) {{ return {}; }}", source.index(s.rows()));
+  RowWriter(job, source, s, staged).write();
+}
 
 std::vector<Candidate> generate_rows(const Job& job, size_t most) {
   std::vector<Candidate> candidates;

@@ -211,7 +211,7 @@ void Source::write_prefetches() {
     const Operand operand = operands_[position];
     if (operand.role == Operand::Role::read) prefetch(operand.value, kMostOwnBytes);
   }
-  if (!job.anchor().is<ir::Gemm>()) return;
+  if (!job.anchor().is<ir::Gemm>() || !prefetches_next_weights) return;
   const std::span<const Group> later(&job.group + 1, job.fusion.groups.data() + job.fusion.groups.size());
   const auto next =
       std::ranges::find_if(later, [&](const Group& group) { return job.graph[group.anchor()].is<ir::Gemm>(); });

@@ -52,6 +52,10 @@ class Source {
   // Adds a function of `args` that returns a size.
   void size(std::string_view name, const Expr& value);
 
+  // A short Gemm starts by prefetching the next one's weights, unless it is bound by memory itself, and its own would
+  // be delayed.
+  bool prefetches_next_weights = true;
+
   // `call` runs the template, and may use `args`. On a GPU it may also use `block`, the block's number in the launch's
   // grid, and it must if that grid depends on a size on the device. `blocks_per_sm` goes into __launch_bounds__, and so
   // limits the registers.

@@ -7,7 +7,7 @@
 
 namespace ingot::codegen {
 
-Candidate generate_update(const Job& job) {
+Expr write_update(const Job& job, Source& source) {
   const ir::Node& node = job.anchor();
   const Member& member = job.group.members[0];
   Shape vectors = job.group.domain;
@@ -15,7 +15,6 @@ Candidate generate_update(const Job& job) {
   while (lanes > 1 && !provably_multiple(vectors.back(), lanes)) lanes /= 2;
   if (lanes > 1) vectors.back() = floordiv(vectors.back(), lanes);
 
-  Source source(job);
   Emitter emitter(job, source, lanes);
   std::vector<Expr> point = ir::unflatten(variable("item", product(vectors)), vectors);
   if (lanes > 1) point.back() = point.back() * lanes + emitter.lane();
@@ -31,7 +30,13 @@ Candidate generate_update(const Job& job) {
   source.config.line("INGOT_INLINE static void run(const Args& args, Index item) {");
   source.config.append(emitter.body);
   source.config.line("}");
-  return finish_items(job, source, "update", product(vectors), job.on_gpu() ? 128 : 4096);
+  return product(vectors);
+}
+
+Candidate generate_update(const Job& job) {
+  Source source(job);
+  const Expr count = write_update(job, source);
+  return finish_items(job, source, "update", count, job.on_gpu() ? 128 : 4096);
 }
 
 }  // namespace ingot::codegen

@@ -61,7 +61,7 @@ Expr flops_of(const Job& job) {
   if (attention == nullptr) return operations_of(job);
   const Shape& keys = job.graph[node.operands[ir::Attention::kKey]].shape;
   const Expr scores = product(std::span(node.shape).first(3)) * keys[2];
-  return (attention->causal ? 1 : 2) * scores * (keys[3] + node.shape[3]);
+  return (attention->causal ? 1 : 2) * scores * (keys[3] + job.graph[node.operands[ir::Attention::kValue]].shape[3]);
 }
 
 Workload::Unit unit_of(const Job& job) {
@@ -84,7 +84,14 @@ size_t nodes_in(const Expr& expr) {
 std::optional<Workload> workload_of(const Job& job) {
   // A sparse GEMM's work depends on the data, which decides how many of its sources are missing.
   if (ir::is_sparse_gemm(job.anchor())) return std::nullopt;
-  const Workload workload{bytes_of(job), flops_of(job), unit_of(job)};
+  // So does a bounded attention's, since the mask decides how many of its keys are read.
+  if (const auto* attention = job.anchor().as<ir::Attention>(); attention != nullptr && attention->bounded)
+    return std::nullopt;
+  Workload workload{bytes_of(job), flops_of(job), unit_of(job)};
+  for (const Group* other : job.bundled) {
+    workload.bytes = workload.bytes + bytes_of(job.of(*other));
+    workload.flops = workload.flops + flops_of(job.of(*other));
+  }
   if (nodes_in(workload.bytes) + nodes_in(workload.flops) > kMostExprNodes) return std::nullopt;
   return workload;
 }

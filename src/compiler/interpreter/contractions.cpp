@@ -175,10 +175,11 @@ Tensor rows_side_by_side(const Tensor& rows, const Tensor& sources) {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-void softmax_or_zeros(std::span<double> row) {
+// Turns scores into exp(score - peak), or into zeros if all are hidden. Returns the peak and the sum.
+std::pair<double, double> exponentiate(std::span<double> row) {
   if (std::ranges::all_of(row, [](double score) { return score == kHidden; })) {
     std::ranges::fill(row, 0.0);
-    return;
+    return {kHidden, 0};
   }
   const double peak = std::ranges::max(row);
   double total = 0;
@@ -186,7 +187,31 @@ void softmax_or_zeros(std::span<double> row) {
     score = std::exp(score - peak);
     total += score;
   }
-  for (double& score : row) score /= total;
+  return {peak, total};
+}
+
+// The scores [S, T] of one query head, with the hidden ones at minus infinity.
+std::vector<double> scores_of(const ir::Attention& attention, std::span<const Tensor> operands, int64_t head,
+                              std::vector<double> products) {
+  using enum ir::Attention::Operand;
+  const int64_t queries = operands[kQuery].dims()[2];
+  const int64_t keys = operands[kKey].dims()[2];
+  std::vector<double> bias(queries * keys);
+  if (attention.biased) load<double>(operands[kBias], head * queries * keys, bias);
+  for (int64_t s = 0; s < queries; ++s) {
+    const auto bound = [&](size_t operand) { return operands[operand].values<int32_t>()[head * queries + s]; };
+    const int64_t first = attention.bounded ? bound(kLeading) : 0;
+    const int64_t end = attention.bounded ? keys - bound(kTrailing) : keys;
+    const bool biased = !attention.bounded || bound(kNonzero) > 0;
+    for (int64_t t = 0; t < keys; ++t) {
+      double& score = products[s * keys + t];
+      score *= attention.scale;
+      if (attention.cap != 0) score = attention.cap * std::tanh(score / attention.cap);
+      if (biased) score += bias[s * keys + t];
+      if (t < first || t >= end || (attention.causal && t > s)) score = kHidden;
+    }
+  }
+  return products;
 }
 
 }  // namespace
@@ -219,9 +244,10 @@ Tensor evaluate_gemm(const ir::Gemm& gemm, std::span<const Tensor> operands, DTy
 }
 
 Tensor evaluate_attention(const ir::Attention& attention, std::span<const Tensor> operands, const Dims& dims) {
-  Tensor result(operands[ir::Attention::kQuery].dtype(), dims);
+  Tensor result(attention.split ? DType::f32 : operands[ir::Attention::kQuery].dtype(), dims);
   const int64_t queries = dims[2];
-  const int64_t width = dims[3];
+  const int64_t splits = attention.split ? dims[3] : 1;
+  const int64_t width = operands[ir::Attention::kValue].dims()[3];
   const int64_t keys = operands[ir::Attention::kKey].dims()[2];
   const int64_t head_dim = operands[ir::Attention::kKey].dims()[3];
   const int64_t sharing = dims[1] / operands[ir::Attention::kKey].dims()[1];
@@ -229,22 +255,26 @@ Tensor evaluate_attention(const ir::Attention& attention, std::span<const Tensor
   const std::vector<double> k = load_all<double>(operands[ir::Attention::kKey]);
   const std::vector<double> v = load_all<double>(operands[ir::Attention::kValue]);
   std::vector<double> transposed(head_dim * keys);
-  std::vector<double> bias(queries * keys);
   for (int64_t head = 0; head < dims[0] * dims[1]; ++head) {
     const int64_t key_head = head / sharing;
     for (int64_t i = 0; i < head_dim * keys; ++i) transposed[i] = k[(key_head * keys + i % keys) * head_dim + i / keys];
-    if (attention.biased) load<double>(operands[ir::Attention::kBias], head * queries * keys, bias);
-    std::vector<double> scores =
-        multiply(q.data() + head * queries * head_dim, transposed.data(), queries, head_dim, keys);
-    for (int64_t s = 0; s < queries; ++s) {
-      const auto row = std::span(scores).subspan(s * keys, keys);
+    const std::vector<double> scores =
+        scores_of(attention, operands, head,
+                  multiply(q.data() + head * queries * head_dim, transposed.data(), queries, head_dim, keys));
+    std::vector<double> weights(keys);
+    for (int64_t row = 0; row < queries * splits; ++row) {
       for (int64_t t = 0; t < keys; ++t) {
-        row[t] = attention.causal && t > s ? kHidden : row[t] * attention.scale + bias[s * keys + t];
+        weights[t] = t / ir::Attention::kSplitRun % splits == row % splits ? scores[row / splits * keys + t] : kHidden;
       }
-      softmax_or_zeros(row);
+      const auto [peak, total] = exponentiate(weights);
+      std::vector<double> sums = multiply(weights.data(), v.data() + key_head * keys * width, 1, keys, width);
+      if (attention.split) {
+        for (const double statistic : {peak, total}) sums.insert(sums.end(), ir::Attention::kStatisticWidth, statistic);
+      } else if (total != 0) {
+        for (double& sum : sums) sum /= total;
+      }
+      store<double>(result, (head * queries * splits + row) * dims.back(), sums);
     }
-    const double* values = v.data() + key_head * keys * width;
-    store<double>(result, head * queries * width, multiply(scores.data(), values, queries, keys, width));
   }
   return result;
 }

@@ -107,6 +107,7 @@ Value data_of_gemm(Builder& b, const Node& gemm) {
 
 Value decompose_attention(Builder& b, const Node& node, const Attention& attention, std::vector<Value> operands) {
   constexpr double kHidden = -std::numeric_limits<double>::infinity();
+  INGOT_CHECK(!attention.bounded && !attention.split);  // Only an attention that has a kernel gets these.
   const DType wide = arithmetic_dtype(node.dtype);
   for (Value& operand : operands) operand = b.cast(operand, wide);
   const Shape q = b.shape(operands[Attention::kQuery]);
@@ -118,6 +119,10 @@ Value decompose_attention(Builder& b, const Node& node, const Attention& attenti
   const Value queries = b.reshape(operands[Attention::kQuery], {q[0], k[1], rows, q[3]});
   Value scores = b.reshape(b.matmul(queries, b.transpose(operands[Attention::kKey], {0, 1, 3, 2})), scores_shape);
   scores = b.mul(scores, b.scalar(wide, attention.scale));
+  if (attention.cap != 0) {
+    const Value cap = b.scalar(wide, attention.cap);
+    scores = b.mul(b.map(MapOp::tanh, {b.div(scores, cap)}), cap);
+  }
   if (attention.biased) scores = b.add(scores, operands[Attention::kBias]);
   if (attention.causal) {
     const Value ahead = b.index({q[2], k[2]}, coordinate(1, k[2]) - coordinate(0, q[2]));

@@ -371,7 +371,7 @@ class Rules {
   }
 
   Type operator()(const Attention& attention) const {
-    expect_operands(attention.biased ? 4 : 3);
+    expect_operands(attention.bounded ? 7 : (attention.biased ? 4 : 3));
     const Shape& q = operand(0).shape;
     const Shape& k = operand(1).shape;
     const Shape& v = operand(2).shape;
@@ -389,9 +389,15 @@ class Rules {
     }
     const DType dtype = common_dtype(0, 3);
     for (size_t i = 0; i < count(); ++i) {
-      if (!is_float(operand(i).dtype)) fail("attention is not defined for {}", name_of(operand(i).dtype));
+      if (i < Attention::kLeading) {
+        if (!is_float(operand(i).dtype)) fail("attention is not defined for {}", name_of(operand(i).dtype));
+      } else if (operand(i).dtype != DType::i32 || operand(i).shape != Shape{q[0], q[1], q[2], 1}) {
+        fail("an attention's bounds must be one int32 for each query, but are {}", to_string(operand(i).shape));
+      }
     }
-    return {dtype, {q[0], q[1], q[2], v[3]}};
+    if (!attention.split) return {dtype, {q[0], q[1], q[2], v[3]}};
+    if (node_.rank() != 5) fail("a split attention has 5 axes, but this is {}", to_string(node_.shape));
+    return {DType::f32, {q[0], q[1], q[2], node_.shape[3], v[3] + 2 * Attention::kStatisticWidth}};
   }
 
   Type operator()(const Gemm& gemm) const {

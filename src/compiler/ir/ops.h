@@ -305,10 +305,23 @@ struct Conv {
 // head h uses key head h / (H / G), as in grouped-query attention. A row whose scores are all minus infinity gives
 // zeros.
 struct Attention {
-  enum Operand : uint8_t { kQuery, kKey, kValue, kBias };
+  enum Operand : uint8_t { kQuery, kKey, kValue, kBias, kLeading, kTrailing, kNonzero };
+  // With split-KV, the keys are dealt out to the splits in runs of this many.
+  static constexpr int64_t kSplitRun = 16;
+  // A split's result has each of its two statistics this many times, so that they are read in vectors like its sums.
+  static constexpr int64_t kStatisticWidth = 8;
+
   double scale = 1;
   bool causal = false;  // Query s sees only the keys t <= s.
   bool biased = false;  // It has the operand kBias.
+  double cap = 0;       // A soft cap. Unless it is 0, a scaled score x becomes cap * tanh(x / cap) before the bias.
+  // It has three int32 operands [B, H, S, 1] after the bias. A query doesn't see its first kLeading keys and its last
+  // kTrailing. Unless kNonzero is positive, the bias of the keys between them counts as zero.
+  bool bounded = false;
+  // Split-KV. The result is float32 [B, H, S, P, E + 2 kStatisticWidth], where split p takes the keys t for which
+  // t / kSplitRun % P is p. With m as the largest of its scores, its row holds the sum of exp(score - m) V, then m, and
+  // then the sum of exp(score - m).
+  bool split = false;
 };
 
 // Takes features [S, C], weights [O, T, C] and int32 sources [T, M], and gives [M, O]. Row m is the sum over the taps t

@@ -129,8 +129,10 @@ std::string to_string(const Op& op) {
           },
           [](const SparseConv&) { return std::string("sparse conv"); },
           [](const Attention& attention) {
-            return strformat("attention scale {}{}{}", attention.scale, attention.causal ? " causal" : "",
-                             attention.biased ? " biased" : "");
+            return strformat("attention scale {}{}{}{}{}{}", attention.scale, attention.causal ? " causal" : "",
+                             attention.biased ? " biased" : "",
+                             attention.cap != 0 ? strformat(" cap {}", attention.cap) : "",
+                             attention.bounded ? " bounded" : "", attention.split ? " split" : "");
           },
           [](const Gemm& gemm) {
             return "gemm" + text_of(gemm.window) + (gemm.interleaved ? " interleaved" : "") +

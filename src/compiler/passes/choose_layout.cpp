@@ -57,7 +57,7 @@ class LayoutChooser {
     if (const auto* gemm = node.as<ir::Gemm>(); gemm != nullptr && !gemm->window.empty()) {
       std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
     }
-    if (node.is<ir::Attention>()) return {0, 2, 1, 3};
+    if (node.is<ir::Attention>()) std::swap(order[1], order[2]);
     const bool follows = node.is<ir::Reduce>() || node.is<ir::Concat>() || node.is<ir::Map>();
     if (!follows || is_map(node, ir::MapOp::copy)) return order;
 

@@ -71,8 +71,9 @@ std::vector<bool> find_approximate(const ir::Graph& graph) {
       continue;
     }
     // A row's statistics may be far larger than its elements, and take little memory, so they stay exact.
-    const bool statistic =
-        summands[approximate.size()] || (node.is<ir::Reduce>() && !reduces_windows(graph, node)) || node.is<ir::Scan>();
+    const bool partial = node.is<ir::Attention>() && node.as<ir::Attention>()->split;
+    const bool statistic = partial || summands[approximate.size()] ||
+                           (node.is<ir::Reduce>() && !reduces_windows(graph, node)) || node.is<ir::Scan>();
     const bool descends = node.is<ir::Gemm>() || node.is<ir::Attention>() || is_embedding(graph, constants, node) ||
                           std::ranges::any_of(node.operands, [&](Value x) -> bool { return approximate[x]; });
     approximate.push_back(is_float(node.dtype) && descends && !statistic);

@@ -16,6 +16,8 @@ constexpr int64_t kLeastGroupChannels = 8;
 // A matrix-vector product with up to this many weights is a short reduction, which starts sooner than a tiled kernel
 // and needs no padding.
 constexpr int64_t kMostRowWeights = 1 << 16;
+// The shared memory that FlashAttention's smallest tiling takes for heads of 256.
+constexpr int kWideHeadBytes = 99 << 10;
 
 constexpr std::array kNarrowestFirst{Precision::int8, Precision::fp8,  Precision::fp16,
                                      Precision::bf16, Precision::tf32, Precision::fp32};
@@ -104,13 +106,30 @@ Expr Formats::column_tile(const GemmFormat& format, const Expr& columns) const {
 }
 
 bool Formats::has_fused_attention(const ir::Graph& graph, const ir::Node& attention) const {
-  const DType operand = narrowed(attention);
-  const auto fits = [](const Expr& width) {
-    return width.is_constant() && width.value() > 0 && width.value() % 8 == 0 && width.value() <= 128;
+  const bool gpu = target.backend == Backend::cuda;
+  const int64_t widest =
+      !gpu || target.shared_bytes_per_block >= kWideHeadBytes || has_few_queries(graph, attention) ? 256 : 128;
+  const auto fits = [&](const Expr& width) {
+    return width.is_constant() && width.value() > 0 && (!gpu || width.value() % 8 == 0) && width.value() <= widest;
   };
   const Shape& keys = graph[attention.operands[ir::Attention::kKey]].shape;
-  return size_of(operand) == 2 && tensor_cores_take(attention) && fits(keys[3]) && fits(attention.shape[3]) &&
-         keys[2].lowest() > 0 && !is_on_device(graph.dimensions, product(attention.shape) + product(keys));
+  const bool has_kernel =
+      gpu ? size_of(narrowed(attention)) == 2 && tensor_cores_take(attention) : attention.dtype != DType::f64;
+  return has_kernel && fits(keys[3]) && fits(attention.shape[3]) && keys[2].lowest() > 0 &&
+         !is_on_device(graph.dimensions, product(attention.shape) + product(keys));
+}
+
+DType Formats::attention_operand(const ir::Graph& graph, const ir::Node& attention) const {
+  return narrowed({.dtype = graph[attention.operands[ir::Attention::kQuery]].dtype, .origins = attention.origins});
+}
+
+bool Formats::has_few_queries(const ir::Graph& graph, const ir::Node& attention) const {
+  const int64_t queries = attention.shape[2].highest();
+  const int64_t heads = (attention.shape[0] * attention.shape[1]).highest();
+  const int64_t keys = graph[attention.operands[ir::Attention::kKey]].shape[2].highest();
+  // FlashAttention's tile of 64 queries would be nearly empty, or its one block for each head would leave most SMs idle
+  // for many steps.
+  return (queries <= 8 && keys > 32) || (queries <= 64 && 4 * heads <= target.multiprocessors && keys >= 512);
 }
 
 }  // namespace ingot::passes

@@ -39,6 +39,10 @@ struct Formats {
 
   bool has_tensor_cores(Precision of) const;
   bool has_fused_attention(const ir::Graph& graph, const ir::Node& attention) const;
+  // The type in which an Attention's kernel takes its queries, keys and values.
+  DType attention_operand(const ir::Graph& graph, const ir::Node& attention) const;
+  // Whether an Attention that has a kernel on a GPU is one for the decoding kernel, and not for FlashAttention's.
+  bool has_few_queries(const ir::Graph& graph, const ir::Node& attention) const;
 
  private:
   bool tensor_cores_take(const ir::Node& node) const;

@@ -39,8 +39,10 @@ std::optional<OperandNeeds> needs_of(const ir::Graph& graph, const ir::Node& nod
     return OperandNeeds{operand == ir::kData ? Layout::strided_rows : Layout::own_copy, format.operand,
                         format.channel_multiple};
   }
-  if (node.is<ir::Attention>() && operand != ir::Attention::kBias)
-    return OperandNeeds{Layout::rows, formats.narrowed(node), 8};
+  if (node.is<ir::Attention>() && operand < ir::Attention::kBias) {
+    const int multiple = formats.target.backend == Backend::cuda ? 8 : 1;
+    return OperandNeeds{Layout::rows, formats.attention_operand(graph, node), multiple, true};
+  }
   // Keys and the sources of a sparse Gemm are integers behind a bare pointer.
   if (node.is<ir::Gemm>() || node.is<ir::Table>() || node.is<ir::Compact>() ||
       (node.is<ir::Find>() && operand != ir::Find::kWanted)) {

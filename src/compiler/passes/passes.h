@@ -16,8 +16,8 @@ ir::Graph simplify(const ir::Graph& graph);
 // elements, and their readers then read the state. Any other next value is written whole.
 ir::Graph update_in_place(const ir::Graph& graph);
 
-// Turns softmax(Q K^T + bias) V, spelled in primitives, into Attention where there is a kernel for it, and a
-// constant causal mask into Attention's flag.
+// Turns softmax(Q K^T + bias) V, spelled in primitives, into Attention where there is a kernel for it, a
+// constant causal mask into Attention's flag, and repeated key heads into grouped ones.
 ir::Graph recognize_attention(const ir::Graph& graph, const Formats& formats);
 
 // Turns a matmul of dequantised operands into a matmul of the quantised values, whose accumulators are then scaled.
@@ -34,7 +34,16 @@ ir::Graph merge_sibling_matmuls(const ir::Graph& graph, const Formats& formats, 
 // Decomposes the composites that the target has no kernel for, or that are too thin to gain from one.
 ir::Graph decompose_unsupported(const ir::Graph& graph, const Formats& formats);
 
-// Splits a reduction into two kernels where it has too few results to fill a GPU, as a global pooling may.
+// Gives each query of a masked Attention the bounds of the keys that it can see, so that kernels skip the others. A
+// reduction finds them in the mask, once for all the layers that share it.
+ir::Graph bound_attention(const ir::Graph& graph, const Formats& formats);
+
+// Split-KV (flash-decoding). Where an Attention has too few queries to fill a GPU, divides its keys among more blocks,
+// and combines their partial results in a second kernel.
+ir::Graph split_attention(const ir::Graph& graph, const Formats& formats);
+
+// Splits a reduction into two kernels where it has too few results to fill a GPU, as a global pooling or an
+// ArgMax over a vocabulary may.
 ir::Graph split_long_reductions(const ir::Graph& graph, const Formats& formats);
 
 // Uses space-to-depth to turn a convolution over very few channels into one that fills the tensor cores' K.

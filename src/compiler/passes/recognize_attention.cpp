@@ -23,19 +23,21 @@ class Matcher {
 
   std::optional<Value> match(const ir::Node& matmul) {
     origins_ = matmul.origins;
-    const std::optional<Value> scores = softmax_operand(without_nan_guard(matmul.operands[ir::kData]));
+    const std::optional<Value> scores = softmax_operand(without_casts(without_nan_guard(matmul.operands[ir::kData])));
     if (!scores || graph_[*scores].rank() < 3) return std::nullopt;
     const std::optional<Value> first = peel_scores(*scores);
     if (!first || graph_[*first].shape != graph_[*scores].shape) return std::nullopt;
 
     const Value q = without_factor(operand(*first, 0));
     const Value k = without_factor(operand(*first, 1));
+    if (b_.dtype(q) != matmul.dtype) return std::nullopt;
     b_.set_origins(origins_);
     std::optional<Value> bias;
-    for (const Value term : biases_) bias = bias ? b_.add(*bias, term) : term;
+    for (const Value term : biases_) bias = bias ? b_.add(*bias, b_.cast(term, b_.dtype(*bias))) : term;
     if (bias) bias = as_heads(*bias);
     const Value keys = b_.transpose(as_heads(k), {0, 1, 3, 2});
-    return b_.attention(as_heads(q), keys, as_heads(matmul.operands[ir::kWeights]), bias, {scale_});
+    return b_.attention(as_heads(q), keys, as_heads(matmul.operands[ir::kWeights]), bias,
+                        {.scale = scale_, .cap = cap_});
   }
 
  private:
@@ -56,6 +58,12 @@ class Matcher {
     const Shape shape = b_.shape(x);
     const auto heads = shape.end() - 3;
     return b_.reshape(x, {product({shape.begin(), heads}), heads[0], heads[1], heads[2]});
+  }
+
+  // A 16-bit model takes its softmax in float32, as Attention does.
+  Value without_casts(Value value) {
+    while (is(value, MapOp::cast) && is_float(graph_[graph_[value].operands[0]].dtype)) value = operand(value, 0);
+    return value;
   }
 
   // select(isnan(p), 0, p) gives a fully masked row zeros, which Attention does by itself.
@@ -103,14 +111,15 @@ class Matcher {
     return value;
   }
 
-  bool leads_to_matmul(Value value, int depth = 4) const {
+  bool leads_to_matmul(Value value, int depth = 7) const {
     if (graph_[value].is<ir::MatMul>()) return true;
     if (depth == 0 || !graph_[value].is<ir::Map>()) return false;
     return std::ranges::any_of(graph_[value].operands, [&](Value x) { return leads_to_matmul(x, depth - 1); });
   }
 
-  // Peels off the biases and masks, and then the scale, and returns the matmul under them.
+  // Peels off the biases and masks, then the soft cap and the scale, and returns the matmul under them.
   std::optional<Value> peel_scores(Value value) {
+    value = without_casts(value);
     while (is(value, MapOp::add) || is(value, MapOp::select)) {
       std::vector<Value> x = graph_[value].operands;
       const int inner = static_cast<int>(x.size()) - (leads_to_matmul(x.end()[-2]) ? 2 : 1);
@@ -121,9 +130,14 @@ class Matcher {
         x[inner] = b_.scalar_like(value, 0);
         biases_.push_back(b_.map(MapOp::select, x));
       }
-      value = operand(value, inner);
+      value = without_casts(operand(value, inner));
     }
     value = without_factor(value);
+    if (is(value, MapOp::tanh)) {
+      // c tanh(f x) is a cap of c on the scale c f, and the scale already holds c.
+      cap_ = scale_;
+      value = without_factor(operand(value, 0));
+    }
     if (!graph_[value].is<ir::MatMul>()) return std::nullopt;
     return value;
   }
@@ -133,6 +147,7 @@ class Matcher {
   std::vector<int> origins_;
   std::vector<Value> biases_;
   double scale_ = 1;
+  double cap_ = 0;
 };
 
 // Whether a bias is a constant that hides exactly the keys after each query.
@@ -159,7 +174,39 @@ ir::Graph recognize_causal_masks(const ir::Graph& graph) {
     if (!node.is<ir::Attention>() || !node.as<ir::Attention>()->biased) return std::nullopt;
     if (!causal.contains(x[kBias])) causal[x[kBias]] = is_causal_mask(b, constants, x[kBias]);
     if (!causal[x[kBias]]) return std::nullopt;
-    return b.attention(x[kQuery], x[kKey], x[kValue], {}, {node.as<ir::Attention>()->scale, true});
+    ir::Attention attention = *node.as<ir::Attention>();
+    attention.causal = true;
+    return b.attention(x[kQuery], x[kKey], x[kValue], {}, attention);
+  });
+}
+
+// If each run of `repeats` heads of x [B, H, T, D] is one head over again, returns the distinct heads.
+std::optional<Value> without_repeats(ir::Builder& b, Value x, int64_t repeats) {
+  Shape shape = b.shape(x);
+  shape[1] = floordiv(shape[1], repeats);
+  std::vector<Expr> at = ir::coordinates(shape);
+  at[1] = at[1] * repeats + ir::coordinate(4, repeats);
+  const Access access = look_through_views(b.graph(), {x, at});
+  if (uses_axis(access.at, 4)) return std::nullopt;
+  return b.view(access.value, shape, access.at);
+}
+
+// A model with grouped-query attention often repeats each key head for the query heads that share it.
+ir::Graph recognize_grouped_heads(const ir::Graph& graph) {
+  return rewrite(graph, [&](ir::Builder& b, ir::Node node, Value /*old*/) -> std::optional<Value> {
+    using enum ir::Attention::Operand;
+    if (!node.is<ir::Attention>()) return std::nullopt;
+    const Expr heads = b.shape(node.operands[kKey])[1];
+    for (int64_t repeats = heads.is_constant() ? heads.value() : 1; repeats > 1; --repeats) {
+      if (!provably_multiple(heads, repeats)) continue;
+      const std::optional<Value> keys = without_repeats(b, node.operands[kKey], repeats);
+      const std::optional<Value> values = keys ? without_repeats(b, node.operands[kValue], repeats) : std::nullopt;
+      if (!keys || !values) continue;
+      node.operands[kKey] = *keys;
+      node.operands[kValue] = *values;
+      return b.add_node(std::move(node.op), std::move(node.operands), node.dtype, std::move(node.shape));
+    }
+    return std::nullopt;
   });
 }
 
@@ -173,7 +220,7 @@ ir::Graph recognize_attention(const ir::Graph& graph, const Formats& formats) {
         if (!attention || !formats.has_fused_attention(b.graph(), b.graph()[*attention])) return std::nullopt;
         return b.reshape(*attention, node.shape);
       });
-  return recognize_causal_masks(fused);
+  return recognize_grouped_heads(recognize_causal_masks(fused));
 }
 
 }  // namespace ingot::passes

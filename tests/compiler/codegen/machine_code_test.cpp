@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "base/process.h"
+#include "compiler/codegen/decoder_layers.h"
 #include "compiler/codegen/harness.h"
 #include "compiler/codegen/sparse_layers.h"
 #include "compiler/toolchain/stall_repair.h"
@@ -146,6 +147,34 @@ TEST(OrderedMachineCode, WaitsFirstAndUsesNoAtomics) {
       for (const char* banned : {" ATOM", " RED.", " STL"}) EXPECT_EQ(code.find(banned), std::string::npos) << banned;
       if (launch.dependent) check_dependent_launch(code);
     }
+  }
+}
+
+TEST(DecodingMachineCode, WaitsFirstAndUsesNoAtomics) {
+  for (const char* spec : {"sm75", "sm87", "sm90"}) {
+    SCOPED_TRACE(spec);
+    Model m;
+    const Expr batch = m.dimension("batch", 1, 1, 4);
+    const Value cache = m.input({batch, 1, 4096, 256});
+    const Value bias = window_mask(m, m.input({batch}, DType::i64), 1, 4096, 1000);
+    const Value mixed = m.b.attention(m.input({batch, 2, 1, 256}), cache, cache, bias, {0.06});
+    m.output(gated_layer(m, m.merge_heads(mixed), 256));
+    Reporter silent;
+    const Target target = parse_target(spec);
+    const Plan plan = compile(m.graph, {.target = target, .precision = Precision::fp16, .tune = false}, silent);
+    std::vector<std::string> on_tensor_cores;
+    for (const Launch& launch : plan.main().launches) {
+      SCOPED_TRACE(launch.label);
+      const std::string code = disassemble(plan.kernels[launch.kernel]);
+      for (const char* banned : {" ATOM", " RED.", " STL"}) EXPECT_EQ(code.find(banned), std::string::npos) << banned;
+      EXPECT_LE(launch.shared_bytes, target.shared_bytes_per_block);
+      if (launch.dependent) check_dependent_launch(code);
+      if (code.find(" HMMA.") != std::string::npos) on_tensor_cores.push_back(launch.label);
+    }
+    ASSERT_EQ(on_tensor_cores.size(), 4U);
+    EXPECT_TRUE(on_tensor_cores[0].ends_with("decode split-KV"));
+    EXPECT_TRUE(on_tensor_cores[1].ends_with("after a reduction"));
+    for (const size_t i : {1, 2, 3}) EXPECT_NE(on_tensor_cores[i].find(" gemv "), std::string::npos);
   }
 }
 

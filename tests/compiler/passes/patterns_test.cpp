@@ -44,9 +44,38 @@ TEST(RecognizeAttention, TurnsOnlyAnExactlyCausalMaskIntoTheFlag) {
             "attention scale 0.25 biased(q, k, v, c)");
 }
 
+TEST(RecognizeAttention, TakesInASoftCap) {
+  const std::string capping = R"(
+    %small = div (%scaled, 2)
+    %bent = tanh (%small)
+    %scores = mul (%bent, 2))";
+  EXPECT_EQ(after(passes::recognize_attention, attention_with(capping), formats_for("cpu")),
+            "attention scale 0.25 cap 2(q, k, v)");
+}
+
+TEST(RecognizeAttention, GroupsHeadsOnlyWhereBothKeysAndValuesRepeat) {
+  const auto key_heads = [](const std::string& value_head) {
+    const ir::Graph graph = parse_graph(R"(
+      %q = input : float32[1,12,2,8]
+      %k = input : float32[1,2,5,8]
+      %v = input : float32[1,4,5,8]
+      %keys = view [0,$1/6,$2,$3] (%k) : float32[1,12,5,8]
+      %values = view [0,)" + value_head +
+                                        R"(,$2,$3] (%v) : float32[1,12,5,8]
+      %y = attention scale 0.3 (%q, %keys, %values)
+      output %y)");
+    const ir::Graph grouped = passes::recognize_attention(graph, formats_for("cpu"));
+    checked_outline(graph, grouped);
+    return grouped[grouped[grouped.outputs[0].value].operands[ir::Attention::kKey]].shape[1].value();
+  };
+  EXPECT_EQ(key_heads("$1/6"), 2);
+  EXPECT_EQ(key_heads("$1/3"), 4);
+  EXPECT_EQ(key_heads("$1%4"), 12);
+}
+
 TEST(RecognizeAttention, LeavesWhatTheTargetHasNoKernelFor) {
   const std::string text = attention_with(kCallersMask);
-  EXPECT_EQ(after(passes::recognize_attention, text, formats_for("cpu")), outline(parse_graph(text)));
+  EXPECT_EQ(after(passes::recognize_attention, text, formats_for("sm80", Precision::fp32)), outline(parse_graph(text)));
   EXPECT_EQ(after(passes::recognize_attention, text, formats_for("sm75", Precision::bf16)), outline(parse_graph(text)));
 }
 

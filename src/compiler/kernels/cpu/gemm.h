@@ -10,25 +10,9 @@
 #pragma once
 
 #include "common/epilogue.h"
-#include "cpu/base.h"
+#include "cpu/simd.h"
 
 namespace ingot {
-
-// This is spelled out for each width, because GCC drops a vector_size that depends on a template parameter.
-template <int kWidth>
-struct Simd;
-template <>
-struct Simd<4> {
-  using Type = f32 __attribute__((vector_size(16)));
-};
-template <>
-struct Simd<8> {
-  using Type = f32 __attribute__((vector_size(32)));
-};
-template <>
-struct Simd<16> {
-  using Type = f32 __attribute__((vector_size(64)));
-};
 
 template <class Config>
 class Gemm {
@@ -60,35 +44,7 @@ class Gemm {
   static constexpr int kRun = 256;
   using Register = typename Simd<kWidth>::Type;
 
-  INGOT_INLINE static Register load_register(const T* from) {
-    Register result;
-    if constexpr (kSame<T, f32>) __builtin_memcpy(&result, from, sizeof result);
-#ifdef __F16C__
-    if constexpr (kSame<T, f16>) {
-      asm("vcvtph2ps %1, %0" : "=v"(result) : "m"(*reinterpret_cast<const T(*)[kWidth]>(from)));
-      return result;
-    }
-#endif
-    if constexpr (!kSame<T, f32>) INGOT_LANES(kWidth) result[lane] = widen(from[lane]);
-    return result;
-  }
-
-  INGOT_INLINE static void store_register(f32* to, Register value) { __builtin_memcpy(to, &value, sizeof value); }
-
-  INGOT_INLINE static const f32* as_floats(const T* pixel, int start, int count, f32 (&scratch)[kRun]) {
-    static constexpr f32 kZeros[kRun] = {};
-    if (!pixel) return kZeros;
-    if constexpr (kSame<T, f32>) {
-      return pixel + start;
-    } else {
-      int i = 0;
-      for (; i + kWidth <= count; i += kWidth) {
-        store_register(scratch + i, load_register(pixel + start + i));
-      }
-      for (; i < count; ++i) scratch[i] = widen(pixel[start + i]);
-      return scratch;
-    }
-  }
+  static constexpr f32 kZeros[kRun] = {};
 
   static void microkernel(const Args& args, int group, int first_row, int panel) {
     const int channels = Config::channels(args);
@@ -102,12 +58,13 @@ class Gemm {
         INGOT_UNROLL
         for (int i = 0; i < kRows; ++i) {
           const int row = least<int>(first_row + i, Config::rows(args) - 1);
-          data[i] = as_floats(Config::pixel(args, group, row, tap), start, count, scratch[i]);
+          const T* pixel = Config::pixel(args, group, row, tap);
+          data[i] = pixel ? as_floats<kWidth>(pixel + start, count, scratch[i]) : kZeros;
         }
         for (int k = 0; k < count; ++k, weights += kColumns) {
           Register b[kVectors];
           INGOT_UNROLL
-          for (int j = 0; j < kVectors; ++j) b[j] = load_register(weights + j * kWidth);
+          for (int j = 0; j < kVectors; ++j) b[j] = load_register<kWidth>(weights + j * kWidth);
           INGOT_UNROLL
           for (int i = 0; i < kRows * kVectors; ++i) {
             acc[i / kVectors][i % kVectors] += data[i / kVectors][k] * b[i % kVectors];

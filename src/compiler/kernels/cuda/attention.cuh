@@ -2,22 +2,25 @@
 // once over the keys. An online softmax rescales the accumulators whenever a row's maximum rises, so the scores never
 // leave registers.
 //
-// Config, besides the epilogue's (where a group is one head of one batch item, and a row is a query):
-//   Operand                   f16 or bf16
-//   kWarps, kBlockN           a block takes 16 * kWarps queries, and kBlockN keys at a time
-//   kHeadDim, kValueDim       multiples of 8
-//   kNumStages                2 to double-buffer the keys and values, or 1 if they are all in one tile
-//   kScale, kCausal, keys(args)
-//   query, key and value(args, group, row)     each gives a row's first element
-//   kBiasLanes, bias(args, group, row, chunk)  kBiasLanes is 0 without a bias, and otherwise 1 or 2
+// Config, besides that of common/attention.h:
+//   kWarps, kBlockN  a block takes 16 * kWarps queries, and kBlockN keys at a time
+//   kNumStages       2 to double-buffer the keys and values, or 1 if they are all in one tile
 //
 // `Matmuls` lays tiles out in shared memory and multiplies them. See attention_mma.cuh and attention_wgmma.cuh.
 #pragma once
 
-#include "common/epilogue.h"
+#include "common/attention.h"
 #include "cuda/mma.cuh"
 
 namespace ingot {
+
+// Returns the hull of all the lanes' ranges.
+INGOT_INLINE KeyRange hull_of_warp(KeyRange own) {
+  INGOT_UNROLL
+  for (int mask = 1; mask < 32; mask *= 2)
+    own = hull(own, {exchange(own.first, mask), exchange(own.end, mask), own.biased});
+  return {own.first, own.end, __any_sync(~0U, own.biased) != 0};
+}
 
 template <class Config, class Matmuls>
 class Attention {
@@ -36,7 +39,7 @@ class Attention {
   static constexpr int kHeadDim = Matmuls::kHeadDim;  // These two include padding.
   static constexpr int kValueDim = Matmuls::kValueDim;
   // Without a bias, scaling the scores is free, because the scale joins the factor that turns exp into exp2.
-  static constexpr bool kScaleLate = Config::kBiasLanes == 0 && Config::kScale > 0;
+  static constexpr bool kScaleLate = Config::kBiasLanes == 0 && Config::kCap == 0 && Config::kScale > 0;
 
   // Register 4j + 2h + e belongs to the lane's row h (l / 4 + 8h), at column 8j + 2(l % 4) + e.
   using Scores = f32[kBlockN / 2];
@@ -48,7 +51,6 @@ class Attention {
     first_query_ = (tiles - 1 - (blockIdx.x - group_ * tiles)) * kBlockM;
   }
 
-  INGOT_INLINE static f32 minus_infinity() { return bit_cast<f32>(0xff800000U); }
   INGOT_INLINE int row(int half) const {
     return first_query_ + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * half;
   }
@@ -97,7 +99,31 @@ class Attention {
     }
   }
 
+  // Returns the tiles of keys that any of the block's queries sees, and notes what this lane's own two queries see.
+  INGOT_INLINE KeyRange find_visible_keys() {
+    if constexpr (!Config::kBounded) {
+      return {0, Config::kCausal ? least<int>(Config::keys(args_), first_query_ + kBlockM) : Config::keys(args_), true};
+    }
+    const auto seen_by = [&](int query) {
+      return visible_keys<Config>(args_, group_, least<int>(query, Config::rows(args_) - 1));
+    };
+    INGOT_LANES(2) own_[lane] = seen_by(row(lane));
+    KeyRange all = seen_by(first_query_ + threadIdx.x % 32);
+    INGOT_LANES(kBlockM / 32 - 1) all = hull(all, seen_by(first_query_ + 32 * (lane + 1) + threadIdx.x % 32));
+    all = hull_of_warp(all);
+    // The first tile is loaded in any case.
+    return all.first < all.end ? KeyRange{all.first / kBlockN * kBlockN, all.end, all.biased} : KeyRange{0, 1, false};
+  }
+
   INGOT_INLINE void hide_unseen_keys(Scores& scores, int first_key) const {
+    if constexpr (Config::kBounded) {
+      if (own_[0].covers(first_key, kBlockN) && own_[1].covers(first_key, kBlockN)) return;
+      INGOT_UNROLL
+      for (int i = 0; i < kBlockN / 2; ++i) {
+        if (!own_[i / 2 % 2].covers(first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2)) scores[i] = minus_infinity();
+      }
+      return;
+    }
     const bool ragged = Config::keys(args_) % kBlockN != 0 && first_key + kBlockN > Config::keys(args_);
     if (!ragged && !(Config::kCausal && first_key + kBlockN - 1 > first_query_)) return;
     INGOT_UNROLL
@@ -164,25 +190,28 @@ class Attention {
   }
 
   INGOT_INLINE void compute() {
-    const int end = Config::kCausal ? least<int>(Config::keys(args_), first_query_ + kBlockM) : Config::keys(args_);
     await_earlier_kernels();
     copy_tile<kBlockM, kHeadDim>(shared_, first_query_, Config::rows(args_), Config::kHeadDim, Config::query);
-    copy_keys(0, 0);
+    const auto [first, end, biased] = find_visible_keys();
+    copy_keys(first, 0);
     mma::commit_copies();
     INGOT_ROLLED
-    for (int first_key = 0, stage = 0; first_key < end; first_key += kBlockN, stage ^= 1) {
-      if (first_key > 0) __syncthreads();  // No warp is still reading the other stage.
+    for (int first_key = first, stage = 0; first_key < end; first_key += kBlockN, stage ^= 1) {
+      if (first_key > first) __syncthreads();  // No warp is still reading the other stage.
       if (Config::kNumStages > 1 && first_key + kBlockN < end) copy_keys(first_key + kBlockN, stage ^ 1);
       mma::commit_copies();
       Scores bias{};
-      if constexpr (Config::kBiasLanes > 0) load_bias(bias, first_key);
+      if constexpr (Config::kBiasLanes > 0) {
+        if (biased) load_bias(bias, first_key);
+      }
       mma::await_copies<1>();
       Matmuls::publish_copies();
       __syncthreads();  // This stage's copies have landed.
 
       Scores scores;
       Matmuls::score(scores, shared_, keys_at(stage));
-      if constexpr (!kScaleLate) INGOT_LANES(kBlockN / 2) scores[lane] = scores[lane] * Config::kScale + bias[lane];
+      if constexpr (!kScaleLate)
+        INGOT_LANES(kBlockN / 2) scores[lane] = scaled_score<Config>(scores[lane], fast::tanh) + bias[lane];
       hide_unseen_keys(scores, first_key);
       exponentiate(scores, 0);
       exponentiate(scores, 1);
@@ -199,6 +228,7 @@ class Attention {
   u32 shared_;
   int group_;
   int first_query_;
+  KeyRange own_[2];  // Only a bounded attention sets these.
   f32 row_max_[2] = {minus_infinity(), minus_infinity()};
   f32 row_sum_[2] = {};  // This lane's part of the row's sum of weights.
   f32 acc_[kValueDim / 2] = {};

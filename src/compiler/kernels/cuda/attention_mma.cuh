@@ -19,9 +19,10 @@ struct WarpMatmuls {
   }
   INGOT_INLINE static void publish_copies() {}
 
-  INGOT_INLINE static void score(f32 (&scores)[kBlockN / 2], u32 queries, u32 keys) {
+  INGOT_INLINE static void score(f32 (&scores)[kBlockN / 2], u32 queries, u32 keys,
+                                 u32 first_query = threadIdx.x / 32 * 16) {
     const u32 lane = threadIdx.x % 32;
-    queries += offset(0, kHeadDim, threadIdx.x / 32 * 16 + lane % 16, lane / 16);
+    queries += offset(0, kHeadDim, first_query + lane % 16, lane / 16);
     keys += offset(0, kHeadDim, lane / 16 * 8 + lane % 8, lane / 8 % 2);
     INGOT_UNROLL
     for (int i = 0; i < kBlockN / 2; ++i) scores[i] = 0;

@@ -1,4 +1,5 @@
 // Attention and rotary position embedding.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -70,14 +71,15 @@ Items attention(Call& c) {
   const bool causal = c.flag("is_causal");
   const DType precision = dtype_of(c.integer("softmax_precision", 1)) == DType::f64 ? DType::f64 : q.dtype();
 
-  // The fused operation (FlashAttention) can't cap its scores or output them, and its causal mask has no offset.
-  const bool fused = cap <= 0 && !c.wants_output(3) && precision == q.dtype() && v.dtype() == q.dtype();
+  // The fused operation (FlashAttention) can't output its scores, and its causal mask has no offset.
+  const bool fused = !c.wants_output(3) && precision == q.dtype() && v.dtype() == q.dtype();
   const bool fused_causal = fused && causal && past == 0;
   const std::optional<Term> bias =
       bias_of(c, q, k.dim(2), causal && !fused_causal ? std::optional(past) : std::nullopt);
   if (fused) {
     const std::optional<ir::Value> addend = bias ? std::optional(bias->value()) : std::nullopt;
-    const Term y = q.with(q.builder().attention(q.value(), k.value(), v.value(), addend, {scale, fused_causal}));
+    const ir::Attention op{.scale = scale, .causal = fused_causal, .cap = std::max(cap, 0.0)};
+    const Term y = q.with(q.builder().attention(q.value(), k.value(), v.value(), addend, op));
     return {merge_heads(c, y), k, v};
   }
 

@@ -1,0 +1,150 @@
+// Generates the kernel for GEMMs of few rows. It has one candidate: the tuner would time it with its weights in L2,
+// where a model that is bound by memory never has them.
+#include "compiler/codegen/gemv.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "compiler/codegen/gemm_problem.h"
+#include "compiler/codegen/generators.h"
+#include "compiler/codegen/rows.h"
+#include "compiler/passes/storage.h"
+
+namespace ingot::codegen {
+namespace {
+
+constexpr int64_t kMostRows = 16;
+// Fewer weights make too few blocks, or too few steps for a block's warps.
+constexpr int64_t kLeastWeightBytes = 256 << 10;
+constexpr int kWarps = 8;
+constexpr int kThreads = 32 * kWarps;
+
+// A block takes half of an SM, so that the next kernel's block can fill its ring meanwhile. The rest is for the system
+// and for a prologue's reductions.
+int64_t shared_room(const Job& job) { return job.target().shared_bytes_per_block / 2 - 4096; }
+
+// The data, where it lies. Its shape is [1, M, K].
+passes::Access data_of(const Job& job) {
+  return passes::look_through_views(job.graph, job.anchor().operands[ir::kData]);
+}
+const Shape& data_shape(const Job& job) { return job.graph[job.anchor().operands[ir::kData]].shape; }
+int element_bytes(const Job& job) { return size_of(job.formats.gemm(job.graph, job.anchor()).operand); }
+
+// The elements between the rows of computed data. One more piece of 16 bytes puts eight rows in different banks.
+int64_t data_pitch(const Job& job) { return data_shape(job)[2].value() + 16 / element_bytes(job); }
+int64_t computed_bytes(const Job& job) { return data_shape(job)[1].highest() * data_pitch(job) * element_bytes(job); }
+
+struct Tiling {
+  int warps_n;
+  int strips;
+
+  int columns() const { return 8 * strips * warps_n; }
+  int warps_k() const { return kWarps / warps_n; }
+};
+
+class Sizes {
+ public:
+  explicit Sizes(const Job& job) : job_(job), tiling_(choose()) {}
+
+  const Tiling& tiling() const { return tiling_; }
+  int64_t blocks() const { return blocks(tiling_); }
+  int64_t num_stages() const { return std::clamp<int64_t>(stages_that_fit(tiling_), 1, turns()); }
+  int64_t shared_bytes() const { return kWarps * num_stages() * stage_bytes(tiling_) + data_bytes(); }
+
+ private:
+  int64_t steps() const { return job_.graph[job_.anchor().operands[ir::kWeights]].shape[2].value(); }
+  int64_t turns() const { return divide_up(steps(), tiling_.warps_k()); }
+  int64_t blocks(const Tiling& t) const { return divide_up(job_.anchor().shape[2].value(), t.columns()); }
+  int64_t data_bytes() const { return job_.prologue != nullptr ? computed_bytes(job_) : 0; }
+  int64_t stage_bytes(const Tiling& t) const {
+    return 128 * (8 * t.strips + (job_.prologue != nullptr ? 0 : data_shape(job_)[1].highest()));
+  }
+  int64_t stages_that_fit(const Tiling& t) const {
+    return (shared_room(job_) - data_bytes()) / (kWarps * stage_bytes(t));
+  }
+
+  // Takes the narrowest blocks of which each SM gets only one, or else the widest whose rings have two stages.
+  Tiling choose() const {
+    Tiling chosen{1, 1};
+    for (const Tiling t : {Tiling{1, 2}, {1, 3}, {1, 4}, {2, 3}, {2, 4}}) {
+      if (blocks(chosen) > job_.target().multiprocessors && stages_that_fit(t) >= 2) chosen = t;
+    }
+    return chosen;
+  }
+
+  const Job& job_;
+  Tiling tiling_;
+};
+
+// The schedule in which a block computes the rows of its prologue, a few at a time.
+RowSchedule prologue_schedule(const Job& prologue) {
+  RowSchedule s = propose_row_schedules(prologue, 1)[0];
+  s.team = kThreads / static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(s.rows().highest(), 1, 8)));
+  while (s.team < kThreads && s.parts().highest() > s.team * kMostResidentSteps) s.team *= 2;
+  s.rows_per_block = kThreads / s.team;
+  return s;
+}
+
+}  // namespace
+
+bool is_gemv(const Job& job) {
+  const ir::Node& node = job.anchor();
+  const auto* gemm = node.as<ir::Gemm>();
+  if (gemm == nullptr || !gemm->interleaved || gemm->sparse || !gemm->window.empty()) return false;
+  const ir::Value weights = node.operands[ir::kWeights];
+  return node.shape[0] == 1 && node.shape[1].highest() <= kMostRows && !job.on_device(node.shape[1]) &&
+         element_bytes(job) > 1 && job.fusion.weight[weights] &&
+         passes::stored_bytes(job.graph, weights) >= kLeastWeightBytes;
+}
+
+bool takes_as_prologue(const Job& job, const Group& before) {
+  if (before.reduced.empty() || !is_gemv(job) || 3 * computed_bytes(job) > shared_room(job)) return false;
+  const passes::Access data = data_of(job);
+  const Shape& shape = data_shape(job);
+  const std::vector<Expr> at = ir::coordinates(shape);
+  if (!provably_multiple(shape[2] * element_bytes(job), 128) ||
+      product(job.graph[data.value].shape) != product(shape) ||
+      passes::storage_offset(job.graph, data) != at[1] * shape[2] + at[2]) {
+    return false;
+  }
+  // Only the first block stores the prologue's results, so the epilogue, which all blocks run, can't read them.
+  for (const ir::Value read : tensors_read_by_epilogue(job.graph, job.fusion, job.group)) {
+    const auto shares_memory = [&](const Member& member) {
+      return passes::base_of(job.graph, member.value) == passes::base_of(job.graph, read);
+    };
+    if (std::ranges::any_of(before.members, shares_memory)) return false;
+  }
+  const Job prologue = job.of(before);
+  const RowSchedule s = prologue_schedule(prologue);
+  return s.rows() == shape[1] && s.parts() * s.lanes == shape[2] && writes_in_row_order(prologue, s, data.value);
+}
+
+Candidate generate_gemv(const GemmProblem& problem) {
+  const Job& job = problem.job;
+  const Sizes sizes(job);
+  const Tiling& tiling = sizes.tiling();
+  Source source = problem.with_pointers();
+  source.constant("kMostRows", problem.result.rows.highest());
+  source.constant("kWarpsN", tiling.warps_n);
+  source.constant("kWarpsK", tiling.warps_k());
+  source.constant("kStrips", tiling.strips);
+  source.constant("kNumStages", sizes.num_stages());
+  source.constant("kDataPitch", job.prologue != nullptr ? data_pitch(job) : 0);
+  if (job.prologue != nullptr) {
+    const Job prologue = job.of(*job.prologue);
+    source.config.line("struct Prologue {");
+    write_row_config(prologue, source, prologue_schedule(prologue), StagedRows{data_of(job).value, data_pitch(job)});
+    source.config.line("};");
+  }
+  source.prefetches_next_weights = false;
+  const std::string kind =
+      strformat("gemv {}{}", tiling.columns(), job.prologue != nullptr ? " after a reduction" : "");
+  return source.finish("cuda/gemv.cuh", "Gemv<Config>::run(args)",
+                       {.label = problem.label(kind),
+                        .grid = {min(problem.result.rows, 1) * sizes.blocks(), 1, 1},
+                        .threads = kThreads,
+                        .shared_bytes = static_cast<int>(sizes.shared_bytes())},
+                       2);
+}
+
+}  // namespace ingot::codegen
