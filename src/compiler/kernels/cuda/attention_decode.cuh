@@ -62,7 +62,7 @@ class DecodeAttention {
   template <int kThreads, int kWidth, int kPaddedWidth, class Row>
   INGOT_INLINE static void copy_rows(u32 to, int count, Row source) {
     constexpr u32 kPieces = kPaddedWidth / 8;
-    INGOT_UNROLL
+    INGOT_UNROLL_SOME
     for (u32 start = 0; start < 16 * kPieces; start += kThreads) {
       const int row = (start + threadIdx.x % kThreads) / kPieces;
       const int piece = (start + threadIdx.x % kThreads) % kPieces;
