@@ -215,12 +215,16 @@ def test_a_compiled_module_has_its_entry_points_as_methods(compiled, device):
         compiled.forget(1)
 
 
-def test_a_compiled_module_starts_from_the_buffers_and_leaves_them_alone():
-    module = Counter()
-    module(torch.tensor(5.0))
+@pytest.mark.parametrize("in_inference_mode", [False, True])
+def test_a_compiled_module_starts_from_the_buffers_and_leaves_them_alone(in_inference_mode):
+    with torch.inference_mode(in_inference_mode):
+        module = Counter()
+        module(torch.tensor(5.0))
+    buffer = module.counts
     compiled = ingot.compile(module, torch.ones(()))
     assert [compiled(torch.tensor(2.0))[0].item() for _ in range(2)] == [7, 9]
-    assert module.counts.unique().tolist() == [5]
+    assert module.counts is buffer
+    assert buffer.unique().tolist() == [5]
 
 
 def test_an_engine_that_drifts_from_torch_is_refused():

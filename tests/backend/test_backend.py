@@ -148,7 +148,8 @@ def test_it_loads_on_first_use_without_torch_and_names_a_missing_installation():
 
 def test_state_goes_on_in_the_engine_for_another_size(device):
     model = parse(
-        "g (float[N] x, float[1] sum) => (float[1] next, float[1] y) { s = ReduceSum(x) next = Add(sum, s) y = Neg(next) }"
+        "g (float[N] x, float[1] sum) => (float[1] next, float[1] y) "
+        "{ s = ReduceSum(x) next = Add(sum, s) y = Neg(next) }"
     )
     onnx.helper.set_model_props(model, {"ingot.state:sum": "", "ingot.update:next": "sum"})
     prepared = backend.prepare(model, device)

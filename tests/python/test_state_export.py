@@ -194,6 +194,17 @@ def test_functions_share_their_weights_and_their_state(tmp_path):
     assert prepared.replay()["length"] == 1
 
 
+def test_a_constant_that_one_function_passes_on_from_another_is_state(tmp_path):
+    methods = {
+        "arm": lambda m: m.set(a=m.a.fill_(1)),
+        "latch": lambda m: m.set(b=m.b.copy_(m.a)),
+        "read": lambda m: m.b + 1,
+    }
+    model = Model({"a": torch.zeros(3), "b": torch.zeros(3)}, **methods)
+    prepared = Prepared(tmp_path, model, dict.fromkeys(methods, ()))
+    assert prepared.replay()["b"].tolist() == [1, 1, 1]
+
+
 def test_functions_and_state_survive_the_rewrites_for_tensorrt(tmp_path):
     prepared = Prepared(tmp_path, Decoder(), {"prefill": ids(2), "reset": (), "decode": ids(1)}, trt_version="8.6")
     assert prepared.model.opset_import[0].version == 17

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops import while_loop
 from torch.nn import functional
 
 from python.exporting import Function, export_module
@@ -93,3 +94,12 @@ def test_a_transformer_takes_a_mask_that_is_not_said_to_be_causal(tmp_path):
 
     exported = export_module(Model(), (random(2, 5, 8), nn.Transformer.generate_square_subsequent_mask(5)), tmp_path)
     exported.check(random(2, 5, 8), random(5, 5))
+
+
+def test_a_loop_may_count_in_a_scalar_and_index_with_it(tmp_path):
+    def total(x, start):
+        return while_loop(lambda i, _: i < 4, lambda i, y: (i + 1, y + x.index_select(0, i[None])), (start, x[:1] * 0))[
+            1
+        ]
+
+    export_module(Function(total), (torch.randn(5, 2), torch.tensor(1)), tmp_path / "out")

@@ -92,8 +92,10 @@ class _Peer:
 
     def __init__(self, onnxruntime: Any, path: Path, interface: _Interface) -> None:
         self._interface = interface
-        parts: Mapping[str, Path | bytes]
-        parts, self._initial = _split(path, interface) if interface.functions else ({"": path}, {})
+        parts: Mapping[str, Path | bytes] = {"": path}
+        self._initial: _Arrays = {}
+        if interface.functions:
+            parts, self._initial = _split(path, interface)
         self._functions = {prefix: _Function(onnxruntime, part, interface.may_draw) for prefix, part in parts.items()}
         self._declared = {one.name: one for function in self._functions.values() for one in function.inputs}
         self._state: _Arrays | None = None

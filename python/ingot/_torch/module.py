@@ -15,6 +15,7 @@ from ingot._errors import Error
 from ingot._options import Dataset, Options, Pins
 from ingot._prepare import flatten
 from ingot._prepare.state import identified
+from ingot._prepare.state.snapshot import without_tensors
 from ingot._state import State, native_of
 from ingot._torch.engine import Engine, Export, plain_tensors, refusals
 from ingot._torch.entry_point import EntryPoint
@@ -51,6 +52,26 @@ def _inference_weights_frozen(module: nn.Module) -> Iterator[None]:
         require_gradients(True)
 
 
+@contextlib.contextmanager
+def _buffers_writable(module: nn.Module) -> Iterator[None]:
+    """A buffer that was made in inference mode can't be written outside it. A plain tensor on its memory stands in."""
+    plain = {
+        id(x): torch.empty(0, dtype=x.dtype, device=x.device).set_(
+            x.untyped_storage(), x.storage_offset(), x.shape, x.stride()
+        )
+        for x in module.buffers()
+        if x.is_inference() and x.layout == torch.strided
+    }
+    if not plain:
+        yield
+        return
+    with without_tensors(module) as given:
+        for holder, key, item in given.entries():
+            if id(item) in plain:
+                holder.write(holder.read() | {key: plain[id(item)]})
+        yield
+
+
 def _as_arguments(example: object, noun: str) -> tuple[object, ...]:
     if not isinstance(example, torch.Tensor | tuple | list):
         raise TypeError(f"{noun} must be a tensor or a tuple of arguments, not {type(example).__name__}")
@@ -78,7 +99,7 @@ class CompiledModule(nn.Module):
                 raise Error(f"a compiled module has a '{name}' of its own, so rename that entry point")
         with refusals(), _in_eval_mode(module), _inference_weights_frozen(module), plain_tensors():
             functions = flatten.entry_points(module, examples, [_native.stored_dynamic_dim(spec) for spec in dims])
-            with identified(functions, as_module=True):
+            with _buffers_writable(module), identified(functions, as_module=True):
                 self._entry_points = {function.model.method: EntryPoint(function.model) for function in functions}
                 exported = Export(functions, list(examples.items()))
         self._precision = options.precision

@@ -281,7 +281,11 @@ class _Search:
             other.call()
             with Snapshot(self._model.model):
                 call = self.call()
-        if call.carried or not call.computes_the_same(self._first):
+                left = [_replacement(one) for one in self._given.changes() if not equal(one.before, one.after)]
+        left += [self._overwrite(key) for key, one in call.overwrites.items() if one.changed_anything()]
+        # The function may only pass the value on, to a place where a third one reads it.
+        known = {write.name for write in (*self._leftovers, *other._leftovers)}
+        if call.carried or not call.computes_the_same(self._first) or any(write.name not in known for write in left):
             self.found.add(other._leftovers)
         elif other._suspects:
             self._add_if_read(other._suspects, [])
