@@ -75,7 +75,7 @@ void define_context(nb::module_& module) {
           "__init__",
           [](Context* self, const LoadedProgram& loaded) {
             Context context(*loaded.program, /*function=*/0, loaded.gpu);
-            context.bind_state(*SharedState::Turn(*loaded.state));
+            if (!loaded.plan().state.empty()) context.bind_state(*SharedState::Turn(*loaded.state));
             new (self) Context(std::move(context));
           },
           "program"_a, nb::keep_alive<1, 2>())

@@ -1,4 +1,5 @@
-// Runs a package's model through Ingot's public API. `bind` and `replay` are the parts to copy into an application.
+// Runs a package's model through Ingot's public API. `bind_tensors` and `replay` are the parts to copy into an
+// application.
 #include <ingot/npz.h>
 #include <ingot/runtime.h>
 
@@ -56,8 +57,8 @@ size_t bytes_of(const ingot::Array& array) {
 }
 
 // Binds the inputs, which are in the function's order, and returns the outputs that a run will fill.
-std::vector<ingot::Array> bind(ingot::Context& context, const ingot::FunctionInfo& function,
-                               const std::vector<ingot::Array>& inputs) {
+std::vector<ingot::Array> bind_tensors(ingot::Context& context, const ingot::FunctionInfo& function,
+                                       const std::vector<ingot::Array>& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     context.bind_input(function.inputs[i].name, inputs[i].data.data(), inputs[i].dtype, inputs[i].shape);
   }
@@ -89,7 +90,7 @@ Results replay(const ingot::Engine& engine, const Calls& calls, const Options& o
     ingot::Context& context = contexts.try_emplace(name, engine, name, state).first->second;
     const std::vector<ingot::Array> inputs = load_inputs(call, options);
     try {
-      std::vector<ingot::Array> outputs = bind(context, *call.function, inputs);
+      std::vector<ingot::Array> outputs = bind_tensors(context, *call.function, inputs);
       // Measuring leaves the state as it is. It comes first, so that each of its runs does this very call's work.
       if (number == calls.measured) {
         if (options.benchmark) results.times = context.benchmark(options.iterations, kWarmupRuns);
