@@ -1,5 +1,7 @@
 """transformers' pi0 policy with seeded weights, two cameras and 48 tokens of text. `ingot build` takes this file."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from transformers import PI0Config, PI0ForConditionalGeneration
@@ -13,21 +15,24 @@ class Model(nn.Module):
 
     def __init__(self, layers: int | None = None, steps: int = 10, vocabulary: int | None = None) -> None:
         super().__init__()
-        config = self.config = PI0Config(num_inference_steps=steps)
+        config: Any = PI0Config(num_inference_steps=steps)
         for part in (config.vlm_config.vision_config, config.vlm_config.text_config, config.dit_config):
             part.num_hidden_layers = layers or part.num_hidden_layers
             part.vocab_size = vocabulary or part.vocab_size
         torch.manual_seed(0)
-        self.policy = PI0ForConditionalGeneration(config).eval()
+        self.policy = PI0ForConditionalGeneration(config)
+        self.eval()
 
     def forward(
         self, state: Tensor, tokens: Tensor, images: Tensor, noise: Tensor, mask: Tensor, cameras: Tensor
     ) -> Tensor:
-        return self.policy.sample_actions(state, tokens, images, noise, mask, cameras)
+        actions: Tensor = self.policy.sample_actions(state, tokens, images, noise, mask, cameras)
+        return actions
 
 
 def get_fwd_args() -> tuple[Tensor, ...]:
-    config, random = PI0Config(), torch.Generator().manual_seed(0)
+    config: Any = PI0Config()
+    random = torch.Generator().manual_seed(0)
     vision = config.vlm_config.vision_config
     places = torch.full((1, CAMERAS * (vision.image_size // vision.patch_size) ** 2), config.vlm_config.image_token_id)
     tokens = torch.cat([places, torch.randint(1, 1000, (1, TEXT_TOKENS), generator=random)], 1)

@@ -58,13 +58,13 @@ class Matcher {
           invert_view(graph_, node, ir::coordinates(graph_[node.operands[0]].shape));
       return back ? match(node.operands[0], at_coordinates(where, *back), base, depth + 1) : std::nullopt;
     }
-    if (!node.is<ir::Scatter>() || node.as<ir::Scatter>()->op) return std::nullopt;
+    if (!node.is<ir::Scatter>()) return std::nullopt;
     // Nothing below can fail, so a failed match leaves no version behind.
     const std::optional<Value> before = match(node.operands[ir::Scatter::kData], where, base, depth + 1);
     if (!before) return std::nullopt;
     const Value updates = node.operands[ir::Scatter::kUpdates];
     Coordinates at = ir::coordinates(graph_[updates].shape);
-    const std::optional<Expr> line = slice_of(node, at);
+    const std::optional<Expr> line = node.as<ir::Scatter>()->op ? std::nullopt : slice_of(node, at);
     at[1] = line.value_or(Expr::index(std::string(ir::Update::kIndex), node.shape[1]));
     const Coordinates target = at_coordinates(where, at);
     const std::optional<Value> inner = line ? match(updates, target, *before, depth + 1) : std::nullopt;
@@ -85,29 +85,43 @@ class Matcher {
   std::map<Value, Version> versions_;
 };
 
-// Takes a Scatter's indices [B, U]. Those that are out of range, or that a later update repeats, become -1.
-Value last_writers(ir::Builder& b, Value stated, const Expr& extent) {
-  const Value indices = b.cast(stated, DType::i64);
+// For each of a Scatter's indices [B, U], the position of the last update that has the same index. It means nothing for
+// a negative index.
+Value find_last_writers(ir::Builder& b, Value indices, const Expr& extent) {
   const Shape shape = b.shape(indices);
   const Value none = b.scalar(DType::i64, int64_t{-1});
-  const Value inside = b.select(b.map(MapOp::less, {indices, b.index({}, extent)}), indices, none);
-  if (shape[1].highest() <= 1) return inside;
-
   const Value own = b.index(shape, ir::coordinate(1, shape[1]));
-  Value last = 0;
+  if (shape[1].highest() <= 1) return own;
   if (shape[1].highest() <= kMostCompared) {
     const Shape pairs{shape[0], shape[1], shape[1]};
     const Coordinates at = ir::coordinates(pairs);
     const Value same =
-        b.map(MapOp::equal, {b.view(inside, pairs, {at[0], at[1]}), b.view(inside, pairs, {at[0], at[2]})});
-    last = b.reduce(ir::ReduceOp::max, b.select(same, b.index(pairs, at[2]), none), {2});
-  } else {
-    const Value owners =
-        b.scatter(b.broadcast(none, {shape[0], extent, 1}), inside, b.reshape(own, {shape[0], shape[1], 1}), {});
-    const Value reachable = b.map(MapOp::max, {inside, none});
-    last = b.gather(owners, {reachable}, {{1}, {ir::coordinate(0, shape[0]), 0, 0}}, shape);
+        b.map(MapOp::equal, {b.view(indices, pairs, {at[0], at[1]}), b.view(indices, pairs, {at[0], at[2]})});
+    return b.reshape(b.reduce(ir::ReduceOp::max, b.select(same, b.index(pairs, at[2]), none), {2}), shape);
   }
-  return b.select(b.map(MapOp::equal, {b.reshape(last, shape), own}), inside, none);
+  const Value owners =
+      b.scatter(b.broadcast(none, {shape[0], extent, 1}), indices, b.reshape(own, {shape[0], shape[1], 1}), {});
+  return b.gather(owners, {b.map(MapOp::max, {indices, none})}, {{1}, {ir::coordinate(0, shape[0]), 0, 0}}, shape);
+}
+
+// The updates and the indices of an Update that does what the Scatter does. Of the updates to one place, only the last
+// is written. If the Scatter combines them, that one first takes in the old element and all the others, in their order.
+ir::Values distinct_writes(ir::Builder& b, const Node& scatter) {
+  const Expr& extent = scatter.shape[1];
+  const Value none = b.scalar(DType::i64, int64_t{-1});
+  const Value stated = b.cast(scatter.operands[ir::Scatter::kIndices], DType::i64);
+  const Value indices = b.select(b.map(MapOp::less, {stated, b.index({}, extent)}), stated, none);
+  const Value last = find_last_writers(b, indices, extent);
+  Value updates = scatter.operands[ir::Scatter::kUpdates];
+  const Shape shape = b.shape(updates);
+  if (const std::optional<ir::ReduceOp> op = scatter.as<ir::Scatter>()->op; op && extent != 0) {
+    const Coordinates at = ir::coordinates(shape);
+    const Value reachable = b.reshape(b.map(MapOp::max, {indices, none}), {shape[0], shape[1], 1});
+    const Value old = b.gather(scatter.operands[ir::Scatter::kData], {reachable}, {{1}, {at[0], 0, at[2]}}, shape);
+    updates = b.scatter(old, b.select(b.map(MapOp::less, {none, indices}), last, none), updates, {op});
+  }
+  const Value own = b.index(b.shape(indices), ir::coordinate(1, shape[1]));
+  return {updates, shape[1].highest() <= 1 ? indices : b.select(b.map(MapOp::equal, {last, own}), indices, none)};
 }
 
 Value add_update(ir::Builder& b, ir::Values operands, Coordinates target) {
@@ -151,8 +165,9 @@ ir::Graph update_in_place(const ir::Graph& graph) {
     const Version& version = found->second;
     Value state = states.at(version.previous);
     if (version.target) {
-      ir::Values operands{state, node.operands[ir::Scatter::kUpdates]};
-      if (version.indexed) operands.push_back(last_writers(b, node.operands[ir::Scatter::kIndices], node.shape[1]));
+      ir::Values operands =
+          version.indexed ? distinct_writes(b, node) : ir::Values{node.operands[ir::Scatter::kUpdates]};
+      operands.insert(operands.begin(), state);
       state = add_update(b, std::move(operands), *version.target);
     }
     return b.view(states[old] = state, node.shape, version.where);

@@ -28,7 +28,7 @@ Value add_state(Model& m, const std::string& name, const Dims& dims, DType dtype
 void set_next(Model& m, const std::string& name, Value next) { m.graph.outputs.push_back({name, next, true}); }
 
 // `x` with `updates` at `indices` along an axis, spelled as the exporter does.
-Value put(Model& m, Value x, int axis, Value indices, Value updates) {
+Value put(Model& m, Value x, int axis, Value indices, Value updates, ir::Scatter scatter = {}) {
   std::vector<int> order = ir::axes_between(0, m.b.rank(x));
   std::swap(order[0], order[axis]);
   const auto in_lines = [&](Value t) {
@@ -36,7 +36,7 @@ Value put(Model& m, Value x, int axis, Value indices, Value updates) {
     return m.b.reshape(m.b.transpose(t, order), {1, shape[0], product(std::span(shape).subspan(1))});
   };
   const Value checked = m.b.checked_index(m.b.reshape(indices, {1, m.b.shape(indices)[0]}), m.b.shape(x), axis);
-  const Value lines = m.b.scatter(in_lines(x), checked, in_lines(updates), {});
+  const Value lines = m.b.scatter(in_lines(x), checked, in_lines(updates), scatter);
   return m.b.transpose(m.b.reshape(lines, m.b.shape(m.b.transpose(x, order))), order);
 }
 
@@ -122,7 +122,7 @@ TEST_P(Stateful, ARunningSumIsNotRounded) {
   for (int64_t i = 0; i < 64; ++i) EXPECT_NEAR(twice.double_at(i), 2 * once.double_at(i), 0.13);
 }
 
-TEST_P(Stateful, ManyRepeatedIndicesLeaveTheLastUpdate) {
+TEST_P(Stateful, RepeatedIndicesLeaveTheLastUpdateOrTheSumOfAll) {
   Model m;
   const Expr count = m.dimension("n", 1, 50, 20000);
   const Value indices = m.input({count}, DType::i64, 9);
@@ -130,7 +130,10 @@ TEST_P(Stateful, ManyRepeatedIndicesLeaveTheLastUpdate) {
   const Value next = put(m, add_state(m, "table", {9, 3}), 0, indices, updates);
   m.output(next);
   set_next(m, "table", next);
-  check_calls(m, build(m), {{}, {{"n", 2}}});
+  set_next(m, "sums", put(m, add_state(m, "sums", {9, 3}), 0, indices, updates, {ir::ReduceOp::sum}));
+  const Plan plan = build(m);
+  check_calls(m, plan, {{}, {{"n", 2}}});
+  EXPECT_EQ(count_launches(plan.main(), "update [1,n,3]"), 2);
 }
 
 TEST_P(Stateful, FunctionsShareTheStateAndOneCopyOfEachWeight) {
@@ -231,7 +234,8 @@ class StateProgram {
       return m_.b.add(x, m_.pick(0, 1) == 0 ? m_.b.scalar_like(x, 1) : of_shape(shape));
     if (kind == 1) {
       shape[axis] = 3;
-      return put(m_, x, axis, indices_, of_shape(shape));
+      return put(m_, x, axis, indices_, of_shape(shape),
+                 {m_.pick(0, 1) == 0 ? std::optional(ir::ReduceOp::sum) : std::nullopt});
     }
     const int64_t start = m_.pick(0, 2);
     shape[axis] = shape[axis] - 2;
