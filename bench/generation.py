@@ -88,7 +88,7 @@ def build_engine(checkpoint: str, case: Case, options: argparse.Namespace) -> Pa
 
     folder: Path = options.work / f"{case.rows}x{case.max_tokens}"
     if not (folder / "model.onnx").exists():
-        sizes = [f"--max-batch={case.rows}", f"--max-tokens={case.max_tokens}", "--bench-iters=0"]
+        sizes = [f"--max-batch={case.rows}", f"--max-tokens={case.max_tokens}"]
         files = [f"--onnx-out={folder}/model.onnx", f"--npz-out={folder}/inputs.npz"]
         subprocess.run([_installation.program(), "prepare", checkpoint, *sizes, *files], check=True, stdout=sys.stderr)
         log(f"exported {folder.name}")

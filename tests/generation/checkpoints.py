@@ -133,10 +133,11 @@ def smolvlm():
 
 
 def save(family, folder: Path):
-    """Returns the model as transformers loads it in fp32, and its tokenizer or processor."""
+    """Returns the model in fp32 and its tokenizer or processor, as transformers loads them."""
     torch.manual_seed(0)
     model, processor = family()
     model.save_pretrained(folder)
     if processor is not None:
         processor.save_pretrained(folder)
+        processor = type(processor).from_pretrained(folder)
     return type(model).from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval(), processor

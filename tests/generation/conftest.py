@@ -33,7 +33,7 @@ def build(tmp_path_factory):
     def built(family, arch, *options, max_tokens=MAX_TOKENS):
         folder = tmp_path_factory.mktemp(family.__name__)
         model, processor = checkpoints.save(family, folder / "my modèle")
-        given = ("-a", arch, "--no-tune", "--bench-iters=0", f"--max-tokens={max_tokens}", *options)
+        given = ("-a", arch, "--no-tune", f"--max-tokens={max_tokens}", *options)
         assert "PASS" in ingot("build", "my modèle/", "-o", "model.tgz", *given, cwd=folder).stdout
         return Built(model, processor, folder / "model.tgz", unpack(folder / "model.tgz", folder / "unpacked"))
 

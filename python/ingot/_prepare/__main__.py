@@ -43,7 +43,8 @@ def _prepare(options: argparse.Namespace, events: Events) -> None:
         ) from error
     loaded = hf.checkpoint.load(options.checkpoint, options.trust_remote_code, events)
     source, ranges = hf.source_of(loaded, hf.Limits(options.max_tokens, options.max_batch), chosen.dynamic_dim, events)
-    steps.prepare(source, dataclasses.replace(chosen, dynamic_dim=ranges), events)
+    # torch attends to the whole of a fixed cache, so its times would say little about transformers' own speed.
+    steps.prepare(source, dataclasses.replace(chosen, dynamic_dim=ranges, bench_iters=chosen.bench_iters or 0), events)
 
 
 def main() -> int:

@@ -295,10 +295,10 @@ def export(
         taps = plugins.carve(parts[0].model, nodes, selectors, plugin_taps, trace, path.parent)
     state = functions[0].model.state
     model = linking.link(parts, state.initial if state else {})
-    described = fx_nodes.to_json(model.graph, nodes)
     if finish is not None:
         finish(model)
+        nodes |= {node: origins.fields_of(node) for node in model.graph if node not in nodes}
     _save(model, path, None if selectors else release)
     with staged(path.with_name("fx_nodes.json")) as temporary:
-        temporary.write_text(described, encoding="ascii")
+        temporary.write_text(fx_nodes.to_json(model.graph, nodes), encoding="ascii")
     return taps

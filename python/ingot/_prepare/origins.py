@@ -99,16 +99,21 @@ def name_stem(module_path: str, op_type: str) -> str:
     return "/".join(["", *filter(None, module_path.split(".")), op_type])
 
 
+def fields_of(node: ir.Node) -> dict[str, Any]:
+    """Returns what fx_nodes.json says of a node, apart from its edges."""
+    recorded = json.loads(node.metadata_props.get(_FIELDS_KEY, "{}"))
+    return {"op_type": node.op_type, **dataclasses.asdict(_get(node)), **recorded}
+
+
 def name_nodes(*models: ir.Model) -> dict[ir.Node, dict[str, Any]]:
-    """Names the nodes after their origins. Returns what fx_nodes.json says of each, apart from its edges."""
+    """Names the nodes after their origins. Returns their `fields_of`."""
     uses: Counter[str] = Counter()
     nodes = {}
     for node in (node for model in models for node in ir.traversal.RecursiveGraphIterator(model.graph)):
         origin = _get(node)
-        fields = json.loads(node.metadata_props.get(_FIELDS_KEY, "{}"))
+        nodes[node] = fields_of(node)
         set_origin(node, origin)
         stem = name_stem(origin.module_path, node.op_type)
         node.name = f"{stem}_{uses[stem]}" if uses[stem] else stem
         uses[stem] += 1
-        nodes[node] = {"op_type": node.op_type, **dataclasses.asdict(origin), **fields}
     return nodes
