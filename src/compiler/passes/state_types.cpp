@@ -5,7 +5,7 @@
 namespace ingot::passes {
 
 void StateTypes::add(const ir::Graph& graph, const Formats& formats) {
-  std::vector<Demand*> behind;  // For each value, the state tensor that it is a version of, or a view of one.
+  std::vector<Demand*> behind;  // For each value, the state tensor that it is a version of, or some elements of one.
   for (const ir::Node& node : graph.nodes) {
     Demand* own = nullptr;
     if (ir::is_state_input(node))
@@ -13,7 +13,8 @@ void StateTypes::add(const ir::Graph& graph, const Formats& formats) {
     for (size_t i = 0; i < node.operands.size(); ++i) {
       Demand* demand = behind[node.operands[i]];
       if (demand == nullptr) continue;
-      if (node.is<ir::View>() || (node.is<ir::Update>() && i == ir::Update::kData)) {
+      const bool selects = node.is<ir::View>() || (node.is<ir::Gather>() && i == ir::Gather::kData);
+      if (selects || (node.is<ir::Update>() && i == ir::Update::kData)) {
         own = demand;
         if (node.is<ir::Update>()) demand->ask(formats.narrowed(node));
         continue;
