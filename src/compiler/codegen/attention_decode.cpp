@@ -18,8 +18,8 @@ Candidate generate_attention_decode(const Job& job) {
   const int64_t value_bytes = divide_up(problem.value_dim, 32) * 64 + 16;
   const int64_t query_bytes = 16 * key_bytes;
   const int64_t stage_bytes = kRun * (key_bytes + value_bytes);
-  // Half of an SM leaves room for the kernel before, or for a second block.
-  const int64_t room = job.target().shared_bytes_per_block / 2 - 2048 - query_bytes;
+  // This leaves room on the SM for the GEMV before it, or for the one after.
+  const int64_t room = job.target().shared_bytes_per_block / 2 - 6144 - query_bytes;
   const int64_t runs = divide_up(divide_up(problem.key_shape[2].highest(), kRun), splits.lowest());
   int64_t warps = 8;
   while (warps > 1 && (warps >= 2 * runs || warps * stage_bytes > room)) warps /= 2;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/codegen/emitter.h"
+#include "compiler/codegen/gemv.h"
 #include "compiler/passes/quantized.h"
 #include "compiler/passes/storage.h"
 
@@ -41,7 +42,7 @@ GemmProblem::GemmProblem(const Job& job)
   }
   if (job.on_gpu()) source.flag("kConstantWeights", job.fusion.weight[weights]);
   const int lanes = job.on_gpu() ? (format.tensor_cores ? 8 : 4) : job.target().vector_bytes / 4;
-  fetch_cost = write_epilogue(job, source, result, lanes);
+  fetch_cost = write_epilogue(job, source, result, is_gemv(job) ? 2 : lanes);
 }
 
 Expr GemmProblem::tiles(int tile_rows, int tile_columns) const {

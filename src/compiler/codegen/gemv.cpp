@@ -18,10 +18,12 @@ constexpr int64_t kMostRows = 16;
 constexpr int64_t kLeastWeightBytes = 256 << 10;
 constexpr int kWarps = 8;
 constexpr int kThreads = 32 * kWarps;
+constexpr int kBarrierBytes = 8;
 
-// A block takes half of an SM, so that the next kernel's block can fill its ring meanwhile. The rest is for the system
-// and for a prologue's reductions.
-int64_t shared_room(const Job& job) { return job.target().shared_bytes_per_block / 2 - 4096; }
+// The shared memory that a block may have if it is alone on its SM, and if it is one of two. The first leaves room for
+// the small kernels between GEMVs, and the second for the system and for a prologue's reductions.
+int64_t room_for_one(const Job& job) { return int64_t{job.target().shared_bytes_per_block} * 3 / 4; }
+int64_t room_for_two(const Job& job) { return job.target().shared_bytes_per_block / 2 - 4096; }
 
 // The data, where it lies. Its shape is [1, M, K].
 passes::Access data_of(const Job& job) {
@@ -30,8 +32,8 @@ passes::Access data_of(const Job& job) {
 const Shape& data_shape(const Job& job) { return job.graph[job.anchor().operands[ir::kData]].shape; }
 int element_bytes(const Job& job) { return size_of(job.formats.gemm(job.graph, job.anchor()).operand); }
 
-// The elements between the rows of computed data. One more piece of 16 bytes puts eight rows in different banks.
-int64_t data_pitch(const Job& job) { return data_shape(job)[2].value() + 16 / element_bytes(job); }
+// The elements between the rows of computed data. 64 more bytes put the same half of two rows in different banks.
+int64_t data_pitch(const Job& job) { return data_shape(job)[2].value() + 64 / element_bytes(job); }
 int64_t computed_bytes(const Job& job) { return data_shape(job)[1].highest() * data_pitch(job) * element_bytes(job); }
 
 struct Tiling {
@@ -44,35 +46,50 @@ struct Tiling {
 
 class Sizes {
  public:
-  explicit Sizes(const Job& job) : job_(job), tiling_(choose()) {}
+  explicit Sizes(const Job& job)
+      : job_(job), weights_(job.graph[job.anchor().operands[ir::kWeights]].shape), tiling_(choose()) {}
 
   const Tiling& tiling() const { return tiling_; }
   int64_t blocks() const { return blocks(tiling_); }
-  int64_t num_stages() const { return std::clamp<int64_t>(stages_that_fit(tiling_), 1, turns()); }
-  int64_t shared_bytes() const { return kWarps * num_stages() * stage_bytes(tiling_) + data_bytes(); }
+  int64_t num_stages() const {
+    return std::clamp<int64_t>(stages_that_fit(tiling_), 1, divide_up(steps(), tiling_.warps_k()));
+  }
+
+  // Under PDL a block starts wherever there is room, so two of one kernel may land on one SM while another gets none.
+  // That SM then holds the whole kernel up, and hands the imbalance on to the next. Asking for over half of the shared
+  // memory rules it out.
+  int64_t shared_bytes() const {
+    const int64_t used = kWarps * num_stages() * stage_bytes(tiling_) + data_bytes();
+    const bool alone = job_.has(Feature::pdl) && is_one_wave(tiling_);
+    return alone ? std::max<int64_t>(used, job_.target().shared_bytes_per_block / 2 + 2048) : used;
+  }
 
  private:
-  int64_t steps() const { return job_.graph[job_.anchor().operands[ir::kWeights]].shape[2].value(); }
-  int64_t turns() const { return divide_up(steps(), tiling_.warps_k()); }
-  int64_t blocks(const Tiling& t) const { return divide_up(job_.anchor().shape[2].value(), t.columns()); }
+  int64_t steps() const { return weights_[2].value(); }
+  int64_t blocks(const Tiling& t) const { return divide_up(weights_[3].value(), t.columns()); }
+  bool is_one_wave(const Tiling& t) const { return blocks(t) <= job_.target().multiprocessors; }
   int64_t data_bytes() const { return job_.prologue != nullptr ? computed_bytes(job_) : 0; }
   int64_t stage_bytes(const Tiling& t) const {
-    return 128 * (8 * t.strips + (job_.prologue != nullptr ? 0 : data_shape(job_)[1].highest()));
+    return 128 * (8 * t.strips + (job_.prologue != nullptr ? 0 : data_shape(job_)[1].highest())) + kBarrierBytes;
   }
+  // Where there are several waves, two blocks on an SM hide each other's start and end.
   int64_t stages_that_fit(const Tiling& t) const {
-    return (shared_room(job_) - data_bytes()) / (kWarps * stage_bytes(t));
+    return ((is_one_wave(t) ? room_for_one(job_) : room_for_two(job_)) - data_bytes()) / (kWarps * stage_bytes(t));
   }
 
-  // Takes the narrowest blocks of which each SM gets only one, or else the widest whose rings have two stages.
+  // Takes the narrowest blocks that make one wave, or else the widest of up to 64 columns. A ring needs two stages.
   Tiling choose() const {
-    Tiling chosen{1, 1};
-    for (const Tiling t : {Tiling{1, 2}, {1, 3}, {1, 4}, {2, 3}, {2, 4}}) {
-      if (blocks(chosen) > job_.target().multiprocessors && stages_that_fit(t) >= 2) chosen = t;
+    Tiling widest{1, 1};
+    for (const Tiling t : {Tiling{1, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 3}, {2, 4}, {4, 3}, {4, 4}}) {
+      if (stages_that_fit(t) < 2) continue;
+      if (is_one_wave(t)) return t;
+      if (t.columns() <= 64) widest = t;
     }
-    return chosen;
+    return widest;
   }
 
   const Job& job_;
+  const Shape& weights_;
   Tiling tiling_;
 };
 
@@ -98,7 +115,7 @@ bool is_gemv(const Job& job) {
 }
 
 bool takes_as_prologue(const Job& job, const Group& before) {
-  if (before.reduced.empty() || !is_gemv(job) || 3 * computed_bytes(job) > shared_room(job)) return false;
+  if (before.reduced.empty() || !is_gemv(job) || 3 * computed_bytes(job) > room_for_two(job)) return false;
   const passes::Access data = data_of(job);
   const Shape& shape = data_shape(job);
   const std::vector<Expr> at = ir::coordinates(shape);
@@ -125,6 +142,7 @@ Candidate generate_gemv(const GemmProblem& problem) {
   const Tiling& tiling = sizes.tiling();
   Source source = problem.with_pointers();
   source.constant("kMostRows", problem.result.rows.highest());
+  source.flag("kBulk", job.has(Feature::tma));
   source.constant("kWarpsN", tiling.warps_n);
   source.constant("kWarpsK", tiling.warps_k());
   source.constant("kStrips", tiling.strips);

@@ -74,6 +74,7 @@ class GpuScheduler {
       }
       if (!idle(widest, 64)) return std::move(schedules_);
     }
+    if (!widest.lanes_in_columns && !job_.group.reduced.empty()) add_for_latency();
     const int team = usual_team(widest);
     for (const int size : {team, team / 2, team * 2, team / 4}) {
       const bool reduces = size == team || (size > 0 && size < 2 * job_.tuned(widest.parts()));
@@ -85,6 +86,19 @@ class GpuScheduler {
  private:
   bool idle(const RowSchedule& s, int64_t threads_per_sm) const {
     return job_.tuned(s.rows()) * s.team < job_.target().multiprocessors * threads_per_sm;
+  }
+
+  // A reduction across rows that is this small costs only its latency. That is least if each thread has few numbers,
+  // and a team lies within one warp.
+  void add_for_latency() {
+    constexpr int64_t kMostElements = 1 << 16;
+    constexpr int kLargestTeam = 8;
+    RowSchedule s = with_lanes(job_, 1);
+    const int64_t steps = ceildiv(s.parts(), kMostResidentSteps).highest();
+    if (job_.tuned(product(job_.group.domain)) > kMostElements || steps > kLargestTeam) return;
+    s.team = static_cast<int>(std::bit_ceil<uint64_t>(steps));
+    s.rows_per_block = 32 / s.team;
+    schedules_.push_back(std::move(s));
   }
 
   int usual_team(RowSchedule s) const {

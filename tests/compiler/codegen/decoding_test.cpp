@@ -126,6 +126,8 @@ TEST_P(Decoding, ProductsOfFewRowsHaveAnySize) {
   m.output(m.linear(m.input({16, 70}), 2999));
   m.output(m.linear(m.input({9, 40}), 9003));
   m.output(m.linear(m.input({2, 33}), 5500));
+  m.output(m.linear(m.input({1, 16}), 17002));
+  m.output(m.linear(m.input({3, 70000}), 2));
   check(m);
 }
 

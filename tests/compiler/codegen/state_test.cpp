@@ -45,8 +45,13 @@ Value put_slice(Model& m, Value x, int axis, int64_t start, Value updates) {
   return put(m, x, axis, m.b.index({count}, start + ir::coordinate(0, count)), updates);
 }
 
+// Each part of a bundle counts as a launch.
 int64_t count_launches(const Function& function, std::string_view kind) {
-  return std::ranges::count_if(function.launches, [&](const Launch& launch) { return launch.label.starts_with(kind); });
+  int64_t count = 0;
+  for (const Launch& launch : function.launches) {
+    for (size_t at = launch.label.find(kind); at != std::string::npos; at = launch.label.find(kind, at + 1)) ++count;
+  }
+  return count;
 }
 
 class Stateful : public OnBackend {

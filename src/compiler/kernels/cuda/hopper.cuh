@@ -118,6 +118,14 @@ INGOT_INLINE void load(u32 to, const TensorMap& map, Barrier barrier, Point at) 
       : "memory");
 }
 
+// A bulk copy of neighbouring bytes, with no tensor map. The addresses and the size are multiples of 16.
+INGOT_INLINE void load_bytes(u32 to, const void* from, int bytes, Barrier barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               :
+               : "r"(to), "l"(from), "r"(bytes), "r"(barrier.address)
+               : "memory");
+}
+
 // A multicast load writes to the same address, and signals the same mbarrier, in each block of the mask.
 INGOT_INLINE void load_multicast(u32 to, const TensorMap& map, Barrier barrier, Point at, u16 blocks) {
   asm volatile(
