@@ -74,7 +74,7 @@ class GpuScheduler {
       }
       if (!idle(widest, 64)) return std::move(schedules_);
     }
-    if (!widest.lanes_in_columns && !job_.group.reduced.empty()) add_for_latency();
+    if (!widest.lanes_in_columns) add_for_latency();
     const int team = usual_team(widest);
     for (const int size : {team, team / 2, team * 2, team / 4}) {
       const bool reduces = size == team || (size > 0 && size < 2 * job_.tuned(widest.parts()));
@@ -88,11 +88,13 @@ class GpuScheduler {
     return job_.tuned(s.rows()) * s.team < job_.target().multiprocessors * threads_per_sm;
   }
 
-  // A reduction across rows that is this small costs only its latency. That is least if each thread has few numbers,
-  // and a team lies within one warp.
+  // Several small reductions across rows, one after the other, cost only their latency. That is least if each thread
+  // has few numbers, and a team lies within one warp.
   void add_for_latency() {
-    constexpr int64_t kMostElements = 1 << 16;
-    constexpr int kLargestTeam = 8;
+    constexpr int64_t kMostElements = 1 << 17;
+    constexpr int kLargestTeam = 16;
+    const auto reduces = [&](const Member& member) { return job_.graph[member.value].is<ir::Reduce>(); };
+    if (std::ranges::count_if(job_.group.members, reduces) < 2) return;
     RowSchedule s = with_lanes(job_, 1);
     const int64_t steps = ceildiv(s.parts(), kMostResidentSteps).highest();
     if (job_.tuned(product(job_.group.domain)) > kMostElements || steps > kLargestTeam) return;

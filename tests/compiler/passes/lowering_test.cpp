@@ -39,6 +39,14 @@ TEST(DecomposeUnsupported, PadsTheKeysOfAnAttentionThatHasNoKernel) {
   EXPECT_THAT(to_string(plain), HasSubstr("float32[1,2,5,40]"));
 }
 
+TEST(SplitLongReductions, CutsARowAsLongAsAVocabularyIfThereAreFewOfThem) {
+  const std::string row = unary("reduce max axes [1]", "[1,40001]");
+  EXPECT_EQ(after(passes::split_long_reductions, row, formats_for("sm80")),
+            "reduce max axes [1](reduce max axes [2](x))");
+  const ir::Graph many = parse_graph(unary("reduce max axes [1]", "[64,40001]"));
+  EXPECT_EQ(outline(passes::split_long_reductions(many, formats_for("sm80"))), outline(many));
+}
+
 TEST(SplitLongReductions, TakesTwoStepsOnlyWhereAGpuWouldIdle) {
   const std::string pooling = unary("reduce sum axes [1,2]", "[2,64,64]");
   EXPECT_EQ(after(passes::split_long_reductions, pooling, formats_for("sm80")),
