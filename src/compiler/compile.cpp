@@ -124,7 +124,8 @@ bool tunes(const CompileOptions& options) {
 
 passes::Formats formats_for(const Piece& piece, const CompileOptions& options) {
   passes::Formats formats{options.target, options.precision, pins_within(piece, options.choices.pinned)};
-  if (!options.allow_wgmma) formats.target.features = options.target.features.without({Feature::wgmma, Feature::tma});
+  if (!options.allow_wgmma && options.target.features.has(Feature::wgmma))
+    formats.target.features = options.target.features.without({Feature::wgmma, Feature::tma});
   return formats;
 }
 
