@@ -286,3 +286,45 @@ def test_the_backend_of_torch_compile_keeps_the_modules_buffers_up_to_date(devic
         x = torch.randn(1, 2, length)
         torch.testing.assert_close(function(x.to(device)).cpu(), twin(x))
     torch.testing.assert_close(module.cpu().state_dict(), twin.state_dict())
+
+
+class History(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix = nn.Linear(2, 2)
+        self.register_buffer("rows", torch.zeros(6, 2))
+        self.register_buffer("length", torch.tensor(0))
+
+    def forward(self, x):
+        self.rows[self.length] = self.mix(x)
+        self.length += 1
+        self.rows[self.length :] = x[0]
+        return self.rows[: self.length].sum(0) + self.rows[-1]
+
+
+def test_a_state_tensor_may_bound_a_slice_and_a_dataset_has_the_whole_cache():
+    torch.manual_seed(0)
+    module, stream = History(), list(torch.rand(6, 2))
+    fast = ingot.compile(module, stream[0], "fp16", dataset=stream, max_error=0.01)
+    with torch.no_grad():
+        for x in stream:
+            torch.testing.assert_close(fast(x), module(x), atol=1e-2, rtol=0)
+
+
+class Tail(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("past", torch.zeros(4))
+
+    def forward(self, chunk):
+        before, self.past = self.past, chunk[-4:]
+        return before
+
+
+def test_the_tail_of_a_chunk_whose_size_varies_is_kept():
+    fast = ingot.compile(Tail(), torch.ones(6), dynamic="chunk:0=4..8")
+    fast(torch.arange(7.0))
+    assert fast(torch.arange(4.0)).tolist() == [3, 4, 5, 6]
+    assert fast(torch.ones(8)).tolist() == [0, 1, 2, 3]
+    with pytest.raises(ingot.Error, match=r"the state 'past' is float32\[4\], but its next value"):
+        ingot.compile(Tail(), torch.ones(6), dynamic="chunk:0=1..8")

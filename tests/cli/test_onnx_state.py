@@ -89,3 +89,23 @@ def test_tensor_scatter_writes_into_the_state(tmp_path):
     assert not model(inputs)
     assert model.state["cache"].numpy()[:, 0, :, 0].tolist() == [[5, 0, 1], [9, 13, 0]]
     assert "scatter " not in harness.ingot("inspect", "p.tgz", cwd=tmp_path).stdout
+
+
+def test_attention_appends_to_its_past(tmp_path):
+    graph = """g (float[1, 2, n, 8] x, float[1, 2, p, 8] past_k, float[1, 2, p, 8] past_v) =>
+      (float[1, 2, n, 8] y, float[1, 2, ?, 8] present_k, float[1, 2, ?, 8] present_v) {
+      v = Neg(x)
+      y, present_k, present_v = Attention(x, x, v, "", past_k, past_v)
+    }"""
+    save_onnx(tmp_path / "m.onnx", graph, opset=23)
+    tokens = np.random.default_rng(0).standard_normal((1, 2, 6, 8), np.float32)
+    np.savez(tmp_path / "in.npz", x=tokens[:, :, :2])
+    options = ["--state=past_*=present_*", "--dynamic-dim=x:2=1..3", "--dynamic-dim=past_*:2=0..6"]
+    harness.ingot("compile", "--onnx=m.onnx", "--npz=in.npz", *options, "-a", "cpu", "-o", "p.tgz", cwd=tmp_path)
+    model = ingot.Model.load(tmp_path / "p.tgz")
+    for start, end in ((0, 3), (3, 4), (4, 6)):
+        new, seen = tokens[:, :, start:end], tokens[:, :, :end]
+        shares = np.exp(new @ seen.swapaxes(2, 3) / 8**0.5)
+        np.testing.assert_allclose(
+            model({"x": new})["y"].numpy(), -shares / shares.sum(3, keepdims=True) @ seen, atol=1e-5
+        )

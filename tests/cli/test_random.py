@@ -106,7 +106,7 @@ class Model(nn.Module):
         return (
             self.walk + p.bernoulli(),
             torch.rand_like(p) + torch.normal(p, 2.0) + torch.empty_like(p).uniform_(-1, 2).exponential_(3),
-            torch.distributions.Normal(p, 0.5, validate_args=False).rsample() + functional.dropout(p, 0.3),
+            torch.distributions.Normal(p, 0.5).rsample() + functional.dropout(p, 0.3),
             torch.cat([p.multinomial(1), p.multinomial(2), torch.multinomial(p, 5, True)], 1),
             torch.cat([torch.randint(3, 9, (6,)), torch.randperm(7)]),
         )
@@ -144,3 +144,21 @@ def test_a_compiled_module_draws_anew_in_each_call():
     assert 0.45 < ((first > 10) == (second > 10)).float().mean() < 0.55
     fast.state.reset()
     assert torch.equal(fast(x), first)
+
+
+class Sampler(nn.Module):
+    def forward(self, p):
+        return (
+            functional.gumbel_softmax(p.log(), hard=True).argmax(1),
+            torch.distributions.Categorical(p).sample(),
+            torch.randint(0, 2**62, (len(p),)),
+        )
+
+
+def test_samplers_have_their_distributions_and_a_large_integer_has_all_its_bits():
+    p = torch.tensor([0.2, 0.8]).repeat(2000, 1)
+    *classes, integers = ingot.compile(Sampler(), p)(p)
+    for drawn in classes:
+        assert stats.binomtest(int(drawn.sum()), 2000, 0.8).pvalue > 0.001
+    for bit in (0, 8, 61):
+        assert stats.binomtest(int(((integers >> bit) & 1).sum()), 2000, 0.5).pvalue > 0.001

@@ -25,6 +25,16 @@ def _as_index(position: Any, like: torch.Tensor) -> torch.Tensor:
     return position.long() if is_tensor else torch.scalar_tensor(position, dtype=torch.int64, device=like.device)
 
 
+def _with_numbers_as_bounds(key: Any) -> Any:
+    """A slice reads a tensor as a plain int, which a trace has none of. `item` gives a symbol, which it takes too."""
+    if isinstance(key, tuple):
+        return tuple(map(_with_numbers_as_bounds, key))
+    if not isinstance(key, slice):
+        return key
+    bounds = (x.item() if isinstance(x, torch.Tensor) and _is_position(x) else x for x in (key.start, key.stop))
+    return slice(*bounds, key.step)
+
+
 class AtPositions(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
@@ -82,6 +92,8 @@ class AtPositions(TorchFunctionMode):
         # torch traces this itself only where the key is a tuple. The result must be a view, for `x[position] += y`.
         if func is torch.Tensor.__getitem__ and isinstance(args[1], torch.Tensor) and _is_position(args[1]):
             return args[0].select(0, args[1].item())
+        if func in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
+            args = (args[0], _with_numbers_as_bounds(args[1]), *args[2:])
         result = func(*args, **(kwargs or {}))
         if func in _ADDITIONS and len(args) == 2 and not kwargs and _is_position(args[0]):
             start, size = args

@@ -83,7 +83,11 @@ class _Draws:
     def _integers(self, like: Tensor, bounds: tuple[int, ...], options: dict[str, Any]) -> Tensor:
         *lows, high = (*bounds, options["high"]) if "high" in options else bounds
         low = lows[0] if lows else options.get("low", 0)
-        return ((self._draw(like, torch.float64) * (high - low)).long() + low).to(like.dtype)
+        drawn = (self._draw(like, torch.float64) * (high - low)).long()
+        if isinstance(high - low, int) and high - low > 2**40:
+            # A float64 has 53 bits, so a second one fills in the ten that an int64 has besides.
+            drawn = (drawn + (self._draw(like, torch.float64) * 2**10).long()) % (high - low)
+        return (drawn + low).to(like.dtype)
 
     def randint(self, *arguments: Any, dtype: torch.dtype | None = None, **options: Any) -> Tensor:
         *bounds, size = (*arguments, options["size"]) if "size" in options else arguments
@@ -125,6 +129,12 @@ class _Draws:
         result = input * (self._draw(input, torch.float32) >= p) * (0 if p == 1 else 1 / (1 - p))
         return input.copy_(result) if inplace else result
 
+    def gumbel_softmax(
+        self, logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 0, dim: int = -1
+    ) -> Tensor:
+        soft = ((logits - (-self._above_zero(logits).log()).log()) / tau).softmax(dim).to(logits.dtype)
+        return torch.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0) if hard else soft
+
     def multinomial(self, input: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
         """The Gumbel-max trick, whose k greatest scores are a sample without replacement."""
         classes, logits = input.shape[-1], input.float().log()
@@ -142,7 +152,7 @@ _NAMES = [name for name in vars(_Draws) if not name.startswith("_")]
 _METHODS = {
     getattr(owner, name): name
     for name in _NAMES
-    for owner in ([functional] if name == "dropout" else [torch, Tensor])
+    for owner in ([functional] if name in ("dropout", "gumbel_softmax") else [torch, Tensor])
     if hasattr(owner, name)
 }
 

@@ -85,5 +85,7 @@ def in_place_of_torch() -> Iterator[None]:
         _Substitution(),
         AtPositions(),
         mock.patch("torch.nn.modules.transformer._detect_is_causal_mask", _is_stated_causal),
+        # By default a distribution looks at the values of its arguments, only to raise an error for wrong ones.
+        mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
     ):
         yield

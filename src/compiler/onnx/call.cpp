@@ -28,13 +28,14 @@ std::optional<ir::Value> value_of(const std::optional<Term>& term) {
 }  // namespace
 
 Call::Call(Workspace& workspace, const NodeProto& node, int64_t opset, Items inputs, Attributes attributes,
-           RunGraph run_graph)
+           RunGraph run_graph, StateImporter* state)
     : workspace_(workspace),
       node_(node),
       opset_(opset),
       inputs_(std::move(inputs)),
       attributes_(std::move(attributes)),
       run_graph_(std::move(run_graph)),
+      state_(state),
       input_read_(inputs_.size()),
       attribute_read_(attributes_.size()) {}
 

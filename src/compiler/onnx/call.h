@@ -11,6 +11,7 @@
 #include "compiler/onnx/known_values.h"
 #include "compiler/onnx/random_source.h"
 #include "compiler/onnx/sequence.h"
+#include "compiler/onnx/state.h"
 #include "compiler/onnx/tensor_reader.h"
 #include "compiler/onnx/term.h"
 
@@ -50,11 +51,14 @@ using RunGraph = std::function<Items(const GraphProto&, const Items&)>;
 // overlooked silently.
 class Call {
  public:
+  // `state` is null for a node in a subgraph or a function, which can't update it.
   Call(Workspace& workspace, const NodeProto& node, int64_t opset, Items inputs, Attributes attributes,
-       RunGraph run_graph);
+       RunGraph run_graph, StateImporter* state);
 
   ir::Builder& builder() const { return workspace_.builder; }
   RandomSource& random() const { return workspace_.random; }
+  // Gives the same elements, which lie in the state's buffer if `x` is a Concat onto a state tensor that grows.
+  Term append_in_place(const Term& x) const { return state_ != nullptr ? state_->append_in_place(x) : x; }
   std::string_view op_type() const { return node_.op.name; }
   int64_t opset() const { return opset_; }
   std::string_view producer() const { return workspace_.model.proto().producer; }
@@ -140,6 +144,7 @@ class Call {
   Items inputs_;
   Attributes attributes_;
   RunGraph run_graph_;
+  StateImporter* state_;
   std::vector<bool> input_read_;
   std::vector<bool> attribute_read_;
 };

@@ -272,13 +272,15 @@ Translator::MaybeItems Translator::dispatch(const NodeProto& node, const Scope& 
     return results;
   };
   const int64_t opset = plugin == nullptr && node.op.domain.empty() ? checked_opset(scope.opset) : 1;
-  Call call(workspace_, node, opset, inputs, scope.attributes_of(node), run_graph);
+  Call call(workspace_, node, opset, inputs, scope.attributes_of(node), run_graph,
+            scope.depth == 0 ? &state_ : nullptr);
   Items outputs = plugin != nullptr
                       ? call_plugin(call, node, *plugin)
                       : std::visit([&](auto build) { return Items{build(call)}; }, find_operator(node.op)->build);
   call.check_all_read();
-  if (Term* first = scope.depth == 0 && !outputs.empty() ? std::get_if<Term>(outputs.data()) : nullptr)
-    *first = state_.append_in_place(*first);
+  for (Item& output : outputs) {
+    if (Term* term = std::get_if<Term>(&output)) *term = call.append_in_place(*term);
+  }
   for (const Item& output : outputs) check_shape(output);
   graph_.origins[origins[0]].window = describe_window(node, scope.attributes_of(node), inputs);
   graph_.origins[origins[0]].shapes = describe_shapes(inputs, outputs);

@@ -1,9 +1,21 @@
 #include "driver/precision/draft.h"
 
+#include <utility>
+
+#include "base/calls.h"
 #include "base/error.h"
 #include "compiler/api/compile.h"
 
 namespace ingot {
+namespace {
+
+// Makes the sample a list of calls, since that is run from the initial state and a single call is not.
+Sample from_the_start(const ir::Graph& model, const Sample& sample) {
+  if (model.state.empty() || find_tensor(sample.inputs, kCallsKey) != nullptr) return sample;
+  return {sample.name, join_calls({{model.functions.empty() ? "forward" : model.functions[0].name, sample.inputs}})};
+}
+
+}  // namespace
 
 Draft::Draft(ir::Graph model, IoFormats formats, Sample sample, SampleSource dataset, CompileOptions options,
              Reporter& reporter)
@@ -34,8 +46,10 @@ SampleSource Draft::samples() const {
       }
     };
     visit_by_name(sample);
-    if (louder) visit_by_name(*louder);
-    if (dataset) dataset(visit);
+    if (louder) visit_by_name(from_the_start(model, *louder));
+    if (!dataset) return;
+    bool is_first = true;
+    dataset([&](const Sample& one) { visit(std::exchange(is_first, false) ? from_the_start(model, one) : one); });
   };
 }
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 import torch
 from torch import nn
+from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.state.snapshot import Holder, storage_of, without_tensors
@@ -32,6 +33,13 @@ def _spell(value: object) -> str:
     if not isinstance(value, torch.Tensor):
         return "no tensor"
     return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+
+
+def _can_replace(value: torch.Tensor, initial: torch.Tensor) -> bool:
+    """A size that a trace doesn't know, as that of `chunk[-4:]` when the chunk's varies, is left to the compiler."""
+    if (value.dtype, value.dim()) != (initial.dtype, initial.dim()):
+        return False
+    return all(guard_or_true(size == usual) for size, usual in zip(value.shape, initial.shape, strict=True))
 
 
 class Buffers:
@@ -102,7 +110,7 @@ class Buffers:
                 f"{spelled} start as one tensor, and the model assigns to only some of them; "
                 "write to it in place, or give each a clone() of its own"
             )
-        if not isinstance(value, torch.Tensor) or (value.dtype, value.shape) != (initial.dtype, initial.shape):
+        if not isinstance(value, torch.Tensor) or not _can_replace(value, initial):
             raise PrepareError(
                 f"the model changes its buffer '{name}' from {_spell(initial)} to {_spell(value)}, but state keeps its "
                 "type and shape; register it in that type and at its largest size, with its length in another buffer"

@@ -60,7 +60,7 @@ Items attention(Call& c) {
   const Term q = split_heads(c, 0, "q_num_heads");
   const auto with_past = [&](size_t i, size_t past) {
     const Term fresh = split_heads(c, i, "kv_num_heads");
-    return c.has_input(past) ? concat({c.input(past), fresh}, 2) : fresh;
+    return c.has_input(past) ? c.append_in_place(concat({c.input(past), fresh}, 2)) : fresh;
   };
   const Term k = with_past(1, 4);
   const Term v = with_past(2, 5);
