@@ -65,3 +65,20 @@ def test_it_names_the_modules_of_a_torch_model_for_an_absent_gpu(prepared):
 def test_a_dataset_that_would_go_unused_is_refused(tmp_path):
     chain = Chain(tmp_path, plain_weights(2))
     assert "only to calibrate on" in refusal(*chain.words("diagnose", "-p", "fp16", "--dataset", chain.dataset))
+
+
+def test_a_tensors_figures_cover_every_call_of_the_sample(tmp_path):
+    graph = """g (float[4, 64] x, float[64, 64] w, float[4, 64] sum) => (float[4, 64] y, float[4, 64] next) {
+        next = Add(sum, x)
+        y = MatMul(next, w)
+    }"""
+    x, w = (np.random.default_rng(0).standard_normal((rows, 64), np.float32) for rows in (4, 64))
+    arrays = {f"{call}/{name}": array for call in range(3) for name, array in (("x", x), ("w", w))}
+    np.savez(tmp_path / "in.npz", **arrays, **{"ingot.calls": np.frombuffer(b"forward\n" * 3, np.uint8)})
+    files = ("--onnx", save_onnx(tmp_path / "m.onnx", graph), "--npz", tmp_path / "in.npz")
+    found = verdict("diagnose", *files, "--state", "sum=next", "-a", "cpu", "-p", "fp16")
+    assert [output["name"] for output in found["outputs"]] == ["0/y", "1/y", "2/y"]
+    assert all(0 < output["error"] < 1e-3 for output in found["outputs"])
+    (row,) = (row for row in found["tensors"] if row["tensor"] == "y")
+    assert row["peak"] == pytest.approx(3 * np.abs(x @ w).max(), rel=1e-4)
+    assert 0 < row["error"] < 1e-3

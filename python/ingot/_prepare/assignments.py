@@ -31,8 +31,8 @@ def _with_numbers_as_bounds(key: Any) -> Any:
         return tuple(map(_with_numbers_as_bounds, key))
     if not isinstance(key, slice):
         return key
-    bounds = (x.item() if isinstance(x, torch.Tensor) and _is_position(x) else x for x in (key.start, key.stop))
-    return slice(*bounds, key.step)
+    start, stop = (x.item() if isinstance(x, torch.Tensor) and _is_position(x) else x for x in (key.start, key.stop))
+    return slice(start, stop, key.step)
 
 
 class AtPositions(TorchFunctionMode):

@@ -7,6 +7,7 @@
 #include <limits>
 #include <set>
 
+#include "base/calls.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "compiler/api/compile.h"
@@ -24,27 +25,38 @@ using ir::Value;
 
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
 
+std::string observed_name(Value value) { return strformat("observed {}", value); }
+
 NamedTensors observe(ir::Graph graph, const StoredActivations& tensors, CompileOptions options,
                      const NamedTensors& inputs, Reporter& reporter) {
   options.check_ranges = false;
   ir::Builder builder(graph);
   for (const auto& [value, tensor] : tensors) {
-    builder.output(strformat("observed {}", tensor.name), builder.cast(value, DType::f32));
+    builder.output(observed_name(value), builder.cast(value, DType::f32));
   }
   return run_plan(compile(std::move(graph), options, reporter), inputs);
 }
 
-void compare(const Tensor& exact, const Tensor& got, const StoredTensor& stored, TensorError& result) {
-  const std::span<const float> expected = exact.values<float>();
+// Over all the calls that give the tensor, which are those of its own function.
+void compare(const std::vector<Call>& exact, const std::vector<Call>& got, const std::string& name,
+             const StoredTensor& stored, TensorError& result) {
   double signal = 0;
-  double noise = exact.dims() == got.dims() ? 0 : kInfinite;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const double value = expected[i];
-    // A mask's huge negative values are skipped, or they would hide the error of the scores beside them.
-    if (!std::isfinite(value) || (stored.masked && value < -kLargestFp16)) continue;
-    result.peak = std::max(result.peak, std::abs(value));
-    signal += value * value;
-    if (std::isfinite(noise)) noise += (got.values<float>()[i] - value) * (got.values<float>()[i] - value);
+  double noise = 0;
+  for (size_t call = 0; call < exact.size(); ++call) {
+    const Tensor* right = find_tensor(exact[call].tensors, name);
+    if (right == nullptr) continue;
+    const Tensor& rounded = *find_tensor(got[call].tensors, name);
+    if (right->dims() != rounded.dims()) noise = kInfinite;
+    const std::span<const float> expected = right->values<float>();
+    const std::span<const float> values = rounded.values<float>();
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const double value = expected[i];
+      // A mask's huge negative values are skipped, or they would hide the error of the scores beside them.
+      if (!std::isfinite(value) || (stored.masked && value < -kLargestFp16)) continue;
+      result.peak = std::max(result.peak, std::abs(value));
+      signal += value * value;
+      if (std::isfinite(noise)) noise += (values[i] - value) * (values[i] - value);
+    }
   }
   result.overflows = stored.stored == DType::f16 && result.peak > kLargestFp16;
   result.error = result.overflows || !std::isfinite(noise) ? kInfinite : (noise == 0 ? 0 : std::sqrt(noise / signal));
@@ -124,17 +136,18 @@ Diagnosis diagnose_graph(const ir::Graph& graph, CompileOptions engine, const Sa
   const NamedTensors got = observe(graph, observed, engine, sample.inputs, unheard);
 
   Diagnosis diagnosis{.arch = engine.target.name, .precision = engine.precision};
-  const NamedTensors outputs = run_plan(plain.plan, sample.inputs);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    diagnosis.outputs.push_back({outputs[i].name, error_between(exact[i].tensor, outputs[i].tensor)});
+  for (const auto& [name, output] : run_plan(plain.plan, sample.inputs)) {
+    if (name != kCallsKey) diagnosis.outputs.push_back({name, error_between(*find_tensor(exact, name), output)});
   }
-  std::vector<const StoredTensor*> stored;
+  const std::vector<Call> exact_calls = split_calls(exact, sample.name);
+  const std::vector<Call> got_calls = split_calls(got, sample.name);
+  ir::Values values;
   for (const auto& [value, tensor] : observed) {
     diagnosis.tensors.push_back({.tensor = tensor.name});
-    stored.push_back(tensor.stored);
+    values.push_back(value);
   }
-  parallel_for(stored.size(), [&](size_t i) {
-    compare(exact[outputs.size() + i].tensor, got[outputs.size() + i].tensor, *stored[i], diagnosis.tensors[i]);
+  parallel_for(values.size(), [&](size_t i) {
+    compare(exact_calls, got_calls, observed_name(values[i]), *observed.at(values[i]).stored, diagnosis.tensors[i]);
   });
   attribute(graph, engine, observed, diagnosis.tensors);
   return diagnosis;
