@@ -92,7 +92,7 @@ def test_an_overflow_in_one_operand_of_a_concat_widens_that_one_alone(tmp_path, 
     assert build(tmp_path, nodes, inputs, weights, "-a", arch) == {"/big", "/both", "/y"}
 
 
-def attention(scale: float, mask: np.ndarray) -> tuple:
+def attention(scale: float, mask: np.ndarray, width: int = 64) -> tuple:
     nodes = [
         make_node("MatMul", ["x", "w"], "q"),
         make_node("Transpose", ["q"], "k", perm=[0, 1, 3, 2]),
@@ -101,7 +101,7 @@ def attention(scale: float, mask: np.ndarray) -> tuple:
         make_node("Softmax", ["masked"], "weights"),
         make_node("MatMul", ["weights", "x"], "y"),
     ]
-    return nodes, {"x": noise(1, 2, 32, 64), "mask": mask}, {"w": noise(64, 64, seed=1) * scale}
+    return nodes, {"x": noise(1, 2, 32, width), "mask": mask}, {"w": noise(width, width, seed=1) * scale}
 
 
 @pytest.mark.parametrize("low", [-np.inf, np.finfo(np.float32).min, -1e9])
@@ -127,12 +127,14 @@ def test_a_mask_that_hides_a_whole_row_is_none_either(tmp_path, arch, low):
     assert build(tmp_path, *attention(0.03, mask), "-a", arch) == set()
 
 
-def test_scores_that_only_the_cpu_stores_are_no_reason_to_widen_for_a_gpu(tmp_path):
-    nodes, inputs, weights = attention(10, np.zeros((32, 32), np.float32))
+@pytest.mark.parametrize(("width", "is_fused"), [(64, True), (60, False)])
+def test_scores_are_a_reason_to_widen_only_if_they_are_stored(tmp_path, width, is_fused):
+    nodes, inputs, weights = attention(10, np.zeros((32, 32), np.float32), width)
     nodes[3:5] = [make_node("Softmax", ["scores"], "weights")]
-    assert "/scores" in build(tmp_path, nodes, inputs, weights, "-a", "cpu")
+    on_cpu = build(tmp_path, nodes, inputs, weights, "-a", "cpu")
     ingot("compile", "--onnx=m.onnx", "--npz=in.npz", "-a", "sm80", "-p", "fp16", "-o", "gpu.tgz", cwd=tmp_path)
-    assert widened(tmp_path / "gpu.tgz") == set()
+    for layers in (on_cpu, widened(tmp_path / "gpu.tgz")):
+        assert layers == set() if is_fused else "/scores" in layers
 
 
 def test_an_overflow_inside_a_loop_is_found(tmp_path, arch):

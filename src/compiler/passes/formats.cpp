@@ -109,12 +109,14 @@ bool Formats::has_fused_attention(const ir::Graph& graph, const ir::Node& attent
   const bool gpu = target.backend == Backend::cuda;
   const int64_t widest =
       !gpu || target.shared_bytes_per_block >= kWideHeadBytes || has_few_queries(graph, attention) ? 256 : 128;
+  // The CPU's kernel could take any width. But the CPU looks for overflows when the target is absent, so in 16 bits it
+  // must store the scores wherever a GPU does.
+  const bool narrow = size_of(narrowed(attention)) == 2;
   const auto fits = [&](const Expr& width) {
-    return width.is_constant() && width.value() > 0 && (!gpu || width.value() % 8 == 0) && width.value() <= widest;
+    return width.is_constant() && width.value() > 0 && (!narrow || width.value() % 8 == 0) && width.value() <= widest;
   };
   const Shape& keys = graph[attention.operands[ir::Attention::kKey]].shape;
-  const bool has_kernel =
-      gpu ? size_of(narrowed(attention)) == 2 && tensor_cores_take(attention) : attention.dtype != DType::f64;
+  const bool has_kernel = gpu ? narrow && tensor_cores_take(attention) : attention.dtype != DType::f64;
   return has_kernel && fits(keys[3]) && fits(attention.shape[3]) && keys[2].lowest() > 0 &&
          !is_on_device(graph.dimensions, product(attention.shape) + product(keys));
 }

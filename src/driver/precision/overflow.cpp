@@ -55,7 +55,7 @@ CompileOptions in_bf16(CompileOptions options) {
 }
 
 // Whether the target's engine stores this tensor of a trial engine in fp16. The two engines may store different
-// tensors: a GPU's fused attention, for example, never stores the scores that the CPU's does.
+// tensors, since the trial has other precisions and may be for the CPU.
 bool is_stored_in_fp16(const StoredTensor& tensor, const Compilation& compiled) {
   return std::ranges::any_of(compiled.tensors, [&](const StoredTensor& other) {
     const auto share = [](const auto& a, const auto& b) { return std::ranges::find_first_of(a, b) != a.end(); };
