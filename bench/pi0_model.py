@@ -20,7 +20,7 @@ class Model(nn.Module):
             part.num_hidden_layers = layers or part.num_hidden_layers
             part.vocab_size = vocabulary or part.vocab_size
         torch.manual_seed(0)
-        self.policy = PI0ForConditionalGeneration(config)
+        self.policy: Any = PI0ForConditionalGeneration(config)
         self.eval()
 
     def forward(

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/file_kind.h"
 #include "base/npz.h"
+#include "compiler/api/interface.h"
 #include "driver/inputs/input_arrays.h"
 #include "driver/inputs/seeded_inputs.h"
 #include "driver/precision/reference_plan.h"
@@ -135,6 +136,10 @@ bool prepare_rounds(const onnx::Model& model, const NamedTensors& once, const Pr
   const NamedTensors inputs = in_rounds(once);
   Reference reference;
   try {
+    // onnxruntime broadcasts a mask of one token over a longer cache, where an engine wants their lengths equal.
+    const auto grows = [&](const onnx::DynamicAxis& dim) { return model.interface().state.contains(dim.input); };
+    if (std::ranges::any_of(dims, grows))
+      run_plan(compile_reference(model, inputs, "the default inputs", dims, reporter), inputs);
     reference = make_reference(model, files, inputs, dims, reporter);
   } catch (const Error&) {
     return false;
@@ -147,6 +152,10 @@ bool prepare_rounds(const onnx::Model& model, const NamedTensors& once, const Pr
 // Makes whichever of the inputs and the reference the user didn't give.
 void prepare_onnx(const onnx::Model& model, const BuildOptions& options, const PreparedFiles& files,
                   Reporter& reporter) {
+  if (model.description().outputs.empty() && !model.description().state.empty()) {
+    fail("every output of {} is a next value of state, so there is nothing to verify; use `ingot compile`",
+         model.label());
+  }
   if (options.reference.empty() && options.reference_out.empty()) protect_other_reference(files.reference);
   const DynamicDims dims = name_inputs(options.package.dynamic_dims, model);
   const bool has_state = !model.description().state.empty() || model.description().may_draw;

@@ -328,3 +328,20 @@ def test_the_tail_of_a_chunk_whose_size_varies_is_kept():
     assert fast(torch.ones(8)).tolist() == [0, 1, 2, 3]
     with pytest.raises(ingot.Error, match=r"the state 'past' is float32\[4\], but its next value"):
         ingot.compile(Tail(), torch.ones(6), dynamic="chunk:0=1..8")
+
+
+def test_a_full_cache_is_named_in_the_error():
+    class Log(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.entries, self.count = torch.nn.Buffer(torch.zeros(3, 9)), torch.nn.Buffer(torch.tensor([0]))
+
+        def forward(self, x):
+            self.entries[:, self.count] = x
+            self.count += 1
+            return self.entries.sum()
+
+    fast = ingot.compile(Log(), (torch.ones(3, 1),))
+    assert [fast(torch.ones(3, 1)).item() for _ in range(9)][-1] == 27
+    with pytest.raises(ingot.Error, match="past the end of the state 'entries'; reset"):
+        fast(torch.ones(3, 1))

@@ -60,6 +60,27 @@ def test_caches_that_grow_are_buffers_with_one_length(tmp_path, arch):
         step(2, 3, mask=5)
 
 
+def test_build_makes_one_call_of_a_decoder_whose_mask_must_grow(tmp_path):
+    write_decoder(tmp_path)
+    result = harness.ingot("build", "m.onnx", *OPTIONS, "--dynamic-dim=past_*:1=0..7", "-a", "cpu", cwd=tmp_path)
+    assert "the sample is one call" in result.stderr
+
+
+def test_a_window_grows_until_it_is_full(tmp_path):
+    graph = """g (float[n] x, float[?] past) => (float y, float[?] present)
+      <int64[1] start = {-4}, int64[1] end = {1000}> {
+      all = Concat <axis = 0> (past, x)
+      present = Slice(all, start, end)
+      y = ReduceMean <keepdims = 0> (all)
+    }"""
+    save_onnx(tmp_path / "m.onnx", graph)
+    ranges = ["--dynamic-dim=x:0=1..3", "--dynamic-dim=past:0=0..4"]
+    harness.ingot("build", "m.onnx", "--state=past=present", *ranges, "-a", "cpu", "-o", "p.tgz", cwd=tmp_path)
+    model = ingot.Model.load(tmp_path / "p.tgz")
+    means = [model({"x": np.array(x, np.float32)})["y"].numpy() for x in ([1], [2, 3], [4, 5, 6], [7])]
+    assert means == [1, 2, 3.5, 5]
+
+
 @pytest.mark.parametrize(
     ("options", "problem"),
     [
@@ -88,7 +109,9 @@ def test_tensor_scatter_writes_into_the_state(tmp_path):
     model = ingot.Model.load(tmp_path / "p.tgz")
     assert not model(inputs)
     assert model.state["cache"].numpy()[:, 0, :, 0].tolist() == [[5, 0, 1], [9, 13, 0]]
-    assert "scatter " not in harness.ingot("inspect", "p.tgz", cwd=tmp_path).stdout
+    assert "nothing to verify" in refusal("build", "m.onnx", "--state=cache=next", "-a", "cpu", cwd=tmp_path)
+    kernels = harness.ingot("inspect", "p.tgz", "--verbose", cwd=tmp_path).stdout
+    assert ("update [2,2,4]" in kernels, "scatter [" in kernels) == (True, False)
 
 
 def test_attention_appends_to_its_past(tmp_path):

@@ -51,7 +51,7 @@ using RunGraph = std::function<Items(const GraphProto&, const Items&)>;
 // overlooked silently.
 class Call {
  public:
-  // `state` is null for a node in a subgraph or a function, which can't update it.
+  // `state` is null unless the node gives a state tensor's next value.
   Call(Workspace& workspace, const NodeProto& node, int64_t opset, Items inputs, Attributes attributes,
        RunGraph run_graph, StateImporter* state);
 

@@ -122,6 +122,17 @@ GraphProto graph_of(const ModelProto& model, const Interface& interface, std::st
   return graph;
 }
 
+std::set<std::string_view> find_next_values(const GraphProto& graph, const Interface& interface) {
+  Names names;
+  for (const auto& [output, state] : interface.updates) names.insert(output);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const bool hands_on =
+        node->op == OperatorName{.name = "Identity"} && !node->outputs.empty() && names.contains(node->outputs[0]);
+    if (hands_on) names.insert(node->inputs.begin(), node->inputs.end());
+  }
+  return names;
+}
+
 std::vector<std::pair<std::string, std::string>> state_metadata(const GraphProto& graph,
                                                                 const std::vector<std::string>& pairs) {
   const auto listed = [](const std::vector<ValueInfoProto>& values) {

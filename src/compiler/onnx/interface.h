@@ -28,6 +28,9 @@ std::string prefix_of(std::string_view function);
 // The nodes, initializers and state that one of several functions needs, with its ports.
 GraphProto graph_of(const ModelProto& model, const Interface& interface, std::string_view function);
 
+// The names of the graph's next values of state, and of the tensors that Identity nodes hand on to them.
+std::set<std::string_view> find_next_values(const GraphProto& graph, const Interface& interface);
+
 // The keys and values of the metadata that say what these options of the form INPUT=OUTPUT do. Each `*` in INPUT
 // matches any text, for which the next `*` in OUTPUT then stands.
 std::vector<std::pair<std::string, std::string>> state_metadata(const GraphProto& graph,

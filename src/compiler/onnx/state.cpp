@@ -49,8 +49,7 @@ Term StateImporter::append_in_place(const Term& x) {
     if (!state.growing || state.growing->axis != axis || state.visible.value() != node.operands[0]) continue;
     const Expr& total = node.shape[axis];
     const Expr start = state.visible.dim(axis);
-    // The run stops at this size if it is too large, before any kernel goes past the buffer's end.
-    builder_.measure(builder_.index({}, total), 0, state.growing->max, strformat("the length of the state '{}'", name));
+    check_capacity(name, *state.growing, total);
 
     const Term added = x.with(builder_.concat({node.operands.begin() + 1, node.operands.end()}, axis));
     const auto in_lines = [&](const Term& t) {
@@ -71,15 +70,14 @@ void StateImporter::set_next(std::string_view name, const Term& next) {
   if (std::exchange(state.has_next, true)) fail("two outputs are the next value of the state '{}'", name);
   Term buffer = next;
   if (state.growing) {
-    const auto found = state.appended.find(next.value());
-    if (found == state.appended.end()) {
-      fail(
-          "axis {} of the state '{}' has a range, so its next value must be a Concat of it and the new elements; give "
-          "that axis no range if it doesn't grow",
-          state.growing->axis, name);
+    const int axis = state.growing->axis;
+    if (const auto found = state.appended.find(next.value()); found != state.appended.end()) {
+      buffer = found->second;
+    } else if (next.rank() == state.buffer.rank()) {
+      // Any other next value, such as a window of the latest elements, is written whole.
+      check_capacity(name, *state.growing, next.dim(axis));
+      buffer = next.pad(axis, 0, state.growing->max - next.dim(axis), 0.0);
     }
-    buffer = found->second;
-    set_next_length(name, *state.growing, next.dim(state.growing->axis));
   }
   buffer = buffer.conform(state.buffer.shape());
   if (buffer.dtype() != state.buffer.dtype() || buffer.shape() != state.buffer.shape()) {
@@ -89,7 +87,14 @@ void StateImporter::set_next(std::string_view name, const Term& next) {
         name, name_of(state.buffer.dtype()), to_string(state.buffer.shape()), name_of(buffer.dtype()),
         to_string(buffer.shape()), name);
   }
+  if (state.growing) set_next_length(name, *state.growing, next.dim(state.growing->axis));
   graph_.outputs.push_back({std::string(name), buffer.value(), /*state=*/true});
+}
+
+// A run stops at this size if it is too large, before any kernel goes past the buffer's end.
+void StateImporter::check_capacity(std::string_view name, const DynamicAxis& axis, const Expr& length) {
+  if (provably_le(length, axis.max)) return;
+  builder_.measure(builder_.index({}, length), 0, axis.max, strformat("the length of the state '{}'", name));
 }
 
 void StateImporter::set_next_length(std::string_view name, const DynamicAxis& axis, const Expr& next) {

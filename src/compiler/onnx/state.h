@@ -16,7 +16,7 @@ struct DeclaredState {
   std::string_view name;
   DType dtype = DType::f32;
   Dims dims;  // Along an axis that grows, this is the capacity.
-  // The axis along which it grows by Concat, if there is one. Its symbol names the state tensor that holds the length.
+  // The axis along which it grows, if there is one. Its symbol names the state tensor that holds the length.
   std::optional<DynamicAxis> growing;
   const TensorProto* initializer = nullptr;
 };
@@ -48,6 +48,7 @@ class StateImporter {
     bool has_next = false;
   };
 
+  void check_capacity(std::string_view name, const DynamicAxis& axis, const Expr& length);
   void set_next_length(std::string_view name, const DynamicAxis& axis, const Expr& next);
 
   ir::Graph& graph_;

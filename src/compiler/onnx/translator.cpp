@@ -129,6 +129,7 @@ void Translator::add_inputs(std::span<const DeclaredState> state, Scope& scope) 
            state_.add(one, one.initializer != nullptr ? std::optional(workspace_.tensors.read(*one.initializer))
                                                       : std::nullopt));
   }
+  next_values_ = find_next_values(function_, workspace_.model.interface());
   if (workspace_.model.description().may_draw) workspace_.random.open();
 }
 
@@ -272,8 +273,9 @@ Translator::MaybeItems Translator::dispatch(const NodeProto& node, const Scope& 
     return results;
   };
   const int64_t opset = plugin == nullptr && node.op.domain.empty() ? checked_opset(scope.opset) : 1;
+  const auto is_next_value = [&](std::string_view name) { return scope.depth == 0 && next_values_.contains(name); };
   Call call(workspace_, node, opset, inputs, scope.attributes_of(node), run_graph,
-            scope.depth == 0 ? &state_ : nullptr);
+            std::ranges::any_of(node.outputs, is_next_value) ? &state_ : nullptr);
   Items outputs = plugin != nullptr
                       ? call_plugin(call, node, *plugin)
                       : std::visit([&](auto build) { return Items{build(call)}; }, find_operator(node.op)->build);

@@ -74,6 +74,7 @@ class Translator {
   std::set<const external::Plugin*> used_plugins_;
   Workspace workspace_;
   StateImporter state_;
+  std::set<std::string_view> next_values_;
   std::vector<std::string> problems_;
   int64_t node_count_ = 0;
 };

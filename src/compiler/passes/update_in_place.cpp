@@ -2,7 +2,9 @@
 // slice, and scatters the slice back into the cache, with transpositions around each step. This follows such a nest
 // from the state's next value down to its old one, and keeps only the writes that change something.
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "compiler/passes/analysis.h"
@@ -137,6 +139,23 @@ Value state_input(const ir::Graph& graph, const ir::Output& output) {
   return *found;
 }
 
+// The checks of a Scatter's indices speak of a transposed shape, so this adds what they mean to a user. One check may
+// serve the caches of many layers, and then names the first.
+void name_state_in_checks(ir::Graph& graph, Value scatter, const std::string& state) {
+  constexpr std::string_view kCause = ", so a write goes past the end of the state";
+  const std::vector<int>& origins = graph[scatter].origins;
+  std::set<Value, std::greater<>> own{graph[scatter].operands[ir::Scatter::kIndices]};
+  // Operands come before their users, so a value that is inserted into the set is always still ahead of this loop.
+  for (const Value value : own) {
+    Node& node = graph.nodes[value];
+    if (std::ranges::find_first_of(node.origins, origins) == node.origins.end()) continue;
+    own.insert(node.operands.begin(), node.operands.end());
+    auto* check = std::get_if<ir::Check>(&node.op);
+    if (check == nullptr || check->has_number() || check->message.find(kCause) != std::string::npos) continue;
+    check->message += strformat("{} '{}'; reset the state, or build the model with a larger one", kCause, state);
+  }
+}
+
 }  // namespace
 
 ir::Graph update_in_place(const ir::Graph& graph) {
@@ -151,7 +170,11 @@ ir::Graph update_in_place(const ir::Graph& graph) {
     const std::optional<Value> last = matcher.match(state, output.value);
     builder.set_origins(graph[output.value].origins);
     output.value = add_update(builder, {state, output.value}, ir::coordinates(graph[state].shape));
-    if (last) last_versions[output.value] = *last;
+    if (!last) continue;
+    last_versions[output.value] = *last;
+    for (Value version = *last; version != state; version = matcher.versions().at(version).previous) {
+      name_state_in_checks(written, version, output.name);
+    }
   }
 
   std::map<Value, Value> states;  // For each version, the whole tensor in the new graph.
