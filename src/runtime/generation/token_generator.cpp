@@ -106,16 +106,27 @@ void TokenGenerator::prefill(int64_t index, const Prompt& prompt) {
     for (const int64_t position : places_of(tile)) keys[position] = key;
   }
 
+  // A model may let a tile's tokens all see each other, so they go into one run.
+  const auto before_tile = [&](int64_t position) {
+    for (size_t tile = 0; tile < tiles; ++tile) {
+      if (places_of(tile).front() < position && position <= places_of(tile).back()) return places_of(tile).front();
+    }
+    return position;
+  };
+
   // The last token is computed again in any case, for its logits.
   Row& row = rows_[index];
   const int64_t count = std::ssize(keys);
-  const int64_t kept = std::min<int64_t>(std::ranges::mismatch(keys, row.cached).in1 - keys.begin(), count - 1);
+  const int64_t shared = std::ranges::mismatch(keys, row.cached).in1 - keys.begin();
+  const int64_t kept = before_tile(std::min(shared, count - 1));
   for (size_t tile = 0; tile < tiles; ++tile) {
-    if (places_of(tile).back() >= kept) functions_.encode_tile(pixels_of(tile).data(), places_of(tile));
+    if (places_of(tile).front() >= kept) functions_.encode_tile(pixels_of(tile).data(), places_of(tile));
   }
-  for (int64_t start = kept; start < count; start += engine_.chunk_tokens) {
-    functions_.prefill(std::span(prompt.tokens).subspan(start, std::min(engine_.chunk_tokens, count - start)), index,
-                       start);
+  for (int64_t start = kept; start < count;) {
+    const int64_t end = before_tile(std::min(start + engine_.chunk_tokens, count));
+    if (end <= start) fail("a tile's tokens don't fit the {} that this engine's prefill takes", engine_.chunk_tokens);
+    functions_.prefill(std::span(prompt.tokens).subspan(start, end - start), index, start);
+    start = end;
   }
   row.cached.assign(keys.begin(), keys.end());
   row.answer.cached_tokens = kept;

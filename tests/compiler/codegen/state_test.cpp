@@ -292,6 +292,20 @@ Plan compiled_for_hopper(const Model& m, Precision precision) {
   return compile(m.graph, {.target = parse_target("sm90"), .precision = precision}, silent);
 }
 
+TEST(StateTypes, AreNarrowIfAttentionReadsGatheredRows) {
+  Model m;
+  attend_to_cache(m, 1, 1);
+  const Value row = m.b.cast(m.input({1}), DType::i64);
+  const Value keys =
+      m.b.gather(m.graph.outputs[1].value, {m.b.reshape(row, {1, 1, 1, 1})},
+                 {{0}, {0, ir::coordinate(1, 2), ir::coordinate(2, 40), ir::coordinate(3, 32)}}, {1, 2, 40, 32});
+  const Value queries = m.split_heads(m.linear(m.input({1, 1, 64}), 64), 2);
+  m.output(m.b.attention(queries, keys, keys, std::nullopt, {.scale = 0.1}));
+  EXPECT_EQ(compiled_for_hopper(m, Precision::bf16).state[0].dtype, DType::bf16);
+  m.output(keys);
+  EXPECT_EQ(compiled_for_hopper(m, Precision::bf16).state[0].dtype, DType::f32);
+}
+
 TEST(StateTypes, AreNarrowOnlyIfEveryReaderRoundsThem) {
   Model m;
   attend_to_cache(m, 1, 1);

@@ -5,7 +5,6 @@ Its tokens are given, not drawn, so that one near tie in a narrow precision does
 
 import copy
 import dataclasses
-import inspect
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -86,9 +85,8 @@ def _uncached_logits(checkpoint: Checkpoint, prompt: Tensor, steps: Tensor) -> T
         inputs = {"input_ids": torch.cat([prompt, steps])[None]}
         if checkpoint.example is not None:
             inputs["pixel_values"] = checkpoint.example
-            # A processor would give these, and a model may let an image's tokens see each other by them.
-            for name in {"token_type_ids", "mm_token_type_ids"} & set(inspect.signature(model.forward).parameters):
-                inputs[name] = (inputs["input_ids"] == model.config.image_token_id).long()
+            marks = (inputs["input_ids"] == model.config.image_token_id).long()
+            inputs |= dict.fromkeys(wrappers.image_mark_names(model), marks)
     logits: Tensor = model(**inputs, use_cache=False).logits
     return logits[0, -_STEPS:]
 

@@ -20,6 +20,12 @@ from ingot._prepare.hf.sampler import Sampler
 _PROBE_TOKENS = torch.zeros(1, 2, dtype=torch.int64)
 
 
+def image_mark_names(model: nn.Module) -> list[str]:
+    """The inputs by which a processor marks an image's tokens. A model may let those tokens all see each other."""
+    parameters = inspect.signature(model.forward).parameters
+    return [name for name in ("token_type_ids", "mm_token_type_ids") if name in parameters]
+
+
 class Generative(nn.Module):
     """What all kinds of model share. Each row of the batch is a sequence with a length of its own."""
 
@@ -116,7 +122,10 @@ class VisionLanguageModel(CausalModel):
     def _prompt_inputs(self, input_ids: Tensor, positions: Tensor) -> dict[str, Tensor]:
         is_image = input_ids == self.image_token
         words = self.model.get_input_embeddings()(input_ids.masked_fill(is_image, 0))
-        return {"inputs_embeds": torch.where(is_image[:, None], self.image_features[positions], words)[None]}
+        inputs = {"inputs_embeds": torch.where(is_image[:, None], self.image_features[positions], words)[None]}
+        # A mask looks these up by position in the cache.
+        marks = torch.zeros(self.max_tokens, dtype=torch.int64).index_copy(0, positions, is_image.long())
+        return inputs | dict.fromkeys(image_mark_names(self.model), marks[None])
 
 
 class EncoderDecoderModel(Generative):
