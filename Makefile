@@ -6,7 +6,7 @@
 # make sanitize     runs the runtime's tests under AddressSanitizer and ThreadSanitizer
 # make fuzz         takes a quick, seeded pass of each fuzzer; FUZZ_SECONDS=600 searches for that long with each
 # make check        runs test, sanitize, fuzz and lint side by side
-# make test-models  checks nine pretrained models against PyTorch, and their architectures on a GPU; slow
+# make test-models  checks pretrained models against PyTorch and transformers, and their architectures on a GPU; slow
 # make test-operators compares every sample of PyTorch's operator tests with eager; slow. OPERATORS="add 'fft.*'" takes a part
 # make bench        times the suite beside PyTorch on a GPU; BENCH="resnet50:1 gpt2" takes a part
 # make wheel        builds a wheel that carries its libraries, in dist/

@@ -144,6 +144,7 @@ def test_the_workflow_ends_with_programs_that_give_the_models_outputs(folder):
     assert (folder / "app/ingot_inference_demo").exists()
 
 
+# generation.md builds a pretrained model, which tests/models does.
 OTHER_PAGES = [
     page for page in PAGES if runnable(page) and page.name not in ("farm.md", "generation.md", "workflow.md")
 ]

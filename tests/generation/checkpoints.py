@@ -32,6 +32,8 @@ DECODER = TOKENS | {
 }
 WINDOWED = DECODER | {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
 WINDOWED |= {"query_pre_attn_scalar": 16, "tie_word_embeddings": False}
+VISION = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+VISION |= {"image_size": 16, "patch_size": 4}
 
 
 def byte_tokenizer(template=None):
@@ -81,7 +83,8 @@ def t5():
 
 
 def whisper():
-    sizes = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in _WHISPER_SIDE.items()}
+    each = {"layers": 1, "attention_heads": 2, "ffn_dim": 64}
+    sizes = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in each.items()}
     config = tf.WhisperConfig(
         **TOKENS,
         **sizes,
@@ -109,14 +112,17 @@ def whisper():
     return model, tf.WhisperProcessor(tf.WhisperFeatureExtractor(feature_size=16, chunk_length=1), byte_tokenizer())
 
 
-_WHISPER_SIDE = {"layers": 1, "attention_heads": 2, "ffn_dim": 64}
+def gemma3_with_images():
+    config = tf.Gemma3Config(text_config=WINDOWED, vision_config=VISION, mm_tokens_per_image=4, image_token_index=IMAGE)
+    model = tf.Gemma3ForConditionalGeneration(config)
+    torch.nn.init.normal_(model.model.multi_modal_projector.mm_input_projection_weight)  # It starts as zeros.
+    return model, tf.Gemma3ImageProcessor(size={"height": 16, "width": 16})
 
 
 def smolvlm():
-    vision = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = tf.SmolVLMConfig(
         text_config=tf.LlamaConfig(**DECODER | {"num_hidden_layers": 1}).to_dict(),
-        vision_config=vision | {"image_size": 16, "patch_size": 4},
+        vision_config=VISION,
         image_token_id=IMAGE,
         pad_token_id=PAD,
         scale_factor=2,

@@ -189,6 +189,33 @@ def test_the_cpp_example_chats_with_no_python(llama, tmp_path):
     assert f"{len(second) - 3} of {len(second)} tokens came from the cache" in result.stderr
 
 
+COUNTING_PROGRAM = """
+#include <ingot/generator.h>
+#include <cstdio>
+#include <cstdlib>
+static long allocations = 0;
+void* operator new(std::size_t size) { return ++allocations, std::malloc(size); }
+int main(int, char** argv) {
+  ingot::Generator generator{ingot::Engine(argv[1])};
+  long in_steps = 0;
+  for (long steps = 0, round = 0; steps < 10000; ++round) {
+    generator.start({{{40, 50}}, {{60}}}, {{}, 3, round % 2 * 200, {}, round});
+    const long before = allocations;
+    while (generator.next()) steps += round >= 10;
+    if (round >= 10) in_steps += allocations - before;
+  }
+  std::printf("%d %ld", allocations > 0, in_steps);
+}
+"""
+
+
+def test_ten_thousand_steps_allocate_nothing(llama, tmp_path):
+    (tmp_path / "count.cpp").write_text(COUNTING_PROGRAM)
+    library = (f"-I{llama.root}/include", f"-L{llama.root}/lib", f"-Wl,-rpath,{llama.root}/lib", "-lingot_runtime")
+    harness.run("c++", "-std=c++17", "count.cpp", "-o", "count", *library, cwd=tmp_path)
+    assert harness.run(tmp_path / "count", llama.root / "lib/model.engine").stdout == "1 0"
+
+
 def test_tied_embeddings_are_stored_once_in_the_checkpoints_type(llama):
     weights = onnx.load(llama.package.with_name("model.onnx")).graph.initializer
     tables = [weight for weight in weights if sorted(weight.dims) == [32, checkpoints.VOCABULARY]]

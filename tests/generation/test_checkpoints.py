@@ -74,6 +74,19 @@ def test_a_checkpoints_own_code_runs_only_when_trusted(wrap, tmp_path, monkeypat
         wrap(trust=True)
 
 
+def test_an_images_tokens_see_each_other_if_the_model_wants_that(wrap, tmp_path):
+    checkpoints.save(checkpoints.gemma3_with_images, tmp_path)
+    assert wrap().tile_tokens == 4
+
+
+def test_a_recurrent_state_is_refused(wrap, tmp_path):
+    tf.MambaForCausalLM(tf.MambaConfig(**checkpoints.TOKENS, hidden_size=16, num_hidden_layers=1)).save_pretrained(
+        tmp_path
+    )
+    with pytest.raises(PrepareError, match="a cache of another kind"):
+        wrap()
+
+
 def test_what_is_no_whole_checkpoint_of_a_generator_is_refused(wrap, tmp_path):
     with pytest.raises(PrepareError, match=r"config\.json"):
         wrap()

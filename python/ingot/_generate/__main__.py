@@ -72,6 +72,7 @@ def main() -> int:
 
     end_with_parent()
     events = Events(given.events)
+    events.started()
     try:
         _generate(given, events)
     except Error as error:

@@ -52,21 +52,21 @@ def _read_audio(source: Any, rate: int) -> Floats:
 
 
 class Media:
-    def __init__(self, files: Mapping[str, str]) -> None:
+    """`loader` is the Auto class of transformers for the method that will be called."""
+
+    def __init__(self, files: Mapping[str, str], loader: str) -> None:
         import transformers
 
         with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
             for name, text in files.items():
                 Path(folder, name).write_text(text, encoding="utf-8")
             try:
-                self._processor: Any = transformers.AutoProcessor.from_pretrained(  # type: ignore[no-untyped-call]
-                    folder, trust_remote_code=False
-                )
+                self._processor = getattr(transformers, loader).from_pretrained(folder, trust_remote_code=False)
             except (OSError, ValueError) as error:
                 raise Error(f"transformers can't load the package's processor: {error}") from error
 
     def features(self, audio: Any) -> Floats:
-        extractor = self._processor.feature_extractor
+        extractor = self._processor
         rate = extractor.sampling_rate
         samples = _read_audio(audio, rate)
         if not len(samples):
@@ -81,7 +81,7 @@ class Media:
         return np.asarray(inputs[extractor.model_input_names[0]], np.float32)
 
     def pixels(self, image: Any) -> Floats:
-        return np.asarray(self._processor.image_processor([_read_image(image)])["pixel_values"], np.float32)
+        return np.asarray(self._processor([_read_image(image)])["pixel_values"], np.float32)
 
     def tokens_and_tiles(self, text: str, images: Sequence[Any], add_special_tokens: bool) -> tuple[list[int], Floats]:
         """The processor gives each image's place in the text as many tokens as the image's tiles take."""

@@ -78,7 +78,11 @@ class Prompts:
     def _media(self) -> "Media":
         from ingot._generate.media import Media
 
-        return Media(self._files)
+        if not self._described["has_encoder"]:
+            return Media(self._files, "AutoProcessor")
+        return Media(
+            self._files, "AutoFeatureExtractor" if self._described["media"] == "audio" else "AutoImageProcessor"
+        )
 
     def _check_media(self, images: Sequence[Any], audio: Any) -> None:
         kind = self._described.get("media")
@@ -99,7 +103,7 @@ class Prompts:
     def _decoder_tokens(self, prompt: Prompt, is_speech: bool) -> list[int]:
         if not isinstance(prompt, str):
             return [operator.index(token) for token in prompt]  # type: ignore[arg-type]
-        tokens = self.text.encode(prompt, add_special_tokens=False)
+        tokens = self.text.encode(prompt, add_special_tokens=False) if prompt else []
         if is_speech and tokens and tokens[0] not in self.text.control_tokens:
             raise Error("a speech model takes no instructions; leave the prompt out, or give a token such as <|de|>")
         return tokens

@@ -118,8 +118,9 @@ def _by_axis(dims: Sequence[DynamicDim], sizes: _Sizes) -> tuple[int, ...]:
 def _agree(got: torch.Tensor, expected: torch.Tensor) -> bool:
     if (got.shape, got.dtype) != (expected.shape, expected.dtype):
         return False
-    if not expected.is_floating_point():
-        return torch.equal(got, expected)
+    # The exact test comes first, because it is far quicker on a large cache.
+    if (is_equal := torch.equal(got, expected)) or not expected.is_floating_point():
+        return is_equal
     finite = expected.isfinite()
     limit = min(_ROUNDINGS * torch.finfo(expected.dtype).eps, 0.05) * expected[finite].double().norm()
     return torch.equal(got.isfinite(), finite) and bool((got[finite].double() - expected[finite]).norm() <= limit)

@@ -16,6 +16,10 @@ class Events:
     def __init__(self, path: Path) -> None:
         self._path = path
 
+    def started(self) -> None:
+        """Shows nothing, but tells a module that failed from one that is missing."""
+        self._send(event="started")
+
     def progress(self, stage: str, done: int = 0, total: int = 0) -> None:
         self._send(event="progress", stage=stage, done=done, total=total)
 

@@ -78,10 +78,9 @@ def _model(name: str, config: Any, trust: bool) -> Any:
     return model.eval()
 
 
-def _tile(name: str, trust: bool) -> torch.Tensor:
+def _tile(name: str, processor: Any) -> torch.Tensor:
     from PIL import Image
 
-    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=trust)
     shapes = set()
     for size in ((96, 64), (64, 200)):
         # Smooth blotches are nearer to a photograph than noise is.
@@ -95,8 +94,7 @@ def _tile(name: str, trust: bool) -> torch.Tensor:
     return pixels[(slice(1),) * (pixels.dim() - 3)].float()
 
 
-def _features(name: str, trust: bool, input_name: str) -> torch.Tensor:
-    extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=trust)
+def _features(name: str, extractor: Any, input_name: str) -> torch.Tensor:
     rate = extractor.sampling_rate
     chirp = (0.3 * np.sin(2000 * np.linspace(0, 2, 2 * rate) ** 2)).astype(np.float32)
     short, long = (extractor(x, sampling_rate=rate, return_tensors="pt")[input_name] for x in (chirp[: 160 * 8], chirp))
@@ -109,7 +107,8 @@ def _saved(*parts: Any) -> dict[str, str]:
     """The files that transformers needs to load these again. The binary ones only repeat tokenizer.json."""
     with tempfile.TemporaryDirectory() as folder:
         for part in parts:
-            part.save_pretrained(folder)
+            if part is not None:
+                part.save_pretrained(folder)
         paths = sorted(path for path in Path(folder).iterdir() if path.suffix in (".json", ".jinja"))
         return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
@@ -120,18 +119,20 @@ def load(name: str, trust: bool, events: Events) -> Checkpoint:
     transformers.logging.disable_progress_bar()
     with blame(f"loading {name}"):
         model = _model(name, _config(name, trust), trust)
-        media = example = None
+        media = example = processor = None
         if model.main_input_name in ("input_features", "input_values"):
-            media, example = "audio", _features(name, trust, model.main_input_name)
+            processor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=trust)
+            media, example = "audio", _features(name, processor, model.main_input_name)
         elif model.main_input_name == "pixel_values" or hasattr(model, "get_image_features"):
-            media, example = "image", _tile(name, trust)
+            processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=trust)
+            media, example = "image", _tile(name, processor)
 
         has_tokenizer = any(_has_file(name, file) for file in _TOKENIZER_FILES)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=trust) if has_tokenizer else None
         if not hasattr(tokenizer, "backend_tokenizer"):
             events.note(f"{name} has no tokenizer that the tokenizers library can run, so the package takes token ids")
-            return Checkpoint(model, None, media, example)
-        parts = [tokenizer]
-        if media:
-            parts.append(transformers.AutoProcessor.from_pretrained(name, trust_remote_code=trust))
-        return Checkpoint(model, tokenizer, media, example, _saved(*parts))
+            tokenizer = None
+        elif media and not model.config.is_encoder_decoder:
+            # This one also makes room for the images in the text.
+            processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=trust)
+        return Checkpoint(model, tokenizer, media, example, _saved(tokenizer, processor))
