@@ -117,6 +117,8 @@ def load(name: str, trust: bool, events: Events) -> Checkpoint:
     """`trust` lets the checkpoint's own Python run."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    # This makes torch's thread pool. After a fork, the threads that load the weights would race to, and one could fail.
+    torch.set_num_threads(torch.get_num_threads())
     with blame(f"loading {name}"):
         model = _model(name, _config(name, trust), trust)
         media = example = processor = None
