@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "compiler/codegen/attention_problem.h"
 #include "compiler/codegen/gemm_problem.h"
 #include "compiler/codegen/generators.h"

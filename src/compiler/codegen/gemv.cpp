@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <string>
+#include <vector>
 
 #include "compiler/codegen/gemm_problem.h"
 #include "compiler/codegen/generators.h"

@@ -33,7 +33,11 @@ class Matcher {
     if (b_.dtype(q) != matmul.dtype) return std::nullopt;
     b_.set_origins(origins_);
     std::optional<Value> bias;
-    for (const Value term : biases_) bias = bias ? b_.add(*bias, b_.cast(term, b_.dtype(*bias))) : term;
+    for (const Value term : biases_) {
+      // Terms from both sides of a cast are added in float32.
+      const DType dtype = bias && b_.dtype(*bias) != b_.dtype(term) ? DType::f32 : b_.dtype(term);
+      bias = bias ? b_.add(b_.cast(*bias, dtype), b_.cast(term, dtype)) : term;
+    }
     if (bias) bias = as_heads(*bias);
     const Value keys = b_.transpose(as_heads(k), {0, 1, 3, 2});
     return b_.attention(as_heads(q), keys, as_heads(matmul.operands[ir::kWeights]), bias,
@@ -62,7 +66,9 @@ class Matcher {
 
   // A 16-bit model takes its softmax in float32, as Attention does.
   Value without_casts(Value value) {
-    while (is(value, MapOp::cast) && is_float(graph_[graph_[value].operands[0]].dtype)) value = operand(value, 0);
+    const auto is_float32_at_most = [&](Value x) { return ir::arithmetic_dtype(graph_[x].dtype) == DType::f32; };
+    while (is(value, MapOp::cast) && is_float32_at_most(value) && is_float32_at_most(graph_[value].operands[0]))
+      value = operand(value, 0);
     return value;
   }
 

@@ -1,6 +1,7 @@
 // Matmuls, convolutions and attention against the interpreter, at sizes that leave partial tiles.
 #include <limits>
 
+#include "compiler/codegen/decoder_layers.h"
 #include "compiler/codegen/harness.h"
 #include "runtime/run_plan.h"
 
@@ -180,6 +181,8 @@ TEST_P(EveryTiling, OfAttention) {
   m.output(m.b.attention(x, m.input({2, 3, 150, 64}), m.input({2, 3, 150, 64}), {}, {0.2, true}));
   const Value k = m.input({2, 3, 90, 64});
   m.output(m.b.attention(x, k, k, m.input({2, 1, 1, 90}), {0.2}));
+  const Value cache = m.input({2, 1, 600, 64});
+  m.output(m.b.attention(x, cache, cache, window_mask(m, m.input({2}, DType::i64, 400), 150, 600, 200), {0.2}));
   check_all(m);
 }
 

@@ -44,6 +44,27 @@ TEST(RecognizeAttention, TurnsOnlyAnExactlyCausalMaskIntoTheFlag) {
             "attention scale 0.25 biased(q, k, v, c)");
 }
 
+TEST(RecognizeAttention, SeesThroughASoftmaxInFloat32ButNotInFloat64) {
+  const auto recognized = [](const std::string& type) {
+    const ir::Graph graph = parse_graph(R"(
+      %q = input : float16[1,2,4,8]
+      %k = input : float16[1,2,8,4]
+      %qk = matmul (%q, %k)
+      %scores = cast (%qk) : )" + type + R"([1,2,4,4]
+      %peak = reduce max axes [3] (%scores)
+      %shifted = sub (%scores, %peak)
+      %exp = exp (%shifted)
+      %total = reduce sum axes [3] (%exp)
+      %wide = div (%exp, %total)
+      %p = cast (%wide) : float16[1,2,4,4]
+      %y = matmul (%p, %q)
+      output %y)");
+    return checked_outline(graph, passes::recognize_attention(graph, formats_for("sm80")), 1e-2);
+  };
+  EXPECT_EQ(recognized("float32"), "attention scale 1(q, k, q)");
+  EXPECT_TRUE(recognized("float64").starts_with("matmul"));
+}
+
 TEST(RecognizeAttention, TakesInASoftCap) {
   const std::string capping = R"(
     %small = div (%scaled, 2)
