@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <algorithm>
+
 #include "base/calls.h"
 #include "base/error.h"
 #include "base/file.h"
