@@ -59,6 +59,26 @@ def test_a_model_that_ignores_its_positions_is_refused_for_a_batch(wrap, tmp_pat
     assert len(wrap(max_batch=1).length) == 1
 
 
+def test_a_batch_is_refused_if_a_long_row_would_change_a_short_one(wrap, tmp_path):
+    sizes = {"intermediate_size_mlp": 32, "num_local_experts": 2, "no_rope_layer_interval": 2}
+    # From the position `floor_scale` on, it scales the queries of all rows by the first row's length.
+    config = tf.Llama4TextConfig(**checkpoints.DECODER, **sizes, floor_scale=40, attn_scale=2.0)
+    tf.Llama4ForCausalLM(config).save_pretrained(tmp_path)
+    with pytest.raises(PrepareError, match=r"one length; .* --max-batch 1"):
+        wrap(64)
+    assert [wrap(64, max_batch=1).max_tokens, wrap(39).max_tokens] == [64, 39]
+
+
+def test_a_window_that_only_the_models_own_cache_keeps_limits_the_tokens(wrap, tmp_path):
+    sizes = checkpoints.DECODER | {"sliding_window": 40}
+    tf.LlamaForCausalLM(tf.LlamaConfig(**sizes)).save_pretrained(tmp_path)
+    with pytest.raises(PrepareError, match="pass --max-tokens 40"):
+        wrap(41)
+    assert wrap(40).max_tokens == 40
+    tf.MistralForCausalLM(tf.MistralConfig(**sizes)).save_pretrained(tmp_path)
+    assert wrap(64).max_tokens == 64
+
+
 def test_a_checkpoints_own_code_runs_only_when_trusted(wrap, tmp_path, monkeypatch):
     monkeypatch.setattr(tf.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
     monkeypatch.syspath_prepend(tmp_path / "modules")

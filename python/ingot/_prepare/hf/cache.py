@@ -29,6 +29,8 @@ class LayerBuffers(nn.Module):
         self.keys, self.values = (
             nn.Buffer(x.new_zeros(rows, x.shape[1], tokens, x.shape[3])) for x in (example.keys, example.values)
         )
+        # The model's own cache forgets all but so many tokens. These buffers leave that to its mask.
+        self.window: int = example.sliding_window if example.is_sliding else tokens
 
     def write(self, keys: Tensor, values: Tensor, rows: Tensor, positions: Tensor) -> None:
         """`rows` is [batch], and `positions` is [batch, new tokens]."""

@@ -25,6 +25,8 @@ _PROMPT_TOKENS = 24
 _STEPS = 3
 # Both sides compute in fp32, so they differ only by the order of their sums.
 _TOLERANCE = 1e-3
+# A cached value this large shows in the logits if attention gives it any weight.
+_LOUD = 1e4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +93,35 @@ def _uncached_logits(checkpoint: Checkpoint, prompt: Tensor, steps: Tensor) -> T
     return logits[0, -_STEPS:]
 
 
+def _errors(logits: Tensor, due: Tensor) -> Tensor:
+    """The relative error of each row."""
+    return (logits - due).nan_to_num(posinf=0, neginf=0).flatten(1).norm(dim=1) / due.flatten(1).norm(dim=1)
+
+
+def _check_full_row(trial: wrappers.CausalModel, tokens: Tensor) -> None:
+    """The recorded run is too short to show what a model does only at a late position. This spoils the cache."""
+    name, lengths, last = type(trial.model).__name__, trial.length.clone(), trial.max_tokens - 1
+
+    def logits_at(first_length: int) -> Tensor:
+        trial.length.copy_(lengths.clamp(max=last))
+        trial.length[0] = first_length
+        with blame(f"running the model on {trial.max_tokens} tokens"):
+            return trial.decode(tokens)
+
+    full = logits_at(last)
+    layers: list[Any] = list(trial.layers)
+    if (window := min(layer.window for layer in layers)) < trial.max_tokens:
+        for layer in layers:
+            layer.values[0, :, : max(0, trial.max_tokens - layer.window)] = _LOUD
+        if _errors(logits_at(last), full)[0] > _TOLERANCE:
+            raise PrepareError(
+                f"{name}'s config has a sliding window of {window} tokens, which its attention mask lacks; "
+                f"pass --max-tokens {window}"
+            )
+    if len(tokens) > 1 and _errors(logits_at(0), full)[1] > _TOLERANCE:
+        raise PrepareError(f"{name} takes all prompts of a batch to have one length; build it with --max-batch 1")
+
+
 def check(checkpoint: Checkpoint, wrapper: wrappers.Generative, run: Run) -> None:
     """A model may use its cache or its positions in a way that the wrapper doesn't foresee, and give no error."""
     trial = copy.deepcopy(wrapper, {id(wrapper.model): wrapper.model})
@@ -99,10 +130,12 @@ def check(checkpoint: Checkpoint, wrapper: wrappers.Generative, run: Run) -> Non
     stepped = torch.stack([logits for name, logits in results if name == "decode"], 1)
     with blame("running the model"):
         due = torch.stack([_uncached_logits(checkpoint, *row) for row in zip(run.prompts, run.steps, strict=True)])
-    errors = (stepped - due).nan_to_num(posinf=0, neginf=0).flatten(1).norm(dim=1) / due.flatten(1).norm(dim=1)
+    errors = _errors(stepped, due)
     if stepped.isnan().any() or errors.max() > _TOLERANCE:
         advice = "build it with --max-batch 1" if errors[0] <= _TOLERANCE and len(errors) > 1 else "write a model file"
         raise PrepareError(
             f"on a cache of fixed size, {type(checkpoint.model).__name__} gives logits that differ from its own by "
             f"{errors.max():.2%}, so it needs inputs or positions that Ingot doesn't know of; {advice} instead"
         )
+    if isinstance(trial, wrappers.CausalModel):
+        _check_full_row(trial, run.steps[:, -1])
