@@ -1,8 +1,7 @@
 #include "workflow/build.h"
 
-#include <utility>
-
 #include <algorithm>
+#include <utility>
 
 #include "base/calls.h"
 #include "base/error.h"
