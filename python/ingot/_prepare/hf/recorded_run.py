@@ -95,7 +95,9 @@ def _uncached_logits(checkpoint: Checkpoint, prompt: Tensor, steps: Tensor) -> T
 
 def _errors(logits: Tensor, due: Tensor) -> Tensor:
     """The relative error of each row."""
-    return (logits - due).nan_to_num(posinf=0, neginf=0).flatten(1).norm(dim=1) / due.flatten(1).norm(dim=1)
+    distances: Tensor = (logits - due).nan_to_num(posinf=0, neginf=0).flatten(1).norm(dim=1)
+    sizes: Tensor = due.flatten(1).norm(dim=1)
+    return distances / sizes
 
 
 def _check_full_row(trial: wrappers.CausalModel, tokens: Tensor) -> None:
