@@ -16,3 +16,7 @@ target_compile_definitions(demo_test PRIVATE
   "INGOT_CMAKE_GENERATOR=\"${CMAKE_GENERATOR}\""
   "INGOT_SDK_BINARY_DIR=\"${PROJECT_BINARY_DIR}/src/runtime/sdk\"")
 add_dependencies(demo_test ingot_sdk)
+
+# Users build this against a package. Here it gets the project's warnings and linters.
+add_executable(chat_example "${PROJECT_SOURCE_DIR}/examples/chat/chat.cpp")
+target_link_libraries(chat_example PRIVATE ingot_runtime)
