@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from sparse import references
-from sparse.harness import frame, prepare, write
+from sparse_conv import references
+from sparse_conv.harness import frame, prepare, write
 
 MODEL = """
 GRID = {grid}

@@ -6,8 +6,8 @@ import torch
 
 import ingot
 from cli.harness import load, refusal, run, unpack
-from sparse import references
-from sparse.harness import frame, prepare, prepare_command, write
+from sparse_conv import references
+from sparse_conv.harness import frame, prepare, prepare_command, write
 
 MODEL = """
 class Model(nn.Module):

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from cli.harness import ROOT, verdict
-from sparse import references
-from sparse.harness import prepare
+from sparse_conv import references
+from sparse_conv.harness import prepare
 
 EXAMPLES = ROOT / "examples/lidar"
 sweep = functools.cache(runpy.run_path(str(EXAMPLES / "sweeps.py"))["sweep"])

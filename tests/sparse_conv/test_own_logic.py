@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from cli.harness import refusal
-from sparse import references
-from sparse.harness import frame, prepare, prepare_command, write
+from sparse_conv import references
+from sparse_conv.harness import frame, prepare, prepare_command, write
 
 MODEL = """
 class Model(nn.Module):

@@ -12,8 +12,8 @@ from hypothesis import given, settings, strategies
 import ingot
 from cli.harness import refusal
 from ingot._prepare.sparse.geometry import Window
-from sparse import references
-from sparse.harness import frame, prepare, prepare_command, write
+from sparse_conv import references
+from sparse_conv.harness import frame, prepare, prepare_command, write
 
 GRID = (40, 64, 64)
 MODEL = f"""
