@@ -130,14 +130,15 @@ void Translator::add_inputs(std::span<const DeclaredState> state, Scope& scope) 
                                                       : std::nullopt));
   }
   next_values_ = find_next_values(function_, workspace_.model.interface());
-  if (workspace_.model.description().may_draw) workspace_.random.open();
 }
 
 std::set<const external::Plugin*> Translator::translate(std::span<const DeclaredState> state, Reporter& reporter) {
   const std::string& path = workspace_.model.label();
+  const bool may_draw = workspace_.model.description().may_draw;  // Its errors already name the model.
   try {
     Scope scope{.opset = workspace_.model.proto().opset};
     add_inputs(state, scope);
+    if (may_draw) workspace_.random.open();
     const MaybeItems outputs = translate_graph(function_, scope);
     if (outputs && problems_.empty()) {
       add_outputs(*outputs);
