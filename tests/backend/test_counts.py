@@ -66,3 +66,21 @@ def test_a_negative_size_fails_the_run(source: str, use: str, engine_of: Compile
     engine = engine_of(MODEL.replace("BODY", f"count = {source} size = Sub(count, five) {use}"), N="1..100")
     engine.check(with_positives(9, 9))
     assert "-3" in engine.refusal(with_positives(2, 2))
+
+
+def test_long_stretches_of_kernels_stay_in_order_with_those_that_use_a_count(engine_of: Compile) -> None:
+    """On a GPU each stretch is a CUDA graph, and the kernels between them are launched singly."""
+
+    def stretch(name: str) -> str:
+        return " ".join(f"{name}m{i} = MatMul({name}{i}, w) {name}{i + 1} = Sin({name}m{i})" for i in range(12))
+
+    engine = engine_of(f"""
+        main (float[100] x, float[16, 16] w) => (float[] y) <float zero = {{0}}, float small = {{0.01}}> {{
+            positive = Greater(x, zero) kept = Compress(x, positive)
+            total = ReduceSum(kept) shift = Mul(total, small) a0 = Add(w, shift) {stretch("a")}
+            mean = ReduceMean<keepdims = 0>(a12) scaled = Add(kept, mean) peak = ReduceL2(scaled)
+            b0 = Add(a12, peak) {stretch("b")}
+            corner = ReduceMax<keepdims = 0>(b12) y = Mul(scaled, corner)
+        }}""")
+    for count in (30, 100, 1, 30):
+        engine.check(with_positives(count), np.eye(16, dtype=np.float32) + normal((16, 16)) * (count / 2000))

@@ -7,6 +7,9 @@
 namespace ingot::cuda {
 namespace {
 
+// A graph interrupts programmatic dependent launch at both its ends, which a stretch of a few kernels doesn't repay.
+constexpr int kShortestGraph = 8;
+
 bool uses_computed_size(const Function& function, const Launch& launch) {
   std::vector<Expr> exprs(launch.grid.begin(), launch.grid.end());
   if (launch.block) {
@@ -46,13 +49,29 @@ void Stepper::run(Bindings& bindings, CUstream stream, std::span<double> millise
 }
 
 void Stepper::launch(const step::Segment& segment, const SymbolValues& sizes) {
-  const auto first = varies_.begin() + segment.first;
-  if (milliseconds_.empty() && std::count(first, first + segment.count, true) == 0) {
-    RecentSchedules& recent =
-        schedules_.try_emplace({segment.first, segment.count}, function_, segment, modules_).first->second;
-    if (const Graph* graph = recent.find(buffers_, *dimensions_).graph()) graph->replay(stream_);
-    return;
+  if (!milliseconds_.empty()) return launch_singly(segment, sizes);
+  const int end = segment.first + segment.count;
+  int done = segment.first;
+  for (int first = done; first < end;) {
+    const auto stretch = varies_.begin() + first;
+    const auto count = static_cast<int>(std::find(stretch, varies_.begin() + end, true) - stretch);
+    if (count == segment.count || count >= kShortestGraph) {
+      launch_singly({done, first - done}, sizes);
+      replay({first, count});
+      done = first + count;
+    }
+    first += count + 1;
   }
+  launch_singly({done, end - done}, sizes);
+}
+
+void Stepper::replay(const step::Segment& segment) {
+  RecentSchedules& recent =
+      schedules_.try_emplace({segment.first, segment.count}, function_, segment, modules_).first->second;
+  if (const Graph* graph = recent.find(buffers_, *dimensions_).graph()) graph->replay(stream_);
+}
+
+void Stepper::launch_singly(const step::Segment& segment, const SymbolValues& sizes) {
   bool follows_kernel = false;
   for (int index = segment.first; index < segment.first + segment.count; ++index) {
     std::optional<KernelCall>& call = calls_[index];

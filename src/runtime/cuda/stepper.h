@@ -7,8 +7,8 @@
 
 namespace ingot::cuda {
 
-// Runs a function that has steps. A segment is replayed as a graph, unless it uses a size that the run computes: that
-// would seldom be the same twice, so its kernels are launched one by one.
+// Runs a function that has steps. A kernel that uses a size which the run computes is launched by itself, since that
+// would seldom be the same twice. The stretches between such kernels are replayed as graphs.
 class Stepper final : private StepRunner {
  public:
   // All of these must outlive it. `buffers` has the addresses for the run at hand.
@@ -23,6 +23,8 @@ class Stepper final : private StepRunner {
   void launch(const step::Segment& segment, const SymbolValues& sizes) override;
   void copy(int from, int to, int64_t offset, int64_t bytes) override;
   int64_t read(int buffer, size_t bytes) override;
+  void replay(const step::Segment& segment);
+  void launch_singly(const step::Segment& segment, const SymbolValues& sizes);
 
   const Function& function_;
   std::span<const Module> modules_;
@@ -31,7 +33,7 @@ class Stepper final : private StepRunner {
   Owned<void*> scalar_;
   std::vector<bool> varies_;  // For each launch, whether it uses a computed size.
   std::vector<std::optional<KernelCall>> calls_;
-  std::map<std::pair<int, int>, RecentSchedules> schedules_;  // By segment.
+  std::map<std::pair<int, int>, RecentSchedules> schedules_;  // By the first launch and the count.
 
   // Of the run at hand.
   CUstream stream_ = nullptr;
