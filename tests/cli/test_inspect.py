@@ -20,7 +20,7 @@ def test_a_model_shows_its_ports_operators_and_support(prepared):
 
 def test_every_node_at_fault_is_listed_once_with_its_module_as_compile_lists_it(tmp_path):
     graph = """g (float[4] x) => (float[4] c, float[4] d) {
-        [first] a = Det(x)
+        [first] a = ImageDecoder(x)
         b = Relu(a)
         [second] c = com.example.Polish(b)
         [third] d = Relu<sharpness = 2>(x)

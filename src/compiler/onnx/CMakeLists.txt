@@ -10,6 +10,7 @@ add_library(ingot_onnx STATIC
   known_values.cpp
   metadata.cpp
   model.cpp
+  node_order.cpp
   node_shapes.cpp
   operators.cpp
   ops/activation.cpp
@@ -19,11 +20,16 @@ add_library(ingot_onnx STATIC
   ops/creation.cpp
   ops/detection.cpp
   ops/elementwise.cpp
+  ops/experimental.cpp
   ops/indexing.cpp
   ops/layout.cpp
   ops/loss.cpp
   ops/matrix.cpp
   ops/normalization.cpp
+  ops/old_opsets.cpp
+  ops/ort_fused.cpp
+  ops/ort_quantized.cpp
+  ops/ort_transformer.cpp
   ops/pooling.cpp
   ops/quantization.cpp
   ops/random.cpp
@@ -37,6 +43,8 @@ add_library(ingot_onnx STATIC
   ops/signal.cpp
   ops/sites.cpp
   ops/sparse.cpp
+  ops/suppression.cpp
+  ops/tensorrt.cpp
   ops/window.cpp
   origin.cpp
   proto.cpp

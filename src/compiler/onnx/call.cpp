@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/onnx/operators.h"
+
 namespace ingot::onnx {
 namespace {
 
@@ -25,7 +27,33 @@ std::optional<ir::Value> value_of(const std::optional<Term>& term) {
   return term ? std::optional(term->value()) : std::nullopt;
 }
 
+Attributes attributes_of(const Settings& settings) {
+  Attributes attributes;
+  for (const AttributeProto& one : settings) attributes.push_back({one.name, &one});
+  return attributes;
+}
+
 }  // namespace
+
+AttributeProto setting(std::string_view name, int64_t value) {
+  return {.name = name, .type = Type::integer, .integer = value};
+}
+
+AttributeProto setting(std::string_view name, double value) {
+  return {.name = name, .type = Type::real, .real = value};
+}
+
+AttributeProto setting(std::string_view name, std::string_view value) {
+  return {.name = name, .type = Type::text, .text = value};
+}
+
+AttributeProto setting(std::string_view name, Dims values) {
+  return {.name = name, .type = Type::integers, .integers = std::move(values)};
+}
+
+AttributeProto setting(std::string_view name, std::vector<double> values) {
+  return {.name = name, .type = Type::reals, .reals = std::move(values)};
+}
 
 Call::Call(Workspace& workspace, const NodeProto& node, int64_t opset, Items inputs, Attributes attributes,
            RunGraph run_graph, StateImporter* state)
@@ -47,6 +75,11 @@ const Item& Call::item(size_t i) {
   if (!has_input(i)) fail("input {} is missing", i);
   input_read_[i] = true;
   return inputs_[i];
+}
+
+Items Call::items() {
+  input_read_.assign(inputs_.size(), true);
+  return inputs_;
 }
 
 Term Call::input(size_t i) {
@@ -262,6 +295,40 @@ Term Call::add_sizes(const std::vector<Expr>& sizes) {
   parts.reserve(sizes.size());
   for (const Expr& size : sizes) parts.push_back(add_index({1}, size));
   return concat(parts, 0);
+}
+
+NodeProto Call::inner_node(std::string_view op, size_t input_count) const {
+  NodeProto node{.name = node_.name, .op = {.name = op}, .inputs = node_.inputs, .outputs = node_.outputs};
+  node.inputs.resize(input_count);
+  return node;
+}
+
+Items Call::forward(std::string_view op, int64_t opset, Items inputs, const Settings& settings) {
+  const NodeProto node = inner_node(op, inputs.size());
+  Attributes attributes = attributes_of(settings);
+  attributes.insert(attributes.end(), attributes_.begin(), attributes_.end());
+  Call inner(workspace_, node, opset, std::move(inputs), std::move(attributes), run_graph_, state_);
+  Items outputs = call_operator(inner, node);
+  // Whether the node's own attributes have all been read shows only when its operator has ended.
+  for (size_t i = 0; i < attributes_.size(); ++i) {
+    if (inner.attribute_read_[settings.size() + i]) attribute_read_[i] = true;
+    inner.attribute_read_[settings.size() + i] = true;
+  }
+  inner.check_all_read();
+  return outputs;
+}
+
+Items Call::apply_all(std::string_view op, Items inputs, const Settings& settings) {
+  NodeProto node = inner_node(op, inputs.size());
+  node.outputs.resize(1);
+  Call inner(workspace_, node, kNewestOpset, std::move(inputs), attributes_of(settings), run_graph_, state_);
+  Items outputs = call_operator(inner, node);
+  inner.check_all_read();
+  return outputs;
+}
+
+Term Call::apply(std::string_view op, Items inputs, const Settings& settings) {
+  return std::get<Term>(apply_all(op, std::move(inputs), settings).at(0));
 }
 
 Terms Call::terms_of(const ir::Values& values) const {

@@ -28,6 +28,14 @@ struct NamedAttribute {
 };
 using Attributes = std::vector<NamedAttribute>;
 
+// Attributes that one operator gives to another that it is written in.
+using Settings = std::vector<AttributeProto>;
+AttributeProto setting(std::string_view name, int64_t value);
+AttributeProto setting(std::string_view name, double value);
+AttributeProto setting(std::string_view name, std::string_view value);
+AttributeProto setting(std::string_view name, Dims values);
+AttributeProto setting(std::string_view name, std::vector<double> values);
+
 // What all the calls of one import share.
 struct Workspace {
   const Model& model;
@@ -68,6 +76,9 @@ class Call {
 
   bool has_input(size_t i) const;
   const Item& item(size_t i);
+  // These have the empty item for an input that was left out.
+  Item item_or_none(size_t i) { return has_input(i) ? item(i) : Item(); }
+  Items items();
   Term input(size_t i);
   // Throws unless it has this rank.
   Term input(size_t i, int rank);
@@ -120,6 +131,14 @@ class Call {
   // An int64 vector.
   Term add_sizes(const std::vector<Expr>& sizes);
 
+  // Writes the node as a standard operator of that opset. That sees the settings, and behind them the node's own
+  // attributes.
+  Items forward(std::string_view op, int64_t opset, Items inputs, const Settings& settings = {});
+  // A standard operator of the newest opset as one step of this one. It sees the settings alone.
+  Items apply_all(std::string_view op, Items inputs, const Settings& settings = {});
+  // Its first output.
+  Term apply(std::string_view op, Items inputs, const Settings& settings = {});
+
   Items run(const GraphProto& graph, const Items& inputs) const { return run_graph_(graph, inputs); }
   // As ir::Builder's, except that measuring a constant gives a constant.
   Expr measure(const Term& x, int64_t lowest, int64_t highest, std::string_view meaning);
@@ -134,6 +153,8 @@ class Call {
 
  private:
   const AttributeProto* find(std::string_view name, AttributeProto::Type type, bool required);
+  // The node that an operator sees when this one calls it.
+  NodeProto inner_node(std::string_view op, size_t input_count) const;
   Terms terms_of(const ir::Values& values) const;
   [[noreturn]] void refuse_unknown_value(size_t i, const Error& cause) const;
   [[noreturn]] void refuse_unknown_size(size_t i, const Error& cause) const;

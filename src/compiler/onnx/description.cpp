@@ -54,10 +54,9 @@ class Survey {
       description_.nodes.push_back(origin);
       ++description_
             .operator_counts[strformat("{}{}{}", node.op.domain, node.op.domain.empty() ? "" : ".", node.op.name)];
-      if (names_plugin(node)) {
-        description_.unsupported.push_back({origin, why_unresolved(node, {}), open_subgraphs_ > 0});
-      } else if (find_operator(node.op) == nullptr) {
-        description_.unsupported.push_back({origin, why_unsupported(node.op), open_subgraphs_ > 0});
+      if (find_operator(node) == nullptr) {
+        const std::string why = names_plugin(node) ? why_unresolved(node, {}) : why_unsupported(node.op);
+        description_.unsupported.push_back({origin, why, open_subgraphs_ > 0});
       }
     }
     for (const AttributeProto& attribute : node.attributes) visit(attribute, origin, depth);

@@ -107,6 +107,11 @@ bool names_plugin(const NodeProto& node) {
   return find_attribute(node, "plugin_version") != nullptr || find_attribute(node, "plugin_namespace") != nullptr;
 }
 
+bool names_namespace(const NodeProto& node) {
+  const AttributeProto* space = find_attribute(node, "plugin_namespace");
+  return space != nullptr && !space->text.empty();
+}
+
 const external::Plugin* find_plugin(const NodeProto& node, std::span<const external::Plugin> plugins) {
   const auto found =
       std::ranges::find(plugins, plugin_name_of(node), [](const auto& one) { return one.contract.name; });

@@ -12,6 +12,8 @@ Items inline_kernel(Call& call);
 
 // Whether its attributes say that it is a plugin's, even if it has the name of a standard operator.
 bool names_plugin(const NodeProto& node);
+// Whether it puts that plugin in a namespace other than the empty one.
+bool names_namespace(const NodeProto& node);
 
 // Null if none has the node's namespace, name and version.
 const external::Plugin* find_plugin(const NodeProto& node, std::span<const external::Plugin> plugins);

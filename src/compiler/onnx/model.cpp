@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "compiler/onnx/interface.h"
+#include "compiler/onnx/node_order.h"
 
 namespace ingot::onnx {
 namespace {
@@ -57,6 +58,7 @@ Model::Model(Bytes bytes, std::string label, const fs::path& path, const std::ve
   state_->stamp = stamp_of(path);
   try {
     state_->proto = parse_model(state_->bytes.text());
+    sort_nodes(state_->proto);
     state_->added_metadata = state_metadata(state_->proto.graph, state_pairs);
     for (const auto& [key, value] : state_->added_metadata) state_->proto.metadata.push_back({key, value});
     state_->interface = read_interface(state_->proto);

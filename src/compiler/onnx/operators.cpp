@@ -1,6 +1,5 @@
 #include "compiler/onnx/operators.h"
 
-#include <algorithm>
 #include <map>
 
 #include "compiler/onnx/external_nodes.h"
@@ -8,44 +7,69 @@
 namespace ingot::onnx {
 namespace {
 
-std::map<std::string_view, Operator> all_operators() {
-  std::map<std::string_view, Operator> table;
-  for (const auto family :
-       {activation_operators, attention_operators,     control_operators,  convolution_operators,  creation_operators,
-        detection_operators,  elementwise_operators,   indexing_operators, layout_operators,       loss_operators,
-        matrix_operators,     normalization_operators, pooling_operators,  quantization_operators, random_operators,
-        recurrent_operators,  reduction_operators,     resize_operators,   sampling_operators,     scatter_operators,
-        selection_operators,  sequence_operators,      signal_operators}) {
-    for (const Operator& entry : family()) {
-      const bool is_new = table.emplace(entry.name, entry).second;
-      INGOT_CHECK(is_new);
+constexpr std::string_view kOnnxruntimeDomain = "com.microsoft";
+
+class Table {
+ public:
+  Table(std::initializer_list<Operators (*)()> families) {
+    for (const auto family : families) {
+      for (const Operator& entry : family()) {
+        const bool is_new = entries_.emplace(entry.name, entry).second;
+        INGOT_CHECK(is_new);
+      }
     }
   }
-  return table;
-}
 
-Operators own_operators() {
-  Operators own = sparse_operators();
-  own.push_back({"Kernel", inline_kernel});
-  return own;
-}
+  const Operator* find(std::string_view name) const {
+    const auto found = entries_.find(name);
+    return found != entries_.end() ? &found->second : nullptr;
+  }
+
+ private:
+  std::map<std::string_view, Operator> entries_;
+};
+
+Operators own_operators() { return {{"Kernel", inline_kernel}}; }
 
 }  // namespace
 
-const Operator* find_operator(const OperatorName& op) {
-  static const std::map<std::string_view, Operator> table = all_operators();
-  static const Operators own = own_operators();
-  if (op.domain == kIngotDomain) {
-    const auto found = std::ranges::find(own, op.name, &Operator::name);
-    return found != own.end() ? &*found : nullptr;
+const Operator* find_core_operator(const OperatorName& op) {
+  static const Table standard{
+      activation_operators,    attention_operators, control_operators,      convolution_operators,
+      creation_operators,      detection_operators, elementwise_operators,  experimental_operators,
+      indexing_operators,      layout_operators,    loss_operators,         matrix_operators,
+      normalization_operators, pooling_operators,   quantization_operators, random_operators,
+      recurrent_operators,     reduction_operators, resize_operators,       sampling_operators,
+      scatter_operators,       selection_operators, sequence_operators,     signal_operators,
+      suppression_operators};
+  static const Table own{own_operators, sparse_operators};
+  if (op.domain == kIngotDomain) return own.find(op.name);
+  return op.domain.empty() ? standard.find(op.name) : nullptr;
+}
+
+const Operator* find_operator(const NodeProto& node) {
+  static const Table onnxruntime{ort_fused_operators, ort_quantized_operators, ort_transformer_operators};
+  static const Table tensorrt{tensorrt_operators};
+  // TensorRT finds a plugin whatever the node's domain is, and its own are in the empty namespace.
+  if (const Operator* plugin = tensorrt.find(node.op.name)) return names_namespace(node) ? nullptr : plugin;
+  if (names_plugin(node)) return nullptr;
+  return node.op.domain == kOnnxruntimeDomain ? onnxruntime.find(node.op.name) : find_core_operator(node.op);
+}
+
+Items call_operator(Call& call, const NodeProto& node) {
+  static const Table old{old_opset_operators};
+  const Operator* entry = find_operator(node);
+  INGOT_CHECK(entry != nullptr);
+  if (node.op.domain.empty() && call.opset() < kFirstModernOpset) {
+    call.ignore("consumed_inputs");  // This was a hint to reuse memory.
+    if (const Operator* adapter = old.find(node.op.name)) entry = adapter;
   }
-  const auto found = table.find(op.name);
-  return op.domain.empty() && found != table.end() ? &found->second : nullptr;
+  return std::visit([&](auto build) { return Items{build(call)}; }, entry->build);
 }
 
 std::string why_unsupported(const OperatorName& op) {
-  if (!op.domain.empty()) return strformat("operators of the domain '{}' are not supported", op.domain);
-  return "this operator is not supported";
+  if (op.domain.empty() || op.domain == kOnnxruntimeDomain) return "this operator is not supported";
+  return strformat("operators of the domain '{}' are not supported", op.domain);
 }
 
 }  // namespace ingot::onnx

@@ -16,8 +16,15 @@ struct Operator {
 };
 using Operators = std::vector<Operator>;
 
-// Null if there is none.
-const Operator* find_operator(const OperatorName& op);
+constexpr int64_t kFirstModernOpset = 7;  // Operators have broadcast as in NumPy since.
+constexpr int64_t kNewestOpset = 27;
+
+// An operator of ONNX's domain or of Ingot's. These two return null if there is none.
+const Operator* find_core_operator(const OperatorName& op);
+// The same, or one of onnxruntime's or TensorRT's. Those give way to a plugin of the same name.
+const Operator* find_operator(const NodeProto& node);
+// The node must have an operator.
+Items call_operator(Call& call, const NodeProto& node);
 // For an operator that has no entry.
 std::string why_unsupported(const OperatorName& op);
 
@@ -36,6 +43,7 @@ Operators convolution_operators();
 Operators creation_operators();
 Operators detection_operators();
 Operators elementwise_operators();
+Operators experimental_operators();
 Operators indexing_operators();
 Operators layout_operators();
 Operators loss_operators();
@@ -52,7 +60,16 @@ Operators scatter_operators();
 Operators selection_operators();
 Operators sequence_operators();
 Operators signal_operators();
+Operators suppression_operators();
+// These replace those of their names before kFirstModernOpset.
+Operators old_opset_operators();
 // Of the domain "ingot".
 Operators sparse_operators();
+// Of the domain "com.microsoft".
+Operators ort_fused_operators();
+Operators ort_quantized_operators();
+Operators ort_transformer_operators();
+// Of any domain.
+Operators tensorrt_operators();
 
 }  // namespace ingot::onnx

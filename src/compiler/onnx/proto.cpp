@@ -136,6 +136,8 @@ ValueInfoProto::Axis parse_axis(Fields fields) {
       default: fields.skip();
     }
   }
+  // Converters write these for a size that they don't know, so they don't make two axes equal as a name does.
+  if (axis.symbol == "?" || axis.symbol == "None" || axis.symbol == "-1") axis.symbol = {};
   return axis;
 }
 

@@ -13,9 +13,6 @@
 namespace ingot::onnx {
 namespace {
 
-constexpr int64_t kOldestOpset = 7;
-constexpr int64_t kNewestOpset = 27;
-
 // A problem of the whole model. It is not an Error, so that it passes through the handlers that blame a node.
 struct ModelProblem {
   std::string message;
@@ -23,9 +20,9 @@ struct ModelProblem {
 
 int64_t checked_opset(std::optional<int64_t> opset) {
   if (!opset) throw ModelProblem{"it uses standard operators, but names no opset for them"};
-  if (*opset < kOldestOpset || *opset > kNewestOpset) {
-    throw ModelProblem{strformat("it uses opset {}, but Ingot reads {} to {}; onnx.version_converter can convert it",
-                                 *opset, kOldestOpset, kNewestOpset)};
+  if (*opset < 1 || *opset > kNewestOpset) {
+    throw ModelProblem{strformat("it uses opset {}, but Ingot reads 1 to {}; onnx.version_converter can convert it",
+                                 *opset, kNewestOpset)};
   }
   return *opset;
 }
@@ -277,9 +274,7 @@ Translator::MaybeItems Translator::dispatch(const NodeProto& node, const Scope& 
   const auto is_next_value = [&](std::string_view name) { return scope.depth == 0 && next_values_.contains(name); };
   Call call(workspace_, node, opset, inputs, scope.attributes_of(node), run_graph,
             std::ranges::any_of(node.outputs, is_next_value) ? &state_ : nullptr);
-  Items outputs = plugin != nullptr
-                      ? call_plugin(call, node, *plugin)
-                      : std::visit([&](auto build) { return Items{build(call)}; }, find_operator(node.op)->build);
+  Items outputs = plugin != nullptr ? call_plugin(call, node, *plugin) : call_operator(call, node);
   call.check_all_read();
   for (Item& output : outputs) {
     if (Term* term = std::get_if<Term>(&output)) *term = call.append_in_place(*term);
@@ -352,11 +347,11 @@ const FunctionProto* Translator::find_function(const OperatorName& op) const {
 }
 
 bool Translator::is_builtin(const NodeProto& node) const {
-  return !names_plugin(node) && (find_operator(node.op) != nullptr || find_function(node.op) != nullptr);
+  return !names_plugin(node) && (find_core_operator(node.op) != nullptr || find_function(node.op) != nullptr);
 }
 
 bool Translator::is_supported(const NodeProto& node) const {
-  return is_builtin(node) || find_plugin(node, plugins_) != nullptr;
+  return is_builtin(node) || find_plugin(node, plugins_) != nullptr || find_operator(node) != nullptr;
 }
 
 void Translator::count_node() {

@@ -63,6 +63,7 @@ class Translator {
   void add_problem(std::string problem);
 
   const FunctionProto* find_function(const OperatorName& op) const;
+  // Whether the node has a meaning that no plugin replaces.
   bool is_builtin(const NodeProto& node) const;
   bool is_supported(const NodeProto& node) const;
   // Throws, for the whole import, if functions expand beyond reason.

@@ -153,14 +153,14 @@ TEST_F(Import, RefusesRangesThatDoNotFit) {
 }
 
 TEST_F(Import, DescribesAModelThatItCannotImport) {
-  const TinyModel model{.op = "Det", .metadata = property(9, "ingot.module_path", "noise")};
+  const TinyModel model{.op = "ImageDecoder", .metadata = property(9, "ingot.module_path", "noise")};
   write_file(path_, with_ranges(model, "0=1..2..4@B:x") + field(2, "maker") + field(3, "1.0"));
   const ModelDescription description = Model::open(path_).description();
   EXPECT_EQ(description.producer, "maker 1.0");
   EXPECT_THAT(description.opsets, ElementsAre(Pair("ai.onnx", 17)));
   EXPECT_THAT(description.inputs, ElementsAre(FieldsAre("x", "float32[batch,2]", DType::f32)));
   EXPECT_THAT(description.dynamic_axes, ElementsAre(FieldsAre("x", 0, 1, 2, 4, "B")));
-  EXPECT_THAT(description.operator_counts, ElementsAre(Pair("Det", 1)));
+  EXPECT_THAT(description.operator_counts, ElementsAre(Pair("ImageDecoder", 1)));
   EXPECT_EQ(description.weight_bytes, 8);
   ASSERT_EQ(description.unsupported.size(), 1U);
   EXPECT_EQ(description.unsupported[0].origin.module_path, "noise");
@@ -198,7 +198,7 @@ TEST_F(Import, SaysWhatAWrongFileIs) {
 }
 
 TEST_F(Import, RefusesOpsetsOutsideItsRange) {
-  EXPECT_THAT(error_for(TinyModel{.opset = 6}.bytes()), HasSubstr("it uses opset 6, but Ingot reads 7 to"));
+  EXPECT_THAT(error_for(TinyModel{.opset = 99}.bytes()), HasSubstr("it uses opset 99, but Ingot reads 1 to"));
   EXPECT_THAT(error_for(TinyModel{.opset = 99}.bytes()), HasSubstr("it uses opset 99"));
 }
 

@@ -89,7 +89,10 @@ def test_branches_of_different_sizes(taken: bool, tmp_path: Path) -> None:
 
 def test_what_is_wrong_in_a_branch_is_named(tmp_path: Path) -> None:
     inputs = {"c": np.array(True), "x": X}
-    assert refusal_of(BRANCH.format("Det(x)"), inputs, tmp_path) == "Det 'y/b': this operator is not supported"
+    assert (
+        refusal_of(BRANCH.format("ImageDecoder(x)"), inputs, tmp_path)
+        == "ImageDecoder 'y/b': this operator is not supported"
+    )
     assert "is either float32[4,3] or float32[4,1,3]" in refusal_of(
         BRANCH.format("Unsqueeze(x, one)"), inputs, tmp_path
     )

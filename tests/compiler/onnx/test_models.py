@@ -114,13 +114,45 @@ def test_functions_take_attributes_defaults_and_their_own_opset(tmp_path: Path) 
     assert outputs["usual"].tolist() == [-0.75, 6]
 
 
+def test_nodes_may_come_in_any_order(tmp_path: Path) -> None:
+    model = parse(f"""
+        main (float[2, 3] x) => (float[] y) <bool yes = {{1}}> {{
+            y = local.Twice(chosen)
+            chosen = If(yes) <then_branch = a () => (float[] p) {{ p = Neg(q) q = Add(late, x) }},
+                              else_branch = b () => (float[] r) {{ r = Identity(x) }}>
+            late = Abs(x)
+        }}
+        {FUNCTION} Twice(x) => (y) {{ y = Add(t, t) t = Identity(x) }}
+    """)
+    x = ramp(2, 3)
+    assert_same(interpret_and_compile(model, {"x": x}, tmp_path).outputs["y"], -2 * (abs(x) + x))
+
+
+def test_a_name_that_a_subgraph_reuses_moves_no_node(tmp_path: Path) -> None:
+    model = parse("""
+        main (float[2, 3] x) => (float[] y) <bool yes = {1}> {
+            t = Abs(x)
+            chosen = If(yes) <then_branch = a () => (float[] p) { y = Neg(t) t = Exp(x) p = Add(y, t) },
+                              else_branch = b () => (float[] r) { r = Identity(x) }>
+            y = Neg(chosen)
+        }
+    """)
+    x = ramp(2, 3)
+    assert_same(interpret_and_compile(model, {"x": x}, tmp_path).outputs["y"], abs(x) - np.exp(x))
+
+
+def test_a_cycle_is_refused(tmp_path: Path) -> None:
+    text = "main (float[2, 3] x) => (float[] y) { y = Add(x, t) t = Neg(y) }"
+    assert "is not an input, an initializer or the output of an earlier node" in refusal_of(text, tmp_path)
+
+
 def test_only_the_branch_taken_is_imported(tmp_path: Path) -> None:
     model = parse("""
         main (float[2, 3] x) => (float[] y) <int64 six = {6}> {
             size = Size(x)
             fits = Equal(size, six)
             y = If(fits) <then_branch = yes () => (float[] a) { a = Neg(x) },
-                          else_branch = no () => (float[] b) { b = Det(x) }>
+                          else_branch = no () => (float[] b) { b = ImageDecoder(x) }>
         }
     """)
     assert_same(interpret_and_compile(model, {"x": ramp(2, 3)}, tmp_path).outputs["y"], -ramp(2, 3))
@@ -129,16 +161,16 @@ def test_only_the_branch_taken_is_imported(tmp_path: Path) -> None:
 def test_unsupported_nodes_are_found_behind_others_and_inside_functions(tmp_path: Path) -> None:
     text = f"""
         main (float[2, 3] x) => (float[] y) {{
-            places = Det(x)
+            places = ImageDecoder(x)
             fine = Neg(places)
             y = local.Wrapper(fine)
         }}
-        {FUNCTION} Wrapper(x) => (z) {{ z = Det(x) }}
+        {FUNCTION} Wrapper(x) => (z) {{ z = ImageDecoder(x) }}
     """
     assert refusal_of(text, tmp_path).splitlines() == [
         "model.onnx has 2 problems:",
-        "  Det 'places': this operator is not supported",
-        "  Det 'y/z': this operator is not supported",
+        "  ImageDecoder 'places': this operator is not supported",
+        "  ImageDecoder 'y/z': this operator is not supported",
     ]
 
 

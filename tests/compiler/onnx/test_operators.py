@@ -1,16 +1,16 @@
 """What the node cases leave out, against onnxruntime: older opsets, and awkward mixtures of attributes."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
 
-from compiler.onnx.interpreter import assert_same, interpret_and_compile
+from compiler.onnx.interpreter import assert_same
+from compiler.onnx.one_node import by_ingot, check_node, floats, ints, model_of, normal
 
 Check = Callable[..., str]
 INT64 = np.iinfo(np.int64)
@@ -20,42 +20,9 @@ def combinations(*choices: list[int]) -> list[tuple[int, ...]]:
     return list(itertools.product(*choices))
 
 
-def normal(*shape: int) -> np.ndarray:
-    return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
-
-
-def floats(*values: float) -> np.ndarray:
-    return np.array(values, np.float32)
-
-
-def ints(*values: int) -> np.ndarray:
-    return np.array(values, np.int64)
-
-
 @pytest.fixture
 def check(tmp_path: Path) -> Check:
-    """Compares one node, whose first input is fed and whose others are stored. Returns Ingot's graph."""
-
-    def run(op: str, opset: int, x: np.ndarray, *stored: np.ndarray | None, outputs: int = 1, **attributes: Any) -> str:
-        names = [f"y{i}" for i in range(outputs)]
-        operands = ["x", *("" if value is None else f"c{i}" for i, value in enumerate(stored))]
-        graph = helper.make_graph(
-            [helper.make_node(op, operands, names, **attributes)],
-            op,
-            [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)],
-            [helper.make_empty_tensor_value_info(name) for name in names],
-            [numpy_helper.from_array(value, f"c{i}") for i, value in enumerate(stored) if value is not None],
-        )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})
-        result = interpret_and_compile(model, {"x": x}, tmp_path)
-        for name, value in zip(names, expected, strict=True):
-            assert_same(result.outputs[name], value)
-        return result.graph
-
-    return run
+    return functools.partial(check_node, tmp_path)
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "Hardmax"])
@@ -235,3 +202,15 @@ def test_bidirectional_layers_with_ragged_lengths(check: Check, op: str, gates: 
 @pytest.mark.parametrize(("length", "inverse"), combinations([4, 11], [0, 1]))
 def test_dft_pads_and_crops(check: Check, length: int, inverse: int) -> None:
     check("DFT", 17, normal(2, 7, 3, 2), np.array(length), axis=1, inverse=inverse)
+
+
+@pytest.mark.parametrize("size", [1, 2, 7])
+def test_det_pivots(check: Check, size: int, tmp_path: Path) -> None:
+    check("Det", 11, normal(3, size, size))
+    shuffled = np.eye(size, dtype=np.float32)[::-1]
+    x = np.stack([shuffled, shuffled * 0])
+    assert_same(by_ingot(model_of("Det", 11, x), x, tmp_path)[0], np.linalg.det(x))
+
+
+def test_mel_filters_that_are_narrower_than_a_bin(check: Check) -> None:
+    check("MelWeightMatrix", 17, np.array(80), np.array(400), np.array(16000), np.float32(20), np.float32(8000))

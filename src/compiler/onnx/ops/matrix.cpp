@@ -1,4 +1,4 @@
-// Matrix multiplication and Einsum.
+// Matrix multiplication, Einsum and the determinant.
 #include <algorithm>
 #include <cctype>
 #include <map>
@@ -163,10 +163,35 @@ Term einsum(Call& c) {
   return contraction.keep(result, equation.output).term;
 }
 
+// Gaussian elimination with partial pivoting. The rows above the current one are no longer read, so they may hold
+// anything.
+Term determinant(Call& c, const Term& x) {
+  const int down = x.rank() - 2;
+  const int across = down + 1;
+  if (down < 0 || !x.builder().agree(x.dim(down), x.dim(across))) fail("it takes square matrices");
+  const Shape batch = x.dims(0, down);
+  const Term one = x.like(1.0).broadcast(joined({batch, {1, 1}}));
+  const Terms results = c.repeat(x.dim(down), {x, one}, [&](const Expr& k, const Terms& carried) {
+    const Term& a = carried[0];
+    const Term row = a.positions(down);
+    const Term current = row.size_like(k);
+    const Term sizes = where(row >= current, a.slice(across, k, 1).map(MapOp::abs), -1);
+    const Term best = where(sizes.is_extreme(ReduceOp::max, {down}), row, row.size_like(a.dim(down) - 1))
+                          .reduce(ReduceOp::min, {down});
+    const Term pivot_row = a.take_along(down, best.broadcast(joined({batch, {1, a.dim(across)}})));
+    const Term pivot = pivot_row.slice(across, k, 1);
+    const Term swapped = where(equal(row, best), a.slice(down, k, 1), a);
+    const Term factors = swapped.slice(across, k, 1) / where(equal(pivot, 0), 1, pivot);
+    return Iteration{{swapped - factors * pivot_row, carried[1] * where(equal(best, current), pivot, -pivot)}};
+  });
+  return results[1].reshape(batch);
+}
+
 }  // namespace
 
 Operators matrix_operators() {
   return {
+      {"Det", on_floats<determinant>},
       {"Einsum", einsum},
       {"Gemm", gemm},
       {"MatMul", [](Call& c) { return matmul(c.input(0), c.input(1)); }},

@@ -1,5 +1,6 @@
-// Fourier transforms, as multiplications by the DFT matrix. A last axis of size 2 holds a complex number, and one of
-// size 1 a real number.
+// Fourier transforms, as multiplications by the DFT matrix, and mel filters. A last axis of size 2 holds a complex
+// number, and one of size 1 a real number.
+#include <cmath>
 #include <numbers>
 
 #include "compiler/onnx/operators.h"
@@ -84,8 +85,44 @@ Term stft(Call& c, const Term& input) {
   return transform(c, frames, {.length = length, .onesided = c.flag("onesided", true)});
 }
 
+// Triangular filters whose corners are evenly spaced in mels, each rounded down to a bin of the spectrum.
+Term mel_weight_matrix(Call& c) {
+  const auto scalar = [&](size_t i) {
+    const std::vector<double> values = c.reals(i);
+    if (values.size() != 1 || !(values[0] >= 0) || std::isinf(values[0]))
+      fail("input {} should be one number from 0 up", i);
+    return values[0];
+  };
+  const int64_t filters = c.size(0).value();
+  const int64_t length = c.size(1).value();
+  if (filters < 0 || filters > kLongestTransform || length < 1 || length > INT32_MAX || scalar(2) == 0)
+    fail("it takes up to {} filters, and a positive length and sample rate", kLongestTransform);
+  const auto mels = [](double hertz) { return 2595 * std::log10(1 + hertz / 700); };
+  const double lowest = mels(scalar(3));
+  const double step = (mels(scalar(4)) - lowest) / static_cast<double>(filters + 2);
+  const double rate = scalar(2);
+  const int64_t bins = length / 2 + 1;
+  std::vector<double> edges(filters + 2);
+  for (size_t i = 0; i < edges.size(); ++i) {
+    const double hertz = 700 * (std::pow(10, (lowest + static_cast<double>(i) * step) / 2595) - 1);
+    edges[i] = std::floor(static_cast<double>(length + 1) * hertz / rate);
+  }
+  if (step < 0 || edges.back() > static_cast<double>(bins))
+    fail("its frequencies must rise, and stay within half the sample rate");
+  const Term all = c.add_constant(Tensor::from_doubles(DType::f64, {filters + 2}, edges));
+  const Term left = all.slice(0, 0, filters);
+  const Term peak = all.slice(0, 1, filters);
+  const Term right = all.slice(0, 2, filters);
+  const Term bin = c.add_index({bins, 1}, ir::coordinate(0, bins)).cast(DType::f64);
+  const Term slope =
+      where(bin < peak, (bin - left) / maximum(peak - left, 1), (right - bin) / maximum(right - peak, 1));
+  return where(equal(bin, peak), 1, maximum(slope, 0)).cast(dtype_of(c.integer("output_datatype", 1)));
+}
+
 }  // namespace
 
-Operators signal_operators() { return {{"DFT", on_floats<dft>}, {"STFT", on_floats<stft>}}; }
+Operators signal_operators() {
+  return {{"DFT", on_floats<dft>}, {"MelWeightMatrix", mel_weight_matrix}, {"STFT", on_floats<stft>}};
+}
 
 }  // namespace ingot::onnx
