@@ -53,6 +53,7 @@ Arguments export_arguments(ExportOptions& options) {
        "For a checkpoint: the most tokens of a prompt and its answer together [2048, or the model's limit]", false, 8},
       {"--max-batch", "N", &options.checkpoint.max_batch, "For a checkpoint: the most prompts at once [1]", false, 1},
       {"--trust-remote-code", "", &options.checkpoint.trust_remote_code, "Let a checkpoint's own Python run"},
+      {"--output-names", "A,B", &options.output_names, "What to call the outputs, in order [output_0,output_1,...]"},
       {"--debug-taps", "NAME", Repeated{[&options](const std::string& name) { options.taps.push_back(name); }},
        "Make the tensor of ingot.tap(tensor, NAME) an output; repeatable, or 'all'"},
       {"--trt-version", "X.Y", &options.trt_version, "Write ONNX that this release of TensorRT parses too"},

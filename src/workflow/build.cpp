@@ -44,6 +44,8 @@ void check_options(const BuildOptions& options) {
     return;
   }
   if (!options.onnx_out.empty()) fail("--onnx-out is for a .py file; {} is taken as ONNX", options.model.string());
+  if (!options.exporting.output_names.empty())
+    fail("--output-names is for a .py file; {} names its own outputs", options.model.string());
   if (!options.exporting.taps.empty() || !options.exporting.trt_version.empty()) {
     fail("--debug-taps and --trt-version are for a .py file; {} is taken as ONNX", options.model.string());
   }

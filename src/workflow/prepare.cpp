@@ -51,6 +51,7 @@ std::vector<SiteCapacity> export_to(const PreparedFiles& files, const PrepareOpt
   pass("outputs-out", outputs.string());
   if (options.benchmark.iterations) pass("bench-iters", *options.benchmark.iterations);
   if (options.benchmark.warmup) pass("bench-warmup", *options.benchmark.warmup);
+  pass("output-names", options.exporting.output_names);
   pass("trt-version", options.exporting.trt_version);
   for (const std::string& tap : options.exporting.taps) pass("debug-taps", tap);
   for (const onnx::DynamicAxis& dim : options.dynamic_dims) pass("dynamic-dim", spec_of(dim));

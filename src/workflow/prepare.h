@@ -37,6 +37,7 @@ struct CheckpointOptions {
 
 struct ExportOptions {
   std::vector<std::string> taps;  // Those that become outputs, by name or as "all".
+  std::string output_names;       // Separated by commas. Without them, the outputs are output_0, output_1 and so on.
   std::string trt_version;        // Empty unless TensorRT must parse the file too.
   SparseOptions sparse;
   CheckpointOptions checkpoint;

@@ -35,6 +35,10 @@ def _prepare(options: argparse.Namespace, events: Events) -> None:
     if options.checkpoint is None:
         steps.prepare(model_file.load(options.model), chosen, events)
         return
+    if chosen.output_names:
+        raise PrepareError(
+            "--output-names is for a .py file; generation finds a checkpoint's outputs by their own names"
+        )
     try:
         from ingot._prepare import hf
     except ModuleNotFoundError as error:
@@ -57,6 +61,7 @@ def main() -> int:
         parser.add_argument(name, type=int)
     for name in ("--debug-taps", "--dynamic-dim", "--plugin"):
         parser.add_argument(name, action="append", default=[])
+    parser.add_argument("--output-names", default="")
     parser.add_argument("--trt-version")
     parser.add_argument("--nnz-headroom", type=float)
     for name in ("--debug-plugin-taps", "--physical-nnz-bounds", "--capture-safe", "--trust-remote-code"):

@@ -17,7 +17,7 @@ from torch import nn
 from ingot._prepare import dynamic_dims
 from ingot._prepare.dynamic_dims import DynamicDim
 from ingot._prepare.errors import PrepareError
-from ingot._prepare.taps import Recorder
+from ingot._prepare.taps import Recorder, is_reserved
 from ingot._taps import listening
 
 if TYPE_CHECKING:
@@ -174,6 +174,16 @@ class FlatModel(nn.Module):
         constants = {key: leaf for key, leaf in leaves_of(names, arguments).items() if key not in self.given_inputs}
         self.signature = Parameters(names, list(self.given_inputs), constants)
         self.taps_met: list[str] = []
+        self._output_names: Sequence[str] = ()
+
+    def name_outputs(self, names: Sequence[str]) -> None:
+        """In place of output_0, output_1 and so on."""
+        for position, name in enumerate(names):
+            if not name or "/" in name:
+                raise PrepareError(f"--output-names: {name!r} is no name, since it is empty or has a slash")
+            if name in names[:position] or name in self.given_inputs or is_reserved(name):
+                raise PrepareError(f"--output-names: the name '{name}' is taken; choose another")
+        self._output_names = names
 
     def _add_input(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         if name in self.given_inputs:
@@ -226,11 +236,16 @@ class FlatModel(nn.Module):
 
     def call(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         """Calls the method on whatever state the model has now, and returns its outputs and its taps."""
-        recorder = Recorder(self.taps, list(self.given_inputs))
+        recorder = Recorder(self.taps, [*self.given_inputs, *self._output_names])
         with listening(recorder.record):
             results = list(output_tensors(self._enter(tensors), self.method))
         self.taps_met[:] = recorder.calls
-        return {f"output_{position}": tensor for position, tensor in enumerate(results)} | recorder.tensors
+        names = self._output_names or [f"output_{position}" for position in range(len(results))]
+        if len(names) != len(results):
+            raise PrepareError(
+                f"--output-names has {len(names)} name(s), but {self.method} returns {len(results)} tensor(s)"
+            )
+        return dict(zip(names, results, strict=True)) | recorder.tensors
 
     def named_outputs(self, *tensors: torch.Tensor) -> dict[str, torch.Tensor]:
         with self.around_call():

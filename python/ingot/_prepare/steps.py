@@ -33,6 +33,8 @@ class Options:
     """In the stored form, AXIS=MIN..[OPT..]MAX[@SYMBOL]:INPUT."""
     bench_iters: int | None = None
     bench_warmup: int | None = None
+    output_names: str = ""
+    """Of the main function, separated by commas."""
     debug_taps: Sequence[str] = ()
     plugin: Sequence[str] = ()
     debug_plugin_taps: bool = False
@@ -114,6 +116,8 @@ def prepare(source: Source, options: Options, events: Events) -> None:
     release = tensorrt.Release.parse(options.trt_version) if options.trt_version else None
     functions = flatten.entry_points(source.module, source.entry_points, options.dynamic_dim, options.debug_taps)
     model = functions[0].model
+    if options.output_names:
+        model.name_outputs([name.strip() for name in options.output_names.split(",")])
     frames = source.frames if model.method == "forward" and source.frames else [(*source.entry_points[model.method],)]
     for function in functions:
         files.check_storable(function.model.inputs)

@@ -9,16 +9,19 @@ import torch
 from ingot._prepare.errors import PrepareError
 
 ALL = "all"
-# What the outputs, and a reference's own arrays, are called.
-_RESERVED = re.compile(r"output_\d+|benchmark_timings_ms|ingot\..*", re.DOTALL)
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a reference has an array of its own by that name."""
+    return name == "benchmark_timings_ms" or name.startswith("ingot.")
 
 
 class Recorder:
     """A tap that runs again, in a loop or a shared module, gives the outputs `name`, `name_1`, `name_2` and so on."""
 
-    def __init__(self, wanted: Collection[str], input_names: Collection[str]) -> None:
+    def __init__(self, wanted: Collection[str], port_names: Collection[str]) -> None:
         self._wanted = wanted
-        self._input_names = input_names
+        self._port_names = port_names
         self.calls: Counter[str] = Counter()
         self.tensors: dict[str, torch.Tensor] = {}
 
@@ -33,7 +36,12 @@ class Recorder:
             return
         if not isinstance(tensor, torch.Tensor):
             raise PrepareError(f"the tap '{name}' is on {type(tensor).__name__}, not on a tensor")
-        if output in self.tensors or output in self._input_names or _RESERVED.fullmatch(output):
+        if (
+            output in self.tensors
+            or output in self._port_names
+            or is_reserved(output)
+            or re.fullmatch(r"output_\d+", output)
+        ):
             raise PrepareError(f"the tap '{name}' can't be the output '{output}', since that name is taken; rename it")
         # A copy, because the model may go on to change the tensor in place.
         self.tensors[output] = tensor.clone()
