@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from ingot._prepare.errors import PrepareError
 from python.exporting import export_module
@@ -35,3 +36,39 @@ def test_an_lstm_with_a_projection_is_unrolled(tmp_path):
     export_module(model, arguments, tmp_path).check(torch.randn(3, 2, 3))
     with pytest.raises(PrepareError, match="the model fixes 'input' axis 0 to 3"):
         export_module(model, arguments, tmp_path, dims=["0=1..30:0"])
+
+
+class Packing(nn.Module):
+    def __init__(self, layer, **options):
+        super().__init__()
+        self.layer = layer(3, 5, num_layers=2, bidirectional=True, **options)
+        self.state = nn.Parameter(torch.randn(4, 1, 5))
+
+    def run(self, x, lengths):
+        state = self.state * x[None, :, 0, :1]
+        packed = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        return self.layer(packed, (state, -state) if isinstance(self.layer, nn.LSTM) else state)
+
+    def forward(self, x, lengths):
+        packed, states = self.run(x, lengths)
+        return pad_packed_sequence(packed, batch_first=True, total_length=x.shape[1], padding_value=-1.0), states
+
+
+class Unpacking(Packing):
+    """Reads and changes the packed rows themselves, and lets the longest sequence decide the result's size."""
+
+    def forward(self, x, lengths):
+        packed, _ = self.run(x, lengths)
+        changed = PackedSequence(packed.data.cumsum(0), *packed[1:])
+        return packed.data, packed.batch_sizes, pad_packed_sequence(changed)[0]
+
+
+@pytest.mark.parametrize(
+    "model", [Packing(nn.LSTM, batch_first=True), Packing(nn.GRU), Unpacking(nn.RNN)], ids=["LSTM", "GRU", "rows"]
+)
+def test_a_packed_sequence_may_have_other_lengths(model, tmp_path):
+    arguments = torch.randn(3, 6, 3), torch.tensor([4, 6, 2])
+    result = export_module(model, arguments, tmp_path, dims=["0=1..8@batch:0", "0=1..8@batch:1", "1=2..30:0"])
+    result.check(torch.randn(4, 9, 3), torch.tensor([1, 7, 3, 5]))
+    counts_rows = any(node.op_type in ("NonZero", "Compress") for node in result.model.graph.node)
+    assert counts_rows == isinstance(model, Unpacking)
