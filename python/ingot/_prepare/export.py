@@ -22,6 +22,7 @@ from ingot._prepare import (
     aten,
     dynamic_dims,
     eager,
+    fake_quantize,
     fx_nodes,
     grouped_products,
     linking,
@@ -116,7 +117,12 @@ def _run_exporter(
         warnings.simplefilter("ignore", DeprecationWarning)
         # torch.export leaves copies in place of a module's lists and dicts, where the state's references are known.
         kept = without_tensors(model.model) if model.state else contextlib.nullcontext()
-        with kept, recurrent.whole_layers(), substitutes.in_place_of_torch():
+        with (
+            kept,
+            fake_quantize.with_fixed_switches(model.model),
+            recurrent.whole_layers(),
+            substitutes.in_place_of_torch(),
+        ):
             captured = _capture(model, inputs, dims)
         custom = recurrent.TRANSLATIONS | noise.TRANSLATIONS | grouped_products.translations()
         custom |= _kernel_translations() | extra
