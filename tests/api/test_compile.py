@@ -120,7 +120,7 @@ def test_a_size_may_depend_on_the_data(device):
     [
         (lambda _, x: x.add_(1), {}, ingot.Error, "writes to its input 'x'"),
         (lambda self, x: x + self.count.resize_(3).add_(x), {}, ingot.Error, "changes its buffer 'count'"),
-        (lambda _, x: x.cumprod(0), {}, ingot.Error, "no ONNX form for \\w+.*prod"),
+        (lambda _, x: x.nextafter(-x), {}, ingot.Error, "no ONNX form for \\w+.nextafter"),
         (lambda _, x: x @ torch.ones(7), {}, ingot.Error, "running the model on the example inputs failed"),
         (lambda _, x: "text", {}, ingot.Error, "forward returned str"),
         (lambda _, x: -x, {"precision": "fp4"}, ingot.Error, "fp4"),

@@ -181,10 +181,10 @@ def test_tensors_keep_their_order_in_memory(counts):
 
 def test_only_an_unsupported_operator_stays_in_torch(counts, device):
     def model(x):
-        values, order = (x * 2).exp().cumprod(1).sort(1)
+        values, order = (x * 2).exp().nextafter(x).sort(1)
         return values.log() + order
 
-    with pytest.warns(ingot.FallbackWarning, match=r"leaves cumprod \(.*test_torch_compile.py.*no ONNX form") as seen:
+    with pytest.warns(ingot.FallbackWarning, match=r"leaves nextafter \(.*test_torch_compile.py.*no ONNX form") as seen:
         check(model, compiled(model), torch.randn(3, 4, device=device))
     assert len([warning for warning in seen if warning.category is ingot.FallbackWarning]) == 1
     assert (counts.engines, counts.runs) == (2, 2)
@@ -206,7 +206,7 @@ def test_a_write_reaches_a_view_across_the_cut(counts):
     def model(x):
         y = x + 1
         row = y[0]
-        y[:, 1] = x.cumprod(0)[:, 0]
+        y[:, 1] = x.nextafter(y)[:, 0]
         return row * 2
 
     with pytest.warns(ingot.FallbackWarning):

@@ -27,6 +27,13 @@ UNDEFINED = {
     ("prod", "float32"): {"large"},
     # Rows that hold a NaN have no order. `extra.unique_values` has NaNs among single values.
     ("unique", "float32"): {"nan"},
+    # torch sorts the row with a comparison that NaNs break.
+    ("mode", "float32"): {"nan"},
+    # How far an infinity or a NaN in a matrix reaches depends on the steps that LAPACK takes.
+    **{(name, "float32"): {"infinite"} for name in ("linalg.det", "linalg.slogdet")},
+    ("cholesky_inverse", "float32"): {"infinite", "nan"},
+    # Of a matrix that isn't positive definite, torch returns what LAPACK had written when it stopped.
+    ("linalg.cholesky_ex", "float32"): {"second", "whole", "infinite", "nan"},
 }
 
 # Whether an infinity cancels or meets a zero depends on the steps of an algorithm, so a result that isn't finite
@@ -47,7 +54,7 @@ ATTENTION = _names("F.scaled_dot_product_attention extra.attentions")
 CANCELLING = {"special.ndtr"}
 
 # Unless the call asks for a stable order, an index may point to any of several equal values.
-ANY_OF_EQUALS = {"topk", "sort", "argsort"}
+ANY_OF_EQUALS = {"topk", "sort", "argsort", "kthvalue", "mode"}
 
 # An index may point to any of several NaNs.
 ANY_NAN = {f"nn.functional.{kind}max_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3)}

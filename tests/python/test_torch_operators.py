@@ -115,23 +115,23 @@ def test_each_refused_operator_is_named_with_its_module_and_line(tmp_path):
     class Model(nn.Module):
         def __init__(self):
             super().__init__()
-            self.inner = Function(lambda x: torch.linalg.inv(x))
+            self.inner = Function(lambda x: torch.linalg.matrix_exp(x))
 
         def forward(self, x):
-            return self.inner(x) + x.mode().values
+            return self.inner(x) + torch.special.airy_ai(x)
 
     with pytest.raises(PrepareError) as refusal:
         export_module(Model(), (random(3, 3),), tmp_path)
-    inverse, mode = str(refusal.value).split("it has no ONNX form for ")[1:]
-    assert inverse.startswith("aten.linalg_inv_ex;")
-    assert "in torch module inner" in inverse
-    assert mode.startswith("aten.mode;")
-    assert "return self.inner(x) + x.mode().values" in mode
+    inner, outer = str(refusal.value).split("it has no ONNX form for ")[1:]
+    assert inner.startswith("aten.linalg_matrix_exp;")
+    assert "in torch module inner" in inner
+    assert outer.startswith("aten.special_airy_ai;")
+    assert "return self.inner(x) + torch.special.airy_ai(x)" in outer
 
 
 def test_an_operator_is_refused_inside_a_branch(tmp_path):
-    model = Function(lambda x: torch.cond(x.sum() > 0, lambda y: y.lgamma(), lambda y: y + 1, (x,)))
-    with pytest.raises(PrepareError, match=r"no ONNX form for \w+\.lgamma"):
+    model = Function(lambda x: torch.cond(x.sum() > 0, lambda y: torch.special.airy_ai(y), lambda y: y + 1, (x,)))
+    with pytest.raises(PrepareError, match=r"no ONNX form for \w+\.special_airy_ai"):
         export_module(model, (random(3),), tmp_path)
 
 

@@ -1,6 +1,7 @@
 """Stands in for the torch functions that a trace can't follow, so that no rule for their operators would help."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from ingot._prepare.assignments import AtPositions
+from ingot._prepare.aten.rules.order_statistics import quantile
 from ingot._prepare.aten.rules.pooling import adaptive_windows
 
 
@@ -53,6 +55,8 @@ _SUBSTITUTES: dict[Callable[..., Any], Callable[..., Any]] = {
     torch.blackman_window: _cosine_window(0.42, 0.5, 0.08),
     torch.hamming_window: _cosine_window(0.54, 0.46, 0),
     torch.hann_window: _cosine_window(0.5, 0.5, 0),
+    **dict.fromkeys((torch.quantile, torch.Tensor.quantile), functools.partial(quantile, False)),
+    **dict.fromkeys((torch.nanquantile, torch.Tensor.nanquantile), functools.partial(quantile, True)),
 }
 
 

@@ -3,7 +3,8 @@
 # The order matters: an operator's rules are tried in turn, and later ones count on the operands' types being settled.
 # isort: off
 from ingot._prepare.aten.rules.table import DECOMPOSE, RULES, TRANSLATE, Unsupported
-from ingot._prepare.aten.rules import promotion, complex_numbers, creation, elementwise, special, reductions
+from ingot._prepare.aten.rules import promotion, complex_numbers, creation, elementwise, special, reductions, scans
+from ingot._prepare.aten.rules import order_statistics, linear_algebra
 from ingot._prepare.aten.rules import layout, indexing, layers, losses, pooling, resizing, quantization
 # isort: on
 
@@ -18,11 +19,14 @@ __all__ = [
     "indexing",
     "layers",
     "layout",
+    "linear_algebra",
     "losses",
+    "order_statistics",
     "pooling",
     "promotion",
     "quantization",
     "reductions",
     "resizing",
+    "scans",
     "special",
 ]

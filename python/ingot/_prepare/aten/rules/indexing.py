@@ -72,6 +72,13 @@ spell("_unsafe_index.Tensor", aten.index.Tensor)
 spell("_unsafe_index_put", aten.index_put.default)
 
 
+@rule("put")
+def _put(_: Any, x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    if known(index.numel() == 0):
+        return x.clone()
+    return x.reshape(-1).index_put([index.reshape(-1)], source.reshape(-1), accumulate).reshape(x.shape)
+
+
 @rule("masked_scatter")
 def _masked_scatter(_: Any, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
@@ -85,6 +92,18 @@ def _nonzero(op: Any, x: Tensor) -> Any:
     if x.dim() == 0:
         return op(x.reshape(1))[:, :0]
     return TRANSLATE if x.dtype == torch.bool else op(x != 0)
+
+
+@rule("nonzero_static")
+def _first_nonzeros(_: Any, x: Tensor, *, size: Any, fill_value: int = -1) -> Tensor:
+    if x.dim() == 0 or known(x.numel() == 0):
+        return x.new_full([size, x.dim()], fill_value, dtype=torch.int64)
+    found = x.reshape(-1) != 0
+    # Zeros, and the elements past the first `size` others, go to a spare slot.
+    slots = torch.where(found, found.cumsum(0) - 1, size).clamp(max=size)
+    flat = slots.new_full([size + 1], -1).scatter(0, slots, positions(x.numel(), x))[:size]
+    places = [flat // math.prod(x.shape[axis + 1 :]) % x.shape[axis] for axis in range(x.dim())]
+    return torch.where(flat.unsqueeze(1) >= 0, torch.stack(places, 1), fill_value)
 
 
 @rule("select_scatter slice_scatter")

@@ -1,4 +1,4 @@
-"""Reductions, scans and sorting. Their translations get a tensor with at least one axis, and the axes by name."""
+"""Reductions and sorting. Their translations get a tensor with at least one axis, and the axes by name."""
 
 import math
 from typing import Any
@@ -9,13 +9,14 @@ from ingot._prepare.aten.rules.table import (
     TRANSLATE,
     Tensor,
     Unsupported,
-    along,
+    accumulator,
     aten,
     cast,
     is_integral,
     known,
     positions,
     rule,
+    scalar,
     spell,
 )
 
@@ -35,10 +36,6 @@ def _filled_result(x: Tensor, axes: list[int], keepdim: bool, value: float) -> T
     return x.new_full(sizes, value)
 
 
-def _accumulator(x: Tensor, dtype: torch.dtype | None) -> torch.dtype:
-    return dtype or (torch.int64 if is_integral(x) else x.dtype)
-
-
 # This is what each reduction gives for no elements.
 _NEUTRAL = {aten.sum.dim_IntList: 0, aten.mean.dim: math.nan, aten.prod.dim_int: 1, aten.logsumexp.default: -math.inf}
 
@@ -47,20 +44,20 @@ _NEUTRAL = {aten.sum.dim_IntList: 0, aten.mean.dim: math.nan, aten.prod.dim_int:
 def _accumulate(op: Any, x: Tensor, dim: Any, keepdim: bool = False, *, dtype: Any = None) -> Any:
     axes = _axes(x, dim)
     is_real = op is aten.logsumexp.default and is_integral(x)
-    result_type = torch.get_default_dtype() if is_real else _accumulator(x, dtype)
+    result_type = torch.get_default_dtype() if is_real else accumulator(x, dtype)
     y = cast(x, result_type)
     if not axes:
         return y.clone()
     if known(_count(x, axes) == 0):
         return _filled_result(y, axes, keepdim, _NEUTRAL[op])
-    y = cast(y, _accumulator(y, None))  # ONNX doesn't add up booleans or narrow integers.
+    y = cast(y, accumulator(y))  # ONNX doesn't add up booleans or narrow integers.
     if y is x and dtype is None and dim not in (None, [], ()):
         return TRANSLATE
     return cast(op(y, dim if isinstance(dim, int) else axes, keepdim), result_type)
 
 
 def _product(x: Tensor, dim: Any = None, *, dtype: Any = None) -> Tensor:
-    result = cast(x, _accumulator(x, dtype))
+    result = cast(x, accumulator(x, dtype))
     for axis in sorted(_axes(x, dim), reverse=True):
         result = aten.prod.dim_int(result, axis, dtype=result.dtype)
     return result.clone() if result is x else result
@@ -140,30 +137,6 @@ def _softmax(op: Any, x: Tensor, dim: int, half_to_float: bool) -> Any:
     return op(cast(x, torch.float32), dim, False) if half_to_float else TRANSLATE
 
 
-@rule("cumsum")
-def _cumsum(op: Any, x: Tensor, dim: int, *, dtype: Any = None) -> Any:
-    result_type = _accumulator(x, dtype)
-    y = cast(x, result_type)
-    y = cast(y, _accumulator(y, None))
-    return TRANSLATE if y is x and dtype is None else cast(op(y, dim), result_type)
-
-
-@rule("logcumsumexp")
-def _logcumsumexp(_: Any, x: Tensor, dim: int) -> Tensor:
-    """This is a Hillis-Steele scan. Subtracting one maximum for the whole axis instead would lose the early sums that
-    lie far below it.
-    """
-    length = x.shape[dim] if x.dim() else 1
-    # No tensor is longer than this, and a step past the end changes nothing.
-    limit = length if isinstance(length, int) else 2**32
-    y, reach = cast(x, torch.promote_types(x.dtype, torch.float32)), 1
-    while reach < limit:
-        index = positions(length, x) - reach
-        earlier = y.index_select(dim, index.clamp(min=0))
-        y, reach = torch.where(along(index >= 0, dim, x.dim()), torch.logaddexp(y, earlier), y), 2 * reach
-    return cast(y, x.dtype).clone()
-
-
 @rule("sort")
 def _sort(op: Any, x: Tensor, dim: int = -1, descending: bool = False) -> Any:
     if x.dim() == 0:
@@ -213,13 +186,23 @@ def _cdist(_: Any, a: Tensor, b: Tensor, p: float = 2.0, compute_mode: Any = Non
     return torch.linalg.vector_norm(torch.where(gaps.isnan(), 0.0, gaps) if p == math.inf else gaps, p, dim=-1)
 
 
+@rule("_pdist_forward")
+def _pdist(_: Any, x: Tensor, p: float = 2.0) -> Tensor:
+    rows, columns = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
+    if p == math.inf and not known(x.shape[1] == 0):  # Unlike that of cdist, this maximum keeps a NaN.
+        return (x[rows] - x[columns]).abs().amax(1)
+    return torch.cdist(x[rows].unsqueeze(1), x[columns].unsqueeze(1), p).reshape(-1)
+
+
 @rule("histc")
 def _histc(_: Any, x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    if min == max:
-        raise Unsupported("without a range")
     x = x.reshape(-1)
-    inside = (x >= min) & (x <= max)
-    bin_of = cast(torch.where(inside, (x - min) * bins / (max - min), 0), torch.int64).clamp(max=bins - 1)
+    low, high = scalar(min, x), scalar(max, x)
+    if min == max:  # The range is then the data's, and one that is a single point grows by 1 each way.
+        low, high = (low, high) if known(x.numel() == 0) else (x.amin(), x.amax())
+        low, high = torch.where(low == high, low - 1, low), torch.where(low == high, high + 1, high)
+    inside = (x >= low) & (x <= high)
+    bin_of = cast(torch.where(inside, (x - low) * bins / (high - low), 0), torch.int64).clamp(0, bins - 1)
     return cast(bin_of.new_zeros(bins).scatter_add(0, bin_of, cast(inside, torch.int64)), x.dtype)
 
 

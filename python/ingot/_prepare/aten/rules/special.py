@@ -1,17 +1,23 @@
-"""Logarithms, exponentials and error functions that ONNX lacks, in forms that keep their relative precision."""
+"""The special functions that ONNX lacks, in forms that keep their relative precision."""
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from ingot._prepare.aten.rules.table import Tensor, in_floats, rule, spell
+from ingot._prepare.aten.rules.table import Tensor, cast, in_floats, rule, spell
 
-# erfcx is fitted in (x - c) / (x + c), which takes the positive numbers to (-1, 1).
-_ERFCX_CENTRE = 4.0
+# Functions are fitted in (x - c) / (x + c), which takes the positive numbers to (-1, 1).
+_CENTRE = 4.0
 _ERFCX_DEGREES = {torch.float32: 11, torch.float64: 22}
+_BESSEL_DEGREES = {torch.float32: 20, torch.float64: 44}
+_NEWTON_STEPS = {torch.float32: 2, torch.float64: 3}
+# Stirling's series is right to 14 digits from here on, with the Bernoulli numbers B2 to B12.
+_STIRLING_FROM = 10
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730)
 
 
 def _log1p(x: Tensor) -> Tensor:
@@ -31,36 +37,37 @@ def _log_add_exp(a: Tensor, b: Tensor, log_base: float) -> Tensor:
     return torch.maximum(a, b) + (gap * log_base).exp().log1p() / log_base
 
 
-def _scaled_erfc(x: float) -> float:
-    """This is computed in plain Python, since torch computes no values while it traces."""
+@functools.cache
+def _chebyshev_series(function: Callable[[float], float], degree: int) -> list[float]:
+    """The function is plain Python, since torch computes no values while it traces."""
+    chebyshev: Any = np.polynomial.chebyshev
+    series = chebyshev.chebinterpolate(lambda t: np.array([function(x) for x in _CENTRE * (1 + t) / (1 - t)]), degree)
+    return [float(coefficient) for coefficient in series]
+
+
+def _fitted(function: Callable[[float], float], degree: int, x: Tensor) -> Tensor:
+    """Approximates a function that stays near 1, at the magnitude of x, by Clenshaw's recurrence."""
+    t = 1 - 2 * _CENTRE / (x.abs() + _CENTRE)
+    first, *middle, last = _chebyshev_series(function, degree)
+    twice, previous = 2 * t, 0.0
+    total: Tensor = last
+    for coefficient in reversed(middle):
+        total, previous = twice * total + (coefficient - previous), total
+    return t * total + (first - previous)
+
+
+def _flattened_erfc(x: float) -> float:
+    """(1 + 2x) erfcx(x), as in Shepherd and Laframboise, 1981."""
     if x < 5:
-        return math.exp(x * x) * math.erfc(x)
+        return (1 + 2 * x) * math.exp(x * x) * math.erfc(x)
     fraction = x
     for k in range(60, 0, -1):
         fraction = x + k / 2 / fraction
-    return 1 / (math.sqrt(math.pi) * fraction)
-
-
-@functools.cache
-def _erfcx_polynomial(degree: int) -> list[float]:
-    """For (1 + 2x) erfcx(x), which stays near 1 (Shepherd and Laframboise, 1981). The highest power is first."""
-
-    def flattened(points: Any) -> Any:
-        return np.array([(1 + 2 * x) * _scaled_erfc(x) for x in _ERFCX_CENTRE * (1 + points) / (1 - points)])
-
-    chebyshev: Any = np.polynomial.chebyshev
-    return [
-        float(coefficient) for coefficient in chebyshev.cheb2poly(chebyshev.chebinterpolate(flattened, degree))[::-1]
-    ]
+    return (1 + 2 * x) / (math.sqrt(math.pi) * fraction)
 
 
 def _erfcx_of_magnitude(x: Tensor) -> Tensor:
-    t = 1 - 2 * _ERFCX_CENTRE / (x.abs() + _ERFCX_CENTRE)
-    first, *others = _erfcx_polynomial(_ERFCX_DEGREES[x.dtype])
-    total: Tensor = first
-    for coefficient in others:
-        total = t * total + coefficient
-    return 0.5 * total / (0.5 + x.abs())
+    return 0.5 * _fitted(_flattened_erfc, _ERFCX_DEGREES[x.dtype], x) / (0.5 + x.abs())
 
 
 def _erfcx(x: Tensor) -> Tensor:
@@ -72,6 +79,81 @@ def _erfc(x: Tensor) -> Tensor:
     return torch.where(x < 0.5, 1 - x.erf(), (-x * x).exp() * _erfcx_of_magnitude(x))
 
 
+def _erf_inverse(y: Tensor, rest: Tensor) -> Tensor:
+    """Newton's method from Winitzki's approximation. `rest` is 1 - |y|, which the caller may know more exactly. In the
+    tail the equation is in the logarithm of erfc.
+    """
+    size, slope = y.abs(), math.sqrt(math.pi) / 2
+    central = slope * size * (1 + math.pi / 12 * size * size)
+    scaled = (rest * (2 - rest)).log() / 0.147
+    t = 2 / (math.pi * 0.147) + scaled * (0.147 / 2)
+    tail = ((t * t - scaled).sqrt() - t).sqrt()
+    for _ in range(_NEWTON_STEPS[y.dtype]):
+        central = central - (central.erf() - size) * (central * central).exp() * slope
+        erfcx = _erfcx_of_magnitude(tail)
+        tail = tail + (erfcx.log() - tail * tail - rest.log()) * erfcx * slope
+    magnitude = torch.where(size < 0.5, central, torch.where(rest == 0, math.inf, tail))
+    return torch.where(rest < 0, math.nan, torch.where(y < 0, -magnitude, magnitude))
+
+
+def _bessel_integral(x: float, weight: Callable[[Any], Any]) -> float:
+    """The mean of exp(x (cos t - 1)) weight(t) over a half turn. The midpoint rule converges geometrically on it."""
+    angles = (np.arange(4096) + 0.5) * (math.pi / 4096)
+    return float(np.mean(np.exp(-2 * x * np.sin(angles / 2) ** 2) * weight(angles)))
+
+
+def _flattened_i0(x: float) -> float:
+    return _bessel_integral(x, np.ones_like) * math.sqrt(1 + x)
+
+
+def _flattened_i1(x: float) -> float:
+    """With this weight the integral is i1e(x) / x."""
+    return _bessel_integral(x, lambda t: np.sin(t) ** 2) * (1 + x) * math.sqrt(1 + x)
+
+
+def _i0e(x: Tensor) -> Tensor:
+    return _fitted(_flattened_i0, _BESSEL_DEGREES[x.dtype], x) / (1 + x.abs()).sqrt()
+
+
+def _i1e(x: Tensor) -> Tensor:
+    ratio = torch.where(x.isinf(), x.sign(), x / (1 + x.abs()))
+    return _fitted(_flattened_i1, _BESSEL_DEGREES[x.dtype], x) * ratio / (1 + x.abs()).sqrt()
+
+
+def _for_stirling(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns x reflected to at least 0.5, that shifted into the range of Stirling's series, and pi times the distance
+    from x to the nearest integer. They are doubles, since the steps that follow cancel near the functions' zeros.
+    """
+    x = cast(x, torch.float64)
+    z = torch.where(x < 0.5, 1 - x, x)
+    return z, torch.where(z < _STIRLING_FROM, z + _STIRLING_FROM, z), math.pi * (x - x.round())
+
+
+def _series(w: Tensor, coefficients: list[float]) -> Tensor:
+    """In the powers of 1 / w², from the zeroth on."""
+    inverse_square = 1 / (w * w)
+    return functools.reduce(lambda total, coefficient: inverse_square * total + coefficient, reversed(coefficients))
+
+
+def _lgamma(x: Tensor) -> Tensor:
+    z, w, angle = _for_stirling(x)
+    tail = _series(w, [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]) / w
+    skipped = functools.reduce(torch.mul, [z + k for k in range(_STIRLING_FROM)])
+    y = (w - 0.5) * w.log() - w + math.log(2 * math.pi) / 2 + tail - torch.where(z < w, skipped.log(), 0.0)
+    y = torch.where(x < 0.5, math.log(math.pi) - angle.sin().abs().log() - y, y)
+    return torch.where(x.isinf(), math.inf, torch.where((x == 1) | (x == 2), 0.0, cast(y, x.dtype)))
+
+
+def _digamma(x: Tensor) -> Tensor:
+    z, w, angle = _for_stirling(x)
+    tail = _series(w, [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]) / (w * w)
+    skipped = functools.reduce(torch.add, [1 / (z + k) for k in range(_STIRLING_FROM)])
+    y = w.log() - 0.5 / w - tail - torch.where(z < w, skipped, 0.0)
+    cosine = (math.pi / 2 - angle.abs()).sin()
+    y = cast(torch.where(x < 0.5, y - math.pi * cosine / angle.sin(), y), x.dtype)
+    return torch.where(x == 0, -1 / x, torch.where((x < 0) & (x == x.trunc()), math.nan, y))
+
+
 spell("log1p", in_floats(_log1p))
 spell("expm1", in_floats(_expm1))
 spell("log2", in_floats(lambda x: x.log() / math.log(2)))
@@ -81,6 +163,14 @@ spell("logaddexp", in_floats(lambda a, b: _log_add_exp(a, b, 1.0)))
 spell("logaddexp2", in_floats(lambda a, b: _log_add_exp(a, b, math.log(2))))
 spell("erfc", in_floats(_erfc))
 spell("special_erfcx", in_floats(_erfcx))
+spell("erfinv", in_floats(lambda y: _erf_inverse(y, 1 - y.abs())))
+spell("special_ndtri", in_floats(lambda p: math.sqrt(2) * _erf_inverse(2 * p - 1, 2 * torch.minimum(p, 1 - p))))
+spell("special_i0e", in_floats(_i0e))
+spell("special_i1e", in_floats(_i1e))
+spell("i0 special_modified_bessel_i0", in_floats(lambda x: x.abs().exp() * _i0e(x)))
+spell("special_i1 special_modified_bessel_i1", in_floats(lambda x: x.abs().exp() * _i1e(x)))
+spell("lgamma", in_floats(_lgamma))
+spell("digamma", in_floats(_digamma))
 
 
 @rule("logit")

@@ -70,6 +70,11 @@ def is_integral(x: Tensor) -> bool:
     return not (x.is_floating_point() or x.is_complex())
 
 
+def accumulator(x: Tensor, dtype: torch.dtype | None = None) -> torch.dtype:
+    """The type of a sum or a product, given the one that the call asks for."""
+    return dtype or (torch.int64 if is_integral(x) else x.dtype)
+
+
 def cast(x: Tensor, dtype: torch.dtype | None) -> Tensor:
     return x if dtype in (None, x.dtype) else aten._to_copy.default(x, dtype=dtype)
 
