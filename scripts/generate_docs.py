@@ -17,6 +17,7 @@ from ingot import _installation
 
 ROOT = Path(__file__).resolve().parents[1]
 IMPORTER = ROOT / "src/compiler/onnx"
+VENDORS_FAMILIES = ("ort_fused", "ort_quantized", "ort_transformer", "tensorrt")
 REGION = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 COMMON_OPTIONS = {"-h", "--help", "--progress", "--no-progress"}
 
@@ -50,11 +51,19 @@ def operators_of(family: str, source: Path) -> list[str]:
 def operator_families() -> dict[str, list[str]]:
     """Those of ONNX's own domain."""
     sources = sorted((IMPORTER / "ops").glob("*.cpp"))
-    return {each.stem: names for each in sources if each.stem != "sparse" and (names := operators_of(each.stem, each))}
+    others = ("sparse", "old_opsets", *VENDORS_FAMILIES)
+    return {
+        each.stem: names for each in sources if each.stem not in others and (names := operators_of(each.stem, each))
+    }
 
 
 def operators() -> str:
     return table(("family", "operators"), ((name, ", ".join(each)) for name, each in operator_families().items()))
+
+
+def vendors_operators() -> str:
+    rows = ((name, ", ".join(operators_of(name, IMPORTER / f"ops/{name}.cpp"))) for name in VENDORS_FAMILIES)
+    return table(("family", "operators"), rows)
 
 
 def own_operators() -> str:
@@ -145,7 +154,8 @@ def routes() -> str:
 
 
 GENERATORS: dict[str, Callable[[], str]] = {
-    each.__name__: each for each in (operators, own_operators, symbols, python, commands, variables, routes)
+    each.__name__: each
+    for each in (operators, vendors_operators, own_operators, symbols, python, commands, variables, routes)
 }
 
 

@@ -57,8 +57,8 @@ class PackedSequences:
         x = x.transpose(0, 1) if batch_first else x
         layout = _Layout(lengths, x.shape[0])
         longest: Any = lengths.max().item()
-        torch._check(longest >= 1)
-        torch._check(longest <= layout.steps)
+        torch._check(longest >= 1)  # type: ignore[no-untyped-call]
+        torch._check(longest <= layout.steps)  # type: ignore[no-untyped-call]
         batch_sizes = layout.mask(lengths.device).sum(1)[:longest]
         self._layouts[batch_sizes] = layout
         return self._rows(x, layout), batch_sizes
