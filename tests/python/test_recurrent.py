@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+import ingot
 from ingot._prepare.errors import PrepareError
 from python.exporting import export_module
 
@@ -70,5 +71,8 @@ def test_a_packed_sequence_may_have_other_lengths(model, tmp_path):
     arguments = torch.randn(3, 6, 3), torch.tensor([4, 6, 2])
     result = export_module(model, arguments, tmp_path, dims=["0=1..8@batch:0", "0=1..8@batch:1", "1=2..30:0"])
     result.check(torch.randn(4, 9, 3), torch.tensor([1, 7, 3, 5]))
+    other = torch.randn(3, 6, 3), torch.tensor([3, 1, 5])
+    with torch.no_grad():
+        torch.testing.assert_close(ingot.compile(model, arguments)(*other), model(*other))
     counts_rows = any(node.op_type in ("NonZero", "Compress") for node in result.model.graph.node)
     assert counts_rows == isinstance(model, Unpacking)

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+import torchvision
 from torch import nn
 from torch.nn import functional
 
@@ -136,8 +137,12 @@ def test_an_operator_is_refused_inside_a_branch(tmp_path):
 
 
 def test_the_exporters_own_translation_is_not_enough(tmp_path):
-    with pytest.raises(PrepareError, match=r"no ONNX form for aten\._linalg_det"):
-        export_module(Function(torch.linalg.det), (random(3, 3),), tmp_path)
+    with pytest.raises(PrepareError, match=r"no ONNX form for torchvision\.roi_pool"):
+        export_module(
+            Function(lambda x, box: torchvision.ops.roi_pool(x, [box], 2)),
+            (random(1, 1, 4, 4), torch.ones(1, 4)),
+            tmp_path,
+        )
 
 
 def test_arguments_that_no_translation_is_right_for_are_named(tmp_path):
@@ -201,3 +206,26 @@ def test_a_squeeze_whose_rank_would_vary_is_refused(function, dims, problem, tmp
 def test_a_squeeze_of_a_size_that_is_never_one_does_nothing(tmp_path):
     model = Function(lambda x: x[::4].squeeze().sum(0))
     export_module(model, (random(16, 6),), tmp_path, dims=["0=5..32:0"]).check(random(5, 6))
+
+
+def test_a_matrix_that_torch_would_raise_for_gives_no_finite_result_and_spoils_no_other():
+    def solved(a):
+        return (
+            torch.linalg.inv(a),
+            torch.linalg.cholesky(a),
+            torch.linalg.inv_ex(a).info,
+            torch.linalg.cholesky_ex(a).info,
+        )
+
+    good, singular = torch.tensor([[4.0, 2], [2, 3]]), torch.tensor([[1.0, 2], [2, 4]])
+    results = ingot.compile(Function(solved), torch.stack([good, good]))(torch.stack([good, singular]))
+    torch.testing.assert_close([x[0] for x in results], list(solved(good)))
+    assert not results[0][1].isfinite().all()
+    assert not results[1][1].isfinite().all()
+    assert results[2][1] == torch.linalg.inv_ex(singular).info == 2
+    assert results[3][1] == torch.linalg.cholesky_ex(singular).info == 2
+
+
+@pytest.mark.parametrize("x", [torch.arange(400.0), torch.tensor([1e-30, 1, 1e30, 1e30, 1e-30])], ids=["zero", "small"])
+def test_a_running_product_overflows_only_where_its_result_does(x):
+    torch.testing.assert_close(ingot.compile(Function(lambda y: y.cumprod(0)), x)(x), x.cumprod(0), rtol=1e-6, atol=0)

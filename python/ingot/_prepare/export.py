@@ -112,7 +112,7 @@ def _run_exporter(
         "torch.fx.experimental.symbolic_shapes",
     ):
         logging.getLogger(logger).setLevel(logging.ERROR)
-    with warnings.catch_warnings(), _quiet_if_failing(), substitutes.integer_counts():
+    with warnings.catch_warnings(), _quiet_if_failing(), substitutes.integer_counts(), fake_quantize.at_any_size():
         warnings.simplefilter("ignore", FutureWarning)
         warnings.simplefilter("ignore", DeprecationWarning)
         # torch.export leaves copies in place of a module's lists and dicts, where the state's references are known.

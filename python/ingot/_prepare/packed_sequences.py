@@ -56,7 +56,7 @@ class PackedSequences:
     def _pack(self, x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
         x = x.transpose(0, 1) if batch_first else x
         layout = _Layout(lengths, x.shape[0])
-        longest: Any = lengths.max().item()
+        longest: Any = lengths.max().clamp(1, layout.steps).item()  # The bounds let an engine set memory aside.
         torch._check(longest >= 1)  # type: ignore[no-untyped-call]
         torch._check(longest <= layout.steps)  # type: ignore[no-untyped-call]
         batch_sizes = layout.mask(lengths.device).sum(1)[:longest]

@@ -7,6 +7,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
 
+from ingot._prepare import fake_quantize
 from ingot._prepare.errors import PrepareError
 from ingot._prepare.flatten import Function, Setting
 from ingot._prepare.state.find import Findings, Write, examined
@@ -54,7 +55,14 @@ def identified(
     engine will stand in for the module, whose callers may rely on any write to an input.
     """
     models = [function.model for function in functions]
-    with examined(functions, setting) as found:
+
+    @contextlib.contextmanager
+    def as_traced() -> Iterator[None]:
+        """A fused FakeQuantize writes its scale on every call, but with its observer off that is always the same."""
+        with setting(), fake_quantize.with_fixed_switches(models[0].model):
+            yield
+
+    with examined(functions, as_traced) as found:
         if as_module:
             found.add(Write(f"its input '{name}'", "input") for name in found.scratch_inputs)
         if not found.is_function:

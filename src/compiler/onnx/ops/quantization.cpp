@@ -12,14 +12,22 @@ Term along(const Term& parameter, const Term& x, int axis) {
   return parameter.rank() == 1 ? parameter.aligned_with(x, axis) : parameter;
 }
 
+std::optional<Term> operand_of(const Term& x, MapOp op, int position = 0) {
+  const ir::Node& node = x.builder().graph()[x.value()];
+  if (!node.is<ir::Map>() || node.as<ir::Map>()->op != op) return std::nullopt;
+  return x.with(node.operands[position]);
+}
+
 // Input `i` of QuantizeLinear or DequantizeLinear, ready to broadcast against `x`.
 Term parameter(Call& c, size_t i, const Term& x) {
-  const Term values = c.input(i);
+  // PyTorch's exporter casts each one, which would hide a zero point of 0 from the steps below.
+  const bool folds = operand_of(c.input(i), MapOp::cast) && c.is_constant(i);
+  const Term values = folds ? c.add_constant(c.constant(i)) : c.input(i);
   const int64_t block = c.integer("block_size", 0);
   const int64_t stated_axis = c.integer("axis", 1);
   if (product(values.shape()) == 1) return values.reshape({});
   const int axis = axis_in(stated_axis, x.rank());
-  if (block <= 0) return c.input(i, 1).aligned_with(x, axis);
+  if (block <= 0) return values.reshape(c.input(i, 1).shape()).aligned_with(x, axis);
   Shape blocks = x.shape();
   blocks[axis] = ceildiv(blocks[axis], block);
   if (values.shape() != blocks) fail("input {} should be {} for blocks of {}", i, to_string(blocks), block);
@@ -62,12 +70,6 @@ Term opaque(const Term& scale) {
   if (!number) return scale;
   return scale.with(
       scale.builder().add_node(ir::Constant{ir::scalar_tensor(scale.dtype(), *number), true}, {}, scale.dtype(), {}));
-}
-
-std::optional<Term> operand_of(const Term& x, MapOp op, int position = 0) {
-  const ir::Node& node = x.builder().graph()[x.value()];
-  if (!node.is<ir::Map>() || node.as<ir::Map>()->op != op) return std::nullopt;
-  return x.with(node.operands[position]);
 }
 
 MapOp rounding_to(DType dtype) { return dtype == DType::i8 ? MapOp::to_int8 : MapOp::to_uint8; }

@@ -188,6 +188,8 @@ def _cdist(_: Any, a: Tensor, b: Tensor, p: float = 2.0, compute_mode: Any = Non
 
 @rule("_pdist_forward")
 def _pdist(_: Any, x: Tensor, p: float = 2.0) -> Tensor:
+    if not isinstance(x.shape[0], int):
+        raise Unsupported("of a dynamic number of rows")
     rows, columns = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
     if p == math.inf and not known(x.shape[1] == 0):  # Unlike that of cdist, this maximum keeps a NaN.
         return (x[rows] - x[columns]).abs().amax(1)
@@ -196,14 +198,14 @@ def _pdist(_: Any, x: Tensor, p: float = 2.0) -> Tensor:
 
 @rule("histc")
 def _histc(_: Any, x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    x = x.reshape(-1)
+    dtype, x = x.dtype, cast(x.reshape(-1), torch.promote_types(x.dtype, torch.float32))
     low, high = scalar(min, x), scalar(max, x)
     if min == max:  # The range is then the data's, and one that is a single point grows by 1 each way.
         low, high = (low, high) if known(x.numel() == 0) else (x.amin(), x.amax())
         low, high = torch.where(low == high, low - 1, low), torch.where(low == high, high + 1, high)
     inside = (x >= low) & (x <= high)
     bin_of = cast(torch.where(inside, (x - low) * bins / (high - low), 0), torch.int64).clamp(0, bins - 1)
-    return cast(bin_of.new_zeros(bins).scatter_add(0, bin_of, cast(inside, torch.int64)), x.dtype)
+    return cast(bin_of.new_zeros(bins).scatter_add(0, bin_of, cast(inside, torch.int64)), dtype)
 
 
 @rule("bincount")

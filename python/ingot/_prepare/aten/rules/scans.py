@@ -5,7 +5,19 @@ from typing import Any
 
 import torch
 
-from ingot._prepare.aten.rules.table import TRANSLATE, Tensor, accumulator, along, aten, cast, known, positions, rule
+from ingot._prepare.aten.rules.table import (
+    TRANSLATE,
+    Tensor,
+    Unsupported,
+    accumulator,
+    along,
+    aten,
+    cast,
+    is_integral,
+    known,
+    positions,
+    rule,
+)
 
 # No tensor is longer than this.
 _LONGEST = 2**32
@@ -22,10 +34,6 @@ def _scan(parts: Sequence[Tensor], dim: int, combine: Callable[..., Sequence[Ten
     return [x.clone() for x in parts]
 
 
-def _widened(x: Tensor) -> Tensor:
-    return cast(x, torch.promote_types(x.dtype, torch.float32) if x.is_floating_point() else accumulator(x))
-
-
 @rule("cumsum")
 def _cumsum(op: Any, x: Tensor, dim: int, *, dtype: Any = None) -> Any:
     result_type = accumulator(x, dtype)
@@ -36,14 +44,23 @@ def _cumsum(op: Any, x: Tensor, dim: int, *, dtype: Any = None) -> Any:
 
 @rule("cumprod")
 def _cumprod(_: Any, x: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+    """The scan also multiplies stretches that don't start at the first element, and those may overflow where no result
+    does. In doubles that can happen only behind a zero.
+    """
+    if x.is_complex():
+        raise Unsupported("on complex numbers")
     x = cast(x, accumulator(x, dtype))
-    return cast(_scan([_widened(x)], dim, lambda a, b: [a * b])[0], x.dtype)
+    [products] = _scan([cast(x, torch.int64 if is_integral(x) else torch.float64)], dim, lambda a, b: [a * b])
+    if x.is_floating_point():
+        products = torch.where(((x == 0).cumsum(dim) > 0) & ((~x.isfinite()).cumsum(dim) == 0), 0.0, products)
+    return cast(products, x.dtype)
 
 
 @rule("logcumsumexp")
 def _logcumsumexp(_: Any, x: Tensor, dim: int) -> Tensor:
     """Subtracting one maximum for the whole axis would lose the early sums that lie far below it."""
-    return cast(_scan([_widened(x)], dim, lambda a, b: [torch.logaddexp(a, b)])[0], x.dtype)
+    wide = cast(x, torch.promote_types(x.dtype, torch.float32))
+    return cast(_scan([wide], dim, lambda a, b: [torch.logaddexp(a, b)])[0], x.dtype)
 
 
 @rule("cummax cummin")
