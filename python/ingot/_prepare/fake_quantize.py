@@ -27,7 +27,7 @@ def at_any_size() -> Iterator[None]:
     """torch finds the shapes of these kernels' results by running them, which it can't do at a dynamic size."""
     with torch.library._scoped_library("aten", "FRAGMENT") as library:
         for name in _KERNELS:
-            torch.library.register_fake(name, _shapes, lib=library)
+            torch.library.register_fake(name, _shapes, lib=library, allow_override=True)
         yield
 
 
