@@ -103,8 +103,8 @@ def test_a_branch_on_data_is_reported_with_its_line(tmp_path, capfd):
 
 
 def test_an_operator_that_the_exporter_lacks_is_named(tmp_path):
-    with pytest.raises(PrepareError, match=r"it has no ONNX form for aten\.mode; write that step"):
-        exported(Function(lambda x: x.mode().values), (torch.ones(2),), tmp_path)
+    with pytest.raises(PrepareError, match=r"it has no ONNX form for aten\.nextafter; write that step"):
+        exported(Function(lambda x: x.nextafter(-x)), (torch.ones(2),), tmp_path)
 
 
 def test_a_slice_that_fits_every_size_in_the_range_has_a_fixed_length(tmp_path):

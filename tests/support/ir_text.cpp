@@ -314,7 +314,7 @@ class Parser {
       node.dtype = tail.type->dtype;
       node.shape = tail.type->shape;
     }
-    node.op = operation(words, name, node);
+    node.op = operation(words, name, scope.graph, node);
     if (!words.rest().empty()) fail("'{}' is left over", words.rest());
     if (auto* branch = std::get_if<ir::If>(&node.op)) {
       branch->branches[0] = body(indent);
@@ -404,8 +404,20 @@ class Parser {
     return {std::make_shared<const ir::ExternalKernel>(*kernel)};
   }
 
+  // The target is over the coordinates of the updates. An index is bounded by the data's axis that it is used for.
+  ir::Update update(Words& words, const ir::Graph& graph, const ir::Node& node) const {
+    const Shape& data = graph[node.operands.at(ir::Update::kData)].shape;
+    const Shape& updates = graph[node.operands.at(ir::Update::kUpdates)].shape;
+    ir::Update result;
+    for (const std::string& item : words.list()) {
+      const Expr index = Expr::index(std::string(ir::Update::kIndex), data.at(result.target.size()));
+      result.target.push_back(item == ir::Update::kIndex ? index : expr(item, updates));
+    }
+    return result;
+  }
+
   // The elements of a braced list are evaluated in order, which the cases rely on.
-  ir::Op operation(Words& words, const std::string& name, const ir::Node& node) {
+  ir::Op operation(Words& words, const std::string& name, const ir::Graph& graph, const ir::Node& node) {
     if (words.take("input")) return ir::Input{words.rest().empty() ? name.substr(1) : words.quoted("'")};
     if (words.take("state")) {
       const std::string own = words.rest().empty() ? name.substr(1) : words.quoted("'");
@@ -433,6 +445,7 @@ class Parser {
     if (words.take("scatter")) {
       return ir::Scatter{words.take("replace") ? std::nullopt : std::optional(words.reduction()), words.take("sorted")};
     }
+    if (words.take("update")) return update(words, graph, node);
     if (words.take("sort")) return ir::Sort{words.take("descending")};
     if (words.take("merge")) return ir::Merge{words.take("descending")};
     if (words.take("table")) return ir::Table{};

@@ -60,7 +60,11 @@ else
 %34 = attention scale 0.125 causal biased (%29, %29, %29, %29) : float32[1,2,8,8]
 %35 = constant : float32[1,1,1,32,8]
 %36 = gemm interleaved sparse (%9, %35, %10) : float32[1,8,5]
+%37 = state 'cache' : float32[1,20,8]
+%38 = input 'places' : int64[1,8]
+%39 = update [0,$index,$2] (%37, %9, %38) : float32[1,20,8]
 output 'y' = %36
+next 'cache' = %39
 keep %23
 )";
 
