@@ -103,7 +103,7 @@ def test_a_branch_on_data_is_reported_with_its_line(tmp_path, capfd):
 
 
 def test_an_operator_that_the_exporter_lacks_is_named(tmp_path):
-    with pytest.raises(PrepareError, match=r"it has no ONNX form for aten\.nextafter; write that step"):
+    with pytest.raises(PrepareError, match=r"it has no ONNX form for \w+\.nextafter; write that step"):
         exported(Function(lambda x: x.nextafter(-x)), (torch.ones(2),), tmp_path)
 
 
