@@ -1,4 +1,6 @@
 // Attention and rotary position embedding.
+#include "compiler/onnx/ops/attention.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -6,28 +8,32 @@
 #include "compiler/onnx/operators.h"
 
 namespace ingot::onnx {
-namespace {
 
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
-
-// Reshapes [B, S, H * D] to [B, H, S, D]. An input of rank 4 has that layout already.
-Term split_heads(Call& c, size_t i, std::string_view attribute) {
-  if (c.input(i).rank() == 4) {
-    c.ignore(attribute);
-    return c.input(i);
-  }
-  const Term x = c.input(i, 3);
-  const int64_t heads = c.integer(attribute);
+Term split_heads(const Term& x, int64_t heads) {
   if (heads < 1 || !provably_multiple(x.dim(2), heads)) {
     fail("a width of {} does not divide into {} heads", to_string(x.dim(2)), heads);
   }
   return x.regroup(2, 1, {heads, floordiv(x.dim(2), heads)}).transpose({0, 2, 1, 3});
 }
 
-// Back to the rank of input 0.
-Term merge_heads(Call& c, const Term& y) {
-  return c.input(0).rank() == 4 ? y : y.transpose({0, 2, 1, 3}).regroup(2, 2, {y.dim(1) * y.dim(3)});
+Term merge_heads(const Term& x) { return x.transpose({0, 2, 1, 3}).regroup(2, 2, {x.dim(1) * x.dim(3)}); }
+
+namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+// Input `i` as [B, H, S, D]. One of rank 4 has that layout already.
+Term input_heads(Call& c, size_t i, std::string_view attribute) {
+  if (c.input(i).rank() == 4) {
+    c.ignore(attribute);
+    return c.input(i);
+  }
+  const Term x = c.input(i, 3);
+  return split_heads(x, c.integer(attribute));
 }
+
+// Back to the rank of input 0.
+Term like_input(Call& c, const Term& y) { return c.input(0).rank() == 4 ? y : merge_heads(y); }
 
 // What is added to the scores, not yet broadcast. With `causal_offset`, query s sees the keys up to s + offset.
 std::optional<Term> bias_of(Call& c, const Term& q, const Expr& keys, const std::optional<Expr>& causal_offset) {
@@ -57,9 +63,9 @@ Term repeat_heads(const Term& x, const Expr& heads) {
 }
 
 Items attention(Call& c) {
-  const Term q = split_heads(c, 0, "q_num_heads");
+  const Term q = input_heads(c, 0, "q_num_heads");
   const auto with_past = [&](size_t i, size_t past) {
-    const Term fresh = split_heads(c, i, "kv_num_heads");
+    const Term fresh = input_heads(c, i, "kv_num_heads");
     return c.has_input(past) ? c.append_in_place(concat({c.input(past), fresh}, 2)) : fresh;
   };
   const Term k = with_past(1, 4);
@@ -80,7 +86,7 @@ Items attention(Call& c) {
     const std::optional<ir::Value> addend = bias ? std::optional(bias->value()) : std::nullopt;
     const ir::Attention op{.scale = scale, .causal = fused_causal, .cap = std::max(cap, 0.0)};
     const Term y = q.with(q.builder().attention(q.value(), k.value(), v.value(), addend, op));
-    return {merge_heads(c, y), k, v};
+    return {like_input(c, y), k, v};
   }
 
   const DType wide = ir::arithmetic_dtype(precision);
@@ -91,11 +97,11 @@ Items attention(Call& c) {
   const Term weights = where(equal(biased.reduce(ReduceOp::max, {3}), kHidden), 0, biased.softmax({3}));
   const Term y = matmul(weights, repeat_heads(v.cast(wide), q.dim(1))).cast(q.dtype());
   if (stage < 0 || stage > 3) fail("qk_matmul_output_mode must be 0 to 3, but is {}", stage);
-  return {merge_heads(c, y), k, v, std::vector{scores, capped, biased, weights}[stage].cast(q.dtype())};
+  return {like_input(c, y), k, v, std::vector{scores, capped, biased, weights}[stage].cast(q.dtype())};
 }
 
 Term rotary_embedding(Call& c) {
-  const Term x = split_heads(c, 0, "num_heads").widened();
+  const Term x = input_heads(c, 0, "num_heads").widened();
   const int64_t stated = c.integer("rotary_embedding_dim", 0);
   const Expr width = stated == 0 ? x.dim(3) : stated;
   const Expr half = floordiv(width, 2);
@@ -112,7 +118,7 @@ Term rotary_embedding(Call& c) {
   const std::vector<Term> pair{(real * cos - imaginary * sin).unsqueeze(pair_axis),
                                (real * sin + imaginary * cos).unsqueeze(pair_axis)};
   const Term turned = concat(pair, pair_axis).regroup(3, 2, {width});
-  return merge_heads(c, concat({turned, x.slice(3, width, x.dim(3) - width)}, 3)).cast(c.input(0).dtype());
+  return like_input(c, concat({turned, x.slice(3, width, x.dim(3) - width)}, 3)).cast(c.input(0).dtype());
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "compiler/onnx/operators.h"
+#include "compiler/onnx/ops/reduction.h"
 
 namespace ingot::onnx {
 namespace {
@@ -176,8 +177,7 @@ Term determinant(Call& c, const Term& x) {
     const Term row = a.positions(down);
     const Term current = row.size_like(k);
     const Term sizes = where(row >= current, a.slice(across, k, 1).map(MapOp::abs), -1);
-    const Term best = where(sizes.is_extreme(ReduceOp::max, {down}), row, row.size_like(a.dim(down) - 1))
-                          .reduce(ReduceOp::min, {down});
+    const Term best = position_of_extreme(sizes, ReduceOp::max, down, /*last=*/false);
     const Term pivot_row = a.take_along(down, best.broadcast(joined({batch, {1, a.dim(across)}})));
     const Term pivot = pivot_row.slice(across, k, 1);
     const Term swapped = where(equal(row, best), a.slice(down, k, 1), a);

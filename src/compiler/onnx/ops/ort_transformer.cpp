@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/onnx/operators.h"
+#include "compiler/onnx/ops/attention.h"
 #include "compiler/onnx/ops/ort_quantized.h"
 
 namespace ingot::onnx {
@@ -32,8 +33,9 @@ Items skip_rms_norm(Call& c) { return skip_norm(c, "RMSNormalization", {c.input(
 // second output counts the tokens of each row, for Attention's mask.
 Items embed(Call& c, const std::function<Term(size_t)>& parameter, const std::optional<Term>& places) {
   const Term words = c.input(0, 2);
-  const DType dtype = parameter(2).dtype();
-  Term sum = parameter(2).take(0, words).widened();
+  const Term rows = parameter(2).take(0, words);
+  const DType dtype = rows.dtype();
+  Term sum = rows.widened();
   sum = sum + parameter(3).take(0, places ? *places : words.positions(1)).widened();
   if (c.has_input(1) || c.has_input(4)) sum = sum + parameter(4).take(0, c.input(1, 2)).widened();
   const Term y = c.apply("LayerNormalization", {sum, parameter(5), parameter(6)}, epsilon(c));
@@ -73,13 +75,6 @@ struct AttentionInputs {
   Items past = Items(2);
 };
 
-Term split_heads(Call& c, const Term& x) {
-  const int64_t heads = c.integer("num_heads");
-  if (x.rank() != 3 || heads < 1 || !provably_multiple(x.dim(2), heads))
-    fail("{} does not divide into {} heads", to_string(x.shape()), heads);
-  return x.regroup(2, 1, {heads, floordiv(x.dim(2), heads)}).transpose({0, 2, 1, 3});
-}
-
 // Returns the result as [B, S, H * D], and then all the keys and the values. A hidden key's score is only lowered, so a
 // query that sees no key attends to them all.
 Items attend(Call& c, const AttentionInputs& in) {
@@ -98,8 +93,7 @@ Items attend(Call& c, const AttentionInputs& in) {
   if (const double scale = c.real("scale", 0); scale != 0) settings.push_back(setting("scale", scale));
   Items outputs = c.apply_all("Attention",
                               {q, in.qkv[1], in.qkv[2], bias ? Item(*bias) : Item(), in.past[0], in.past[1]}, settings);
-  const Term y = std::get<Term>(outputs[0]);
-  outputs[0] = y.transpose({0, 2, 1, 3}).regroup(2, 2, {y.dim(1) * y.dim(3)});
+  outputs[0] = merge_heads(std::get<Term>(outputs[0]));
   return outputs;
 }
 
@@ -114,7 +108,7 @@ Items packed_attention(Call& c, const Term& projected, AttentionInputs in, size_
   if (widths.size() != 3 || std::ranges::min(widths) < 1 || Expr(widths[0]) + widths[1] + widths[2] != all.dim(2))
     fail("the weights' {} columns are not those of queries, keys and values", to_string(all.dim(2)));
   for (int64_t start = 0; const int64_t width : widths) {
-    in.qkv.push_back(split_heads(c, all.slice(2, start, width)));
+    in.qkv.push_back(split_heads(all.slice(2, start, width), c.integer("num_heads")));
     start += width;
   }
   if (c.has_input(past)) in.past = {c.input(past, 5).at(0), c.input(past, 5).at(1)};
@@ -144,7 +138,8 @@ Items multi_head_attention(Call& c) {
       continue;
     }
     const Term x = c.input(i, 3);
-    in.qkv.push_back(split_heads(c, c.has_input(3) ? x + c.input(3, 1).slice(0, start, x.dim(2)) : x));
+    in.qkv.push_back(
+        split_heads(c.has_input(3) ? x + c.input(3, 1).slice(0, start, x.dim(2)) : x, c.integer("num_heads")));
     start = start + x.dim(2);
   }
   return attend(c, in);

@@ -1,9 +1,18 @@
 // Reductions along axes, and what is built from them.
+#include "compiler/onnx/ops/reduction.h"
+
 #include <limits>
 
 #include "compiler/onnx/operators.h"
 
 namespace ingot::onnx {
+
+Term position_of_extreme(const Term& x, ReduceOp op, int axis, bool last) {
+  const Term positions = x.positions(axis);
+  const Term candidates = where(x.is_extreme(op, {axis}), positions, positions.size_like(last ? -1 : x.dim(axis)));
+  return candidates.reduce(last ? ReduceOp::max : ReduceOp::min, {axis});
+}
+
 namespace {
 
 using Axes = std::vector<int>;
@@ -42,12 +51,6 @@ Term log_sum_exp(const Term& input, const Axes& axes) {
   const Term peak = x.reduce(ReduceOp::max, axes);
   const Term shift = where(peak.map(MapOp::abs) < std::numeric_limits<double>::infinity(), peak, 0);
   return (x - shift).map(MapOp::exp).sum(axes).map(MapOp::log) + shift;
-}
-
-Term position_of_extreme(const Term& x, ReduceOp op, int axis, bool last) {
-  const Term positions = x.positions(axis);
-  const Term candidates = where(x.is_extreme(op, {axis}), positions, positions.size_like(last ? -1 : x.dim(axis)));
-  return candidates.reduce(last ? ReduceOp::max : ReduceOp::min, {axis});
 }
 
 template <ReduceOp Op>
